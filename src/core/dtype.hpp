@@ -1,0 +1,35 @@
+// The names of dtypes, and which ones exist.
+#pragma once
+
+#include <cstdint>
+#include <dlspan/dtype.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace dlspan {
+
+constexpr bool is_padded(DType dtype) { return (dtype.code & DLS_PADDED) != 0; }
+
+/// Whether several elements share a byte, so that an element has no address of its own.
+constexpr bool is_packed(DType dtype) { return storage_bits(dtype) % 8 != 0; }
+
+/// The dtype as DLPack spells it, where padding is a flag of the tensor.
+constexpr DType without_padding(DType dtype) {
+  return {static_cast<std::uint8_t>(dtype.code & ~DLS_PADDED), dtype.bits, dtype.lanes};
+}
+
+/// Whether DLPack 1.3 defines this combination of code, bits and lanes.
+bool is_known(DType dtype);
+
+/// The alignment that C++ gives one lane of the element.
+std::int64_t natural_alignment(DType dtype);
+
+/// NumPy's and ml_dtypes' name, with "_x2" and so on for lanes. Like theirs, a sub-byte name means
+/// one element to a byte; "float4_e2m1fn_packed" is the form with several.
+std::string to_string(DType dtype);
+
+/// The inverse of `to_string`.
+std::optional<DType> parse_dtype(std::string_view name);
+
+}  // namespace dlspan
