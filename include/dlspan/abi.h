@@ -23,7 +23,7 @@ enum {
 
 /// Set in DlsDType::code when a sub-byte element fills a whole byte. DLPack keeps this fact in a
 /// flag of the owning tensor; here it is part of the dtype, so that one comparison checks a type.
-enum { DLS_PADDED = 0x80 };
+#define DLS_PADDED 0x80
 
 /// What went wrong. Python raises the exception of the same name.
 enum {
