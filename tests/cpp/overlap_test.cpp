@@ -1,0 +1,163 @@
+#include "core/overlap.hpp"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "core/overlap_sweep.hpp"
+#include "tensors.hpp"
+
+namespace dlspan::testing {
+namespace {
+
+constexpr std::int64_t base = std::int64_t{1} << 40;
+constexpr DType f32 = dtype_of<float>;
+
+TensorLayout random_tensor(Random& random, std::int64_t max_stride, std::int64_t spread) {
+  const std::int64_t rank = random.between(0, 4);
+  const Numbers shape = random.numbers(rank, random.one_in(10) ? 0 : 1, 4);
+  const Numbers strides = random.numbers(rank, -max_stride, max_stride);
+  const DType dtype = bytes_dtype(random.among({1, 1, 2, 3, 4, 8}));
+  return tensor_at(base + random.between(0, spread), dtype, shape, strides);
+}
+
+std::set<std::int64_t> bytes_of(const TensorRef& tensor) {
+  std::set<std::int64_t> bytes;
+  for (const std::int64_t address : addresses(tensor)) {
+    for (int i = 0; i < itemsize(tensor.dtype); ++i) bytes.insert(address + i);
+  }
+  return bytes;
+}
+
+TEST(Overlap, FootprintRunsFromTheLowestByteToTheHighest) {
+  Random random;
+  for (int round = 0; round < 2000; ++round) {
+    const TensorLayout tensor = random_tensor(random, 30, 100);
+    const auto bytes = bytes_of(tensor);
+    const Footprint footprint = footprint_of(tensor);
+    ASSERT_EQ(footprint.begin, bytes.empty() ? 0 : *bytes.begin()) << describe(tensor);
+    ASSERT_EQ(footprint.end, bytes.empty() ? 0 : *bytes.rbegin() + 1) << describe(tensor);
+  }
+}
+
+TEST(Overlap, StridesThatLeaveTheAddressSpaceAreRefused) {
+  for (const std::int64_t stride : {INT64_MAX, INT64_MIN, std::int64_t{1} << 60, -base}) {
+    const TensorLayout tensor = tensor_at(base, f32, {3}, {stride});
+    EXPECT_REFUSED(DLS_BUFFER_ERROR, footprint_of(tensor)) << stride;
+    EXPECT_REFUSED(DLS_BUFFER_ERROR, overlaps_itself(tensor)) << stride;
+  }
+}
+
+TEST(Overlap, PairsAgreeWithBruteForce) {
+  Random random;
+  int shared = 0;
+  for (int round = 0; round < 20000; ++round) {
+    const TensorLayout a = random_tensor(random, 40, 60);
+    const TensorLayout b = random_tensor(random, 40, 60);
+    const auto bytes = bytes_of(a);
+    const bool expected = std::ranges::any_of(bytes_of(b), [&](auto i) { return bytes.count(i); });
+    shared += expected;
+    ASSERT_EQ(overlaps(a, b), expected) << describe(a) << "\n" << describe(b);
+  }
+  EXPECT_GT(shared, 2000);
+}
+
+TEST(Overlap, SelfOverlapAgreesWithBruteForce) {
+  Random random;
+  for (int round = 0; round < 20000; ++round) {
+    const TensorLayout tensor = random_tensor(random, 15, 0);
+    const Numbers all = addresses(tensor);
+    const bool expected = std::set(all.begin(), all.end()).size() != all.size();
+    ASSERT_EQ(overlaps_itself(tensor), expected) << describe(tensor);
+  }
+}
+
+TEST(Overlap, DisjointSlicesOfAHugeArrayAreToldApart) {
+  // m[::2, 0:2] and m[::3, 2:4], then m[::2, ::2] and m[::3, 1::2], of a matrix with 1001 columns.
+  const std::int64_t rows = 10'000'000;
+  EXPECT_FALSE(overlaps(tensor_at(base, f32, {rows, 2}, {2002, 1}),
+                        tensor_at(base + 8, f32, {rows, 2}, {3003, 1})));
+  EXPECT_FALSE(overlaps(tensor_at(base, f32, {rows, 501}, {2002, 2}),
+                        tensor_at(base + 4, f32, {rows, 500}, {3003, 2})));
+}
+
+TEST(Overlap, StridedPackedElementsAreNotMissed) {
+  const DType nibble{DLS_UINT, 4, 1};
+  EXPECT_TRUE(overlaps(tensor_at(base, nibble, {4}, {2}), tensor_at(base + 1, nibble, {1})));
+}
+
+TEST(Overlap, SameMemoryIgnoresStridesThatAddressNothing) {
+  const TensorLayout tensor = tensor_at(base, f32, {1, 3}, {3, 1});
+  EXPECT_TRUE(is_same_memory(tensor, tensor_at(base, dtype_of<int>, {1, 3}, {7, 1})));
+  EXPECT_FALSE(is_same_memory(tensor, tensor_at(base, f32, {1, 3}, {3, 2})));
+  EXPECT_FALSE(is_same_memory(tensor, tensor_at(base + 4, f32, {1, 3})));
+  EXPECT_FALSE(is_same_memory(tensor, tensor_at(base, f32, {3})));
+}
+
+std::vector<Access> accesses_of(const std::vector<TensorLayout>& tensors, bool written) {
+  std::vector<Access> accesses;
+  accesses.reserve(tensors.size());
+  for (const TensorRef& tensor : tensors) {
+    accesses.push_back({&tensor, footprint_of(tensor), written});
+  }
+  return accesses;
+}
+
+bool never(std::size_t, std::size_t) { return false; }
+
+/// A thin slice of an array with strides (2000, 100, 1), which may run over the end of a row.
+TensorLayout random_slice(Random& random) {
+  const Numbers shape{random.between(1, 4), random.between(1, 3), random.between(1, 3)};
+  const Numbers strides{2000 * random.among({1, 1, 2, -1}), 100 * random.among({1, 3, 9}), 1};
+  return tensor_at(base + random.between(0, 8000), f32, shape, strides);
+}
+
+TEST(FindOverlap, AsksAboutExactlyThePairsThatTestingAllWouldFind) {
+  Random random;
+  for (int round = 0; round < 600; ++round) {
+    std::vector<TensorLayout> tensors;
+    for (auto count = random.between(0, 80); count > 0; --count) {
+      const bool wild = round % 3 == 0 || (round % 3 == 1 && random.one_in(20));
+      tensors.push_back(wild ? random_tensor(random, 200, 3000) : random_slice(random));
+    }
+    std::vector<Access> accesses = accesses_of(tensors, true);
+    for (Access& access : accesses) access.written = random.one_in(2);
+
+    std::set<AccessPair> expected;
+    for (std::size_t j = 0; j < tensors.size(); ++j) {
+      for (std::size_t i = 0; i < j; ++i) {
+        const bool written = accesses[i].written || accesses[j].written;
+        if (written && overlaps(tensors[i], tensors[j])) expected.emplace(i, j);
+      }
+    }
+    std::set<AccessPair> asked;
+    const auto allow = [&](std::size_t i, std::size_t j) {
+      asked.emplace(i, j);
+      return true;
+    };
+    ASSERT_EQ(find_overlap(accesses, allow), std::nullopt);
+    ASSERT_EQ(asked, expected) << round;
+    ASSERT_EQ(find_overlap(accesses, never),
+              expected.empty() ? std::nullopt : std::optional(*expected.begin()));
+  }
+}
+
+TEST(FindOverlap, RepeatsOfATensorOnlyMatterOnceOneIsWritten) {
+  const std::vector tensors(1000, tensor_at(base, f32, {8, 8}));
+  std::vector<Access> accesses = accesses_of(tensors, false);
+  EXPECT_EQ(find_overlap(accesses, never), std::nullopt);
+  accesses[700].written = true;
+  EXPECT_EQ(find_overlap(accesses, never), AccessPair(0, 700));
+}
+
+TEST(FindOverlap, InterleavedColumnsAreSeparateUntilOneRepeats) {
+  std::vector<TensorLayout> columns;
+  columns.reserve(1000);
+  for (int i = 0; i < 1000; ++i) columns.push_back(tensor_at(base + 4 * i, f32, {50}, {1000}));
+  EXPECT_EQ(find_overlap(accesses_of(columns, true), never), std::nullopt);
+  columns[900] = columns[400];
+  EXPECT_EQ(find_overlap(accesses_of(columns, true), never), AccessPair(400, 900));
+}
+
+}  // namespace
+}  // namespace dlspan::testing
