@@ -1,0 +1,33 @@
+// A strided copy reduced to the fewest loops.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/tensor_ref.hpp"
+
+namespace dlspan {
+
+/// One loop of a copy, with the step of each side in bytes.
+struct CopyAxis {
+  std::int64_t extent;
+  std::int64_t to;
+  std::int64_t from;
+};
+
+/// Loops that visit the destination in rising address order, the innermost first. Axes that
+/// continue each other on both sides are one loop, and a run that is contiguous on both sides is
+/// one item, so that a copy between equal dense layouts has rank 0.
+struct CopyPlan {
+  /// The two have one shape, at least one element, and addressable memory of one unpacked dtype.
+  CopyPlan(const TensorRef& destination, const TensorRef& source);
+
+  std::byte* to;
+  const std::byte* from;
+  std::int64_t item_bytes;
+  int rank = 0;
+  std::array<CopyAxis, DLS_MAX_RANK> axes;
+};
+
+}  // namespace dlspan
