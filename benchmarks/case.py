@@ -1,0 +1,77 @@
+"""The vocabulary in which a topic declares what to time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+OURS = "dlspan"
+FLOOR = "C"
+
+
+@dataclass(frozen=True)
+class Call:
+    """One contender's way to do a case's job: `function(*args, **keywords)`."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    #: Makes a new first argument for each call, off the clock.
+    fresh: Callable[[], Any] | None = None
+    #: The time of a call is divided by this.
+    items: int = 1
+
+    def __call__(self, *first: Any) -> Any:
+        return self.function(*first, *self.args, **self.keywords)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A case's contenders by name, and a check that runs one and raises if its answer is wrong."""
+
+    calls: Mapping[str, Call]
+    check: Callable[[Call], None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """dlspan is `speedup` times as fast as the fastest of `rivals`. None asks only the ratio."""
+
+    speedup: float | None
+    rivals: Sequence[str]
+
+
+def faster(speedup: float, *rivals: str) -> Target:
+    return Target(speedup, rivals)
+
+
+def within(factor: float, *rivals: str) -> Target:
+    """dlspan takes at most `factor` times as long."""
+    return Target(1 / factor, rivals)
+
+
+def versus(*rivals: str) -> Target:
+    return Target(None, rivals)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of a table. `prepare` builds what it needs, and runs only if the case is chosen."""
+
+    title: str
+    prepare: Callable[[], Trial]
+    targets: Sequence[Target]
+    #: Whether the chart shows it.
+    headline: bool = False
+    #: Variables to set before any import. With some, the whole case runs in a process of its own.
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    nanoseconds: Mapping[str, float]
+
+    def speedup(self, target: Target) -> tuple[float, str]:
+        """How many times as fast as the target's fastest rival dlspan is, and that rival."""
+        rival = min(target.rivals, key=self.nanoseconds.__getitem__)
+        return self.nanoseconds[rival] / self.nanoseconds[OURS], rival

@@ -1,0 +1,75 @@
+# Each source FOLDER/NAME is the library FOLDER_NAME.so, built the way that its folder's peer asks.
+cmake_minimum_required(VERSION 3.25)
+project(dlspan_benchmarks LANGUAGES C CXX)
+
+set(CMAKE_BUILD_TYPE Release)
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+# Sets PACKAGE_ROOT to a Python package's folder without paying for its import.
+foreach(package nanobind pybind11 torch tvm_ffi)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+            "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE ${package}_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
+find_package(nanobind CONFIG REQUIRED)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(tvm_ffi CONFIG REQUIRED)
+
+add_library(dlspan_headers INTERFACE)
+target_include_directories(dlspan_headers INTERFACE ${PROJECT_SOURCE_DIR}/../../include)
+
+# PyTorch's own CMake package demands a CUDA toolkit when its wheel was built with one.
+add_library(libtorch INTERFACE)
+target_include_directories(libtorch SYSTEM INTERFACE ${torch_ROOT}/include)
+target_link_directories(libtorch INTERFACE ${torch_ROOT}/lib)
+target_link_libraries(libtorch INTERFACE c10 torch_cpu torch_python)
+
+function(add_c name source)
+  Python_add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE dlspan_headers Python::NumPy)
+endfunction()
+
+function(add_dlspan name source)
+  add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE dlspan_headers)
+endfunction()
+
+function(add_nanobind name source)
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS ${source})
+endfunction()
+
+function(add_pybind11 name source)
+  pybind11_add_module(${name} NO_EXTRAS ${source})
+endfunction()
+
+function(add_torch name source)
+  Python_add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE libtorch)
+endfunction()
+
+function(add_tvm_ffi name source)
+  add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE tvm_ffi::header tvm_ffi::shared)
+  target_compile_options(${name} PRIVATE -Wno-unused-parameter) # its export macro has one
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} */*.c */*.cpp)
+foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET source STEM stem)
+  cmake_language(CALL add_${folder} ${folder}_${stem} ${source})
+  set_target_properties(${folder}_${stem} PROPERTIES PREFIX "" SUFFIX .so)
+endforeach()
+
+target_link_libraries(c_torch PRIVATE libtorch)
+# Where a loop happens to start moves its time by more than the difference being measured.
+target_compile_options(dlspan_loops PRIVATE -falign-loops=64)

@@ -1,0 +1,22 @@
+#include <dlspan/dlspan.hpp>
+
+#include "../arithmetic.h"
+
+namespace {
+
+using In = dlspan::Span<const float, 1, dlspan::Contiguous>;
+using Out = dlspan::Span<float, 1, dlspan::Contiguous>;
+
+void add(In a, In b, Out out) {
+  add_floats(a.data_handle(), b.data_handle(), out.data_handle(), out.size());
+}
+
+void negate(In x, Out y) { negate_floats(x.data_handle(), y.data_handle(), y.size()); }
+
+void add_first(In a, In b, Out out) { out(0) = a(0) + b(0); }
+
+}  // namespace
+
+DLSPAN_EXPORT(add, "a[n], b[n], out[n]");
+DLSPAN_EXPORT(negate, "x[n] -> y[n]");
+DLSPAN_EXPORT(add_first, "a[n], b[n], out[n]");

@@ -1,0 +1,65 @@
+"""Results as Markdown."""
+
+import importlib.metadata
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .case import FLOOR, OURS, Result, Target
+from .libraries import compiler, run
+
+PACKAGES = ["dlspan", "apache-tvm-ffi", "nanobind", "pybind11", "torch", "numpy", "cuda-core"]
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all of the integer part."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def preamble() -> str:
+    """What was measured on what, and how to read the tables."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    toolchain = run(compiler(), "--version").splitlines()[0]
+    return (
+        f"- CPU: {model[1] if model else platform.machine()}\n"
+        f"- Python {platform.python_version()}; {toolchain}, -O3\n"
+        f"- {', '.join(f'{name} {_version(name)}' for name in PACKAGES)}\n\n"
+        "Each time is the minimum over interleaved rounds, and includes Python's own cost of a "
+        "call.\nA speed-up is the named rival's time over dlspan's, so higher is better.\n"
+    )
+
+
+def section(docstring: str, results: Sequence[Result]) -> str:
+    """A topic's heading, its notes and its table. A case has a line for each of its targets."""
+    names = list(dict.fromkeys(name for result in results for name in result.nanoseconds))
+    names.sort(key=lambda name: (name != OURS, name == FLOOR))
+    header = ["Case", *names, "Speed-up", "Against", "Target", "Result"]
+    rows = [header, ["---", *["---:"] * (len(names) + 1), "---", "---:", "---"]]
+    for result in results:
+        times = result.nanoseconds
+        lead = [
+            result.case.title,
+            *(number(times[name]) if name in times else "" for name in names),
+        ]
+        floor = [Target(None, [FLOOR])] if FLOOR in times else []
+        for target in [*result.case.targets, *floor]:
+            rows.append([*lead, *_verdict(result, target)])
+            lead = [""] * len(lead)
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"## {docstring.strip()}\n\n{table}"
+
+
+def _verdict(result: Result, target: Target) -> list[str]:
+    speedup, rival = result.speedup(target)
+    if target.speedup is None:
+        return [f"{speedup:.2f}", rival, "", ""]
+    outcome = "met" if speedup >= target.speedup else "**missed**"
+    return [f"{speedup:.2f}", rival, f"{target.speedup:.2f}", outcome]
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed as a package)"

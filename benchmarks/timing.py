@@ -1,0 +1,105 @@
+"""Checks a case's contenders, then times them in short interleaved rounds and keeps the minima."""
+
+import gc
+import math
+import multiprocessing
+import os
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+from .case import Call, Case, Result
+
+ROUND_NS = 200_000
+UNROLL = 10
+LONG_CALL_NS = 10_000
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A case is timed until it has had both of these."""
+
+    seconds: float
+    rounds: int
+
+
+FULL = Effort(seconds=1.5, rounds=5)
+QUICK = Effort(seconds=0.15, rounds=1)
+
+
+def measure(case: Case, effort: Effort) -> Result:
+    if not case.environment:
+        return _measure_here(case, effort)
+    with (
+        mock.patch.dict(os.environ, case.environment),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
+    ):
+        return child.submit(_measure_here, case, effort).result()
+
+
+def _measure_here(case: Case, effort: Effort) -> Result:
+    trial = case.prepare()
+    for name, call in trial.calls.items():
+        try:
+            trial.check(call)
+        except Exception as error:
+            error.add_note(f"while checking the answer of {name}")
+            raise
+
+    timers = [(name, _timer(call)) for name, call in trial.calls.items()]
+    best = dict.fromkeys(trial.calls, math.inf)
+    order = random.Random(0)
+    deadline = time.monotonic() + effort.seconds
+    rounds = 0
+    gc.disable()
+    try:
+        while rounds < effort.rounds or time.monotonic() < deadline:
+            # In a fixed order each would always inherit the caches of the same neighbour.
+            order.shuffle(timers)
+            for name, timer in timers:
+                best[name] = min(best[name], timer(best[name]))
+            rounds += 1
+    finally:
+        gc.enable()
+    return Result(case, {name: best[name] / call.items for name, call in trial.calls.items()})
+
+
+def _timer(call: Call) -> Callable[[float], float]:
+    """Returns a function from an estimate of a call's nanoseconds to one round's measurement."""
+    plain = _loop(call, 1)
+    unrolled = _loop(call, UNROLL)
+
+    def run_round(estimate: float) -> float:
+        # A fresh argument serves one call, so its loop cannot be unrolled.
+        loop, width = (plain, 1) if call.fresh or estimate > LONG_CALL_NS else (unrolled, UNROLL)
+        steps = max(1, int(ROUND_NS / estimate / width))
+        firsts = [call.fresh() for _ in range(steps)] if call.fresh else [None] * steps
+        return loop(firsts, call.function, *call.args, *call.keywords.values()) / (steps * width)
+
+    return run_round
+
+
+def _loop(call: Call, width: int) -> Callable[..., int]:
+    """Writes the loop that a user would, all in locals: `f(*args)` takes another path in CPython.
+
+    Each contender gets its own code, which the interpreter specialises for it alone.
+    """
+    positional = [f"arg{i}" for i in range(len(call.args))]
+    arguments = ["first"] if call.fresh else []
+    arguments += [*positional, *(f"{name}=_{name}" for name in call.keywords)]
+    parameters = ["firsts", "function", *positional, *(f"_{name}" for name in call.keywords)]
+    body = "; ".join([f"function({', '.join(arguments)})"] * width)
+    scope: dict[str, Any] = {"clock": time.perf_counter_ns}
+    exec(
+        f"def loop({', '.join(parameters)}):\n"
+        "    start = clock()\n"
+        f"    for first in firsts: {body}\n"
+        "    return clock() - start\n",
+        scope,
+    )
+    loop: Callable[..., int] = scope["loop"]
+    return loop

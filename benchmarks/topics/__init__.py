@@ -1,0 +1,1 @@
+"""One module a topic. Its docstring heads its table, and its `CASES` are the rows."""
