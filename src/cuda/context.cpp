@@ -1,0 +1,92 @@
+#include "cuda/context.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <dlspan/error.hpp>
+
+#include "core/device.hpp"
+
+namespace dlspan::cuda {
+namespace {
+
+// Retained for good, since memory may outlive every other user of its context. So a race between
+// two first calls only retains it twice.
+void* primary_context(int device) {
+  check_device(device);
+  static auto* const contexts = new std::atomic<void*>[driver_state().device_count] {};
+  void* context = contexts[device].load();
+  if (context == nullptr) {
+    int handle = 0;
+    driver().device_get(&handle, device);
+    driver().primary_context_retain(&context, handle);
+    contexts[device].store(context);
+  }
+  return context;
+}
+
+void* current_context() {
+  void* context = nullptr;
+  driver().context_current(&context);
+  return context;
+}
+
+int device_of_current_context() {
+  int device = 0;
+  driver().context_device(&device);
+  return device;
+}
+
+}  // namespace
+
+ContextScope::ContextScope(int device) : ContextScope(Stream{device}) {}
+
+ContextScope::ContextScope(Stream stream) {
+  void* const current = current_context();
+  void* wanted = current;
+  if (!stream.is_default()) {
+    driver().stream_context(stream.handle, &wanted);
+  } else if (current == nullptr || device_of_current_context() != stream.device) {
+    wanted = primary_context(stream.device);
+  }
+  pushed_ = wanted != current;
+  if (pushed_) driver().context_push(wanted);
+}
+
+ContextScope::~ContextScope() {
+  void* popped = nullptr;
+  if (pushed_) driver().context_pop.unchecked(&popped);
+}
+
+void check_device(int device) {
+  driver();
+  const int count = driver_state().device_count;
+  if (device < 0 || device >= count) [[unlikely]] {
+    fail(DLS_VALUE_ERROR, "there is no device cuda:", device, "; the driver reports ", count,
+         count == 1 ? " device" : " devices");
+  }
+}
+
+int current_device() { return current_context() == nullptr ? 0 : device_of_current_context(); }
+
+int device_of(Stream stream) {
+  if (stream.is_default()) return stream.device;
+  const ContextScope scope(stream);
+  return device_of_current_context();
+}
+
+Device locate(const void* address) {
+  int type = 0;
+  int managed = 0;
+  int device = 0;
+  std::array attributes{int{cu::pointer_memory_type}, int{cu::pointer_is_managed},
+                        int{cu::pointer_device}};
+  std::array<void*, attributes.size()> answers{&type, &managed, &device};
+  // No ContextScope: the query needs none, and creating one on the wrong device would cost memory.
+  driver().pointer_attributes(attributes.size(), attributes.data(), answers.data(), address);
+  if (managed != 0) return {DLS_CUDA_MANAGED, std::max(device, 0)};
+  if (type == cu::memory_device) return {DLS_CUDA, device};
+  return type == cu::memory_host ? Device{DLS_CUDA_HOST, 0} : cpu;
+}
+
+}  // namespace dlspan::cuda
