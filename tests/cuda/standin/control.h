@@ -1,0 +1,50 @@
+// What the stand-in driver offers to tests, beyond the part of cuda.h that it implements.
+//
+// It has two devices whose memory is on the host. Work on a stream is queued, and runs only when a
+// synchronisation needs it, so a missing fence shows as a wrong value. Queries never run anything.
+#pragma once
+
+#include <cuda.h>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// How often the driver function `name` has been called. The name has no version suffix.
+long standin_calls(const char* name);
+
+/// Ignores the `n`th cuStreamWaitEvent from now, counting from 1. With 0 it ignores none.
+void standin_drop_wait(int n);
+
+/// Whether cuMemcpy2DAsync within device memory fails, as the driver's documentation allows.
+void standin_refuse_device_pitches(int refuse);
+
+/// Runs everything that is queued on any stream.
+void standin_finish(void);
+
+/// The number of allocations that have not been freed.
+long standin_live_allocations(void);
+
+/// Registers a kernel, which gets a copy of its arguments' bytes and runs once for each launch.
+void standin_add_kernel(const char* name, void (*body)(void** arguments), const size_t* sizes,
+                        size_t count);
+
+/// The two handles of a kernel from kernels.cpp or standin_add_kernel, or null.
+CUfunction standin_function(const char* name);
+CUkernel standin_kernel(const char* name);
+
+/// A launch as the driver got it. A field for an attribute that was not given is -1.
+struct StandinLaunch {
+  int device;
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  int cluster[3];
+  int cooperative;
+  int programmatic_serialization;
+  int cluster_scheduling;
+  int priority;
+};
+
+StandinLaunch standin_last_launch(void);
+}
+#pragma GCC visibility pop
