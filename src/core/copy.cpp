@@ -1,8 +1,13 @@
 #include "core/copy.hpp"
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <dlspan/error.hpp>
+#include <functional>
 #include <memory>
+#include <numeric>
+#include <vector>
 
 #include "core/copy/loops.hpp"
 #include "core/copy/plan.hpp"
@@ -10,6 +15,13 @@
 
 namespace dlspan {
 namespace {
+
+/// The commonest copy, which needs no other check and no plan.
+bool is_one_move(const TensorRef& destination, const TensorRef& source) {
+  return destination.dtype == source.dtype && !destination.readonly && !is_packed(source.dtype) &&
+         std::ranges::equal(destination.extents(), source.extents(), std::equal_to{}) &&
+         is_row_major(destination) && is_row_major(source) && source.size() != 0;
+}
 
 /// DLPack packs from the low bits up, and the rest of a last byte may belong to another tensor.
 void copy_packed(const TensorRef& destination, const TensorRef& source) {
@@ -26,7 +38,14 @@ void copy_packed(const TensorRef& destination, const TensorRef& source) {
 
 /// Sets each distinct element of `broadcast` aside once, so that the temporary stays small.
 void copy_through_temporary(const TensorRef& destination, const TensorRef& broadcast) {
-  TensorLayout source(broadcast);
+  // In the destination's order of axes, so that at most one of the two copies transposes.
+  std::vector<std::int64_t> order(destination.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater{}, [&](std::int64_t axis) {
+    return destination.shape[axis] > 1 ? std::abs(destination.strides[axis]) : 0;
+  });
+  const TensorLayout target = transpose(destination, order);
+  TensorLayout source = transpose(broadcast, order);
   for (int axis = 0; axis < source.rank; ++axis) {
     if (source.strides[axis] == 0) source.shape[axis] = 1;
   }
@@ -36,7 +55,7 @@ void copy_through_temporary(const TensorRef& destination, const TensorRef& broad
   temporary.data = memory.get();
   fill_row_major_strides(temporary.extents(), temporary.strides);
   run(CopyPlan(temporary, source));
-  run(CopyPlan(destination, broadcast_to(temporary, destination.extents())));
+  run(CopyPlan(target, broadcast_to(temporary, target.extents())));
 }
 
 }  // namespace
@@ -70,6 +89,10 @@ void copy(const TensorRef& destination, const TensorRef& source) {
   if (!is_host_accessible(destination.device) || !is_host_accessible(source.device)) {
     fail(DLS_VALUE_ERROR, "the host cannot copy from ", to_string(source.device), " to ",
          to_string(destination.device));
+  }
+  if (is_one_move(destination, source)) {
+    std::memmove(destination.data, source.data, source.size() * itemsize(source.dtype));
+    return;
   }
   const TensorLayout broadcast = check_copy(destination, source);
   if (destination.size() == 0) return;

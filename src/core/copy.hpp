@@ -12,8 +12,8 @@ namespace dlspan {
 TensorLayout check_copy(const TensorRef& destination, const TensorRef& source);
 
 /// Sets each element of `destination` to what `source` held before the call, like `numpy.copyto`.
-/// Throws as `check_copy` does, and ValueError for memory that the host cannot reach. It allocates
-/// only if the two overlap, and needs no alignment.
+/// Throws as `check_copy` does, and ValueError for memory that the host cannot reach. It needs no
+/// alignment, and a temporary that grows with the tensors only if they overlap.
 void copy(const TensorRef& destination, const TensorRef& source);
 
 }  // namespace dlspan

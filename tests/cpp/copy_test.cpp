@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "core/copy/loops.hpp"
 #include "tensors.hpp"
 
 namespace dlspan::testing {
@@ -69,6 +70,84 @@ Bytes after_copy(const Bytes& memory, const TensorRef& to, const TensorRef& from
                 reinterpret_cast<const void*>(sources[i]), itemsize(to.dtype));
   }
   return expected;
+}
+
+class CopyLoops : public ::testing::TestWithParam<InstructionSet> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > best_instruction_set()) GTEST_SKIP() << "this processor lacks the set";
+  }
+
+  /// Compares the whole buffer, so that a write between the elements shows too.
+  void check(const Placement& to, const Placement& from) {
+    Bytes written = noise(random, to.bytes);
+    Bytes read = noise(random, from.bytes);
+    const Bytes expected = after_copy(written, to.in(written), from.in(read));
+    run(CopyPlan(to.in(written), from.in(read)), GetParam());
+    ASSERT_TRUE(written == expected) << describe(to.in(written)) << "\n" << describe(from.in(read));
+  }
+
+  /// A batch of matrices, transposed into rows that lie `pitch` items apart.
+  void check_transpose(std::int64_t item, const Numbers& shape, std::int64_t pitch) {
+    const std::int64_t rows = shape[1];
+    const std::int64_t way = random.among({1, 1, -1});
+    check({shape, {rows * pitch, pitch, 1}, item, random.between(0, 63)},
+          {shape, {rows * shape[2], way, rows}, item, random.between(0, 63)});
+  }
+
+  Random random;
+};
+
+INSTANTIATE_TEST_SUITE_P(, CopyLoops,
+                         ::testing::Values(InstructionSet::baseline, InstructionSet::avx2),
+                         [](const auto& test) { return test.index == 0 ? "baseline" : "avx2"; });
+
+TEST_P(CopyLoops, AnyTwoLayoutsAgreeWithAnElementwiseCopy) {
+  for (int round = 0; round < 6000 && !HasFailure(); ++round) {
+    Numbers shape = random.numbers(random.between(0, 4), 1, 5);
+    for (int stretched = 0; stretched < 2 && !shape.empty(); ++stretched) {
+      if (random.one_in(3)) continue;
+      shape[random.between(0, std::ssize(shape) - 1)] = random.between(1, round % 50 ? 40 : 300);
+    }
+    const std::int64_t item = random.among({1, 1, 2, 2, 3, 4, 4, 6, 8, 8, 12, 16, 24, 40});
+    const Placement to = random_placement(random, shape, item, false);
+    check(to, random_placement(random, shape, item, true));
+  }
+}
+
+TEST_P(CopyLoops, RowsOfEveryLengthAndStep) {
+  for (const std::int64_t item : {1, 2, 4, 8}) {
+    for (std::int64_t step = -2; step <= 4; ++step) {
+      for (std::int64_t n = 1; n < 140; ++n) check({{n}, {1}, item}, {{n}, {step}, item});
+    }
+  }
+}
+
+TEST_P(CopyLoops, PlanesToPixelsAndBack) {
+  for (const std::int64_t item : {1, 2, 4, 8}) {
+    for (std::int64_t channels = 2; channels <= 9; ++channels) {
+      for (const std::int64_t pixels : {2, 31, 32, 33, 97, 9001}) {
+        check_transpose(item, {1, pixels, channels}, channels);
+        check_transpose(item, {1, channels, pixels}, pixels);
+      }
+    }
+  }
+}
+
+TEST_P(CopyLoops, TransposesOfSeveralTiles) {
+  for (const std::int64_t item : {1, 2, 3, 4, 8}) {
+    for (const std::int64_t columns : {5, 257, 300, 512, 513}) {
+      check_transpose(item, {1, 261, columns}, columns);
+      // Pitches that are powers of two take another route.
+      check_transpose(item, {1, 512, columns}, std::max<std::int64_t>(columns, 512));
+    }
+  }
+}
+
+TEST_P(CopyLoops, TransposesLargeEnoughToBypassTheCaches) {
+  check_transpose(2, {1, 2051, 2053}, 2053);
+  check_transpose(8, {2, 730, 727}, 729);
+  check_transpose(8, {7, 3001, 50}, 50);
 }
 
 TEST(Copy, OverlappingSidesCopyWhatTheSourceHeldBefore) {

@@ -76,7 +76,7 @@ inline std::string describe(const TensorRef& tensor) {
 }
 
 /// The same sequence on every run and with every standard library.
-class Random {
+class Random {  // NOLINT(bugprone-random-generator-seed)
  public:
   /// Both ends are included.
   std::int64_t between(std::int64_t low, std::int64_t high) {
@@ -101,7 +101,7 @@ class Random {
   }
 
  private:
-  std::mt19937_64 engine_;  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937_64 engine_;
 };
 
 }  // namespace dlspan::testing

@@ -11,11 +11,7 @@ CopyPlan::CopyPlan(const TensorRef& destination, const TensorRef& source)
     if (destination.shape[i] == 1) continue;
     CopyAxis axis{destination.shape[i], destination.strides[i] * item_bytes,
                   source.strides[i] * item_bytes};
-    if (axis.to < 0) {
-      to += (axis.extent - 1) * axis.to;
-      from += (axis.extent - 1) * axis.from;
-      axis = {axis.extent, -axis.to, -axis.from};
-    }
+    if (axis.to < 0) reverse(axis, to, from);
     int place = count++;
     for (; place > 0 && axes[place - 1].to > axis.to; --place) axes[place] = axes[place - 1];
     axes[place] = axis;

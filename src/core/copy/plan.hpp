@@ -16,6 +16,13 @@ struct CopyAxis {
   std::int64_t from;
 };
 
+/// Makes `axis` run the other way, and moves the two starting points to its other end.
+inline void reverse(CopyAxis& axis, std::byte*& to, const std::byte*& from) {
+  to += (axis.extent - 1) * axis.to;
+  from += (axis.extent - 1) * axis.from;
+  axis = {axis.extent, -axis.to, -axis.from};
+}
+
 /// Loops that visit the destination in rising address order, the innermost first. Axes that
 /// continue each other on both sides are one loop, and a run that is contiguous on both sides is
 /// one item, so that a copy between equal dense layouts has rank 0.

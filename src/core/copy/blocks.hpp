@@ -1,0 +1,36 @@
+// The two innermost loops of a host copy, in vector instructions where the strides allow.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/copy/plan.hpp"
+
+namespace dlspan {
+
+enum class InstructionSet { baseline, avx2 };
+
+/// The widest set that this processor runs.
+InstructionSet best_instruction_set();
+
+/// Two loops over items of `item_bytes`.
+struct Block {
+  CopyAxis inner;
+  CopyAxis outer;
+  std::int64_t item_bytes;
+};
+
+/// Copies a block, in whatever order suits it. The two sides share no byte.
+using BlockCopy = void (*)(std::byte* to, const std::byte* from, const Block& block);
+
+/// A routine for `block`, or any part of it, that runs along the inner axis.
+BlockCopy select_rows(const Block& block, InstructionSet set);
+
+/// A routine for a block whose destination is contiguous along the inner axis and whose source is
+/// along the outer, or null. Unless `is_interleaved`, it takes any other such block of these items.
+BlockCopy select_transpose(const Block& block, InstructionSet set);
+
+/// Whether such a block moves between a few planes and pixels with no gaps, which takes one pass.
+bool is_interleaved(const Block& block);
+
+}  // namespace dlspan
