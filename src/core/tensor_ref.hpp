@@ -32,6 +32,18 @@ struct TensorRef : DlsTensor {
   }
 };
 
+/// What the elements would take side by side.
+inline std::int64_t size_in_bytes(const TensorRef& tensor) {
+  const std::int64_t count = tensor.size();
+  const int bits = storage_bits(tensor.dtype);
+  return count / 8 * bits + (count % 8 * bits + 7) / 8;
+}
+
+/// A stride that addresses nothing may be anything, and then so may this.
+inline std::int64_t byte_stride(const TensorRef& tensor, int axis) {
+  return static_cast<std::int64_t>(std::uint64_t(tensor.strides[axis]) * itemsize(tensor.dtype));
+}
+
 // In the tests below, a stride that addresses nothing counts for nothing.
 
 /// Whether the elements follow each other with no gaps, the last axis fastest.

@@ -1,0 +1,38 @@
+// Laying out a new tensor, and getting host memory for it.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstddef>
+
+#include "core/managed.hpp"
+#include "core/tensor_ref.hpp"
+
+namespace dlspan {
+
+/// JAX copies host memory that is aligned to less.
+inline constexpr std::size_t host_alignment = 64;
+
+/// The memory that a new tensor needs.
+struct Block {
+  std::size_t bytes;
+  std::size_t alignment;
+};
+
+/// A type that asks for a layout and nothing else.
+constexpr DlsType plain_layout(std::uint8_t layout) { return {0, 0, layout, 0, {}, 0, 0}; }
+
+/// Fills in the strides of `tensor` for the layout and the alignments of `type`. Throws a
+/// ValueError if an extent is negative or the size overflows.
+Block lay_out(TensorRef& tensor, const DlsType& type = {});
+
+/// New host memory for a tensor that is laid out. It needs no GIL, to make or to free.
+Owned allocate_host(const TensorRef& tensor, Block block);
+
+/// The first address from `data` on that is a multiple of `alignment`.
+inline void* align_up(void* data, std::size_t alignment) {
+  return static_cast<std::byte*>(data) +
+         (-reinterpret_cast<std::uintptr_t>(data) & (alignment - 1));
+}
+
+}  // namespace dlspan
