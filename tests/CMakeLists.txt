@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+include(FetchContent)
+set(INSTALL_GTEST OFF)
+FetchContent_Declare(GTest
+  GIT_REPOSITORY https://github.com/google/googletest GIT_TAG v1.15.2 FIND_PACKAGE_ARGS)
+FetchContent_MakeAvailable(GTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*_test.cpp)
 add_executable(core_tests ${test_sources})

@@ -62,6 +62,11 @@ const Library& library() {
 
 const DriverState& driver_state() noexcept { return library().state; }
 
+bool is_driver_in_process() noexcept {
+  void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  return handle != nullptr && dlclose(handle) == 0;
+}
+
 const Driver& driver() {
   const Library& loaded = library();
   if (!loaded.state.problem.empty()) [[unlikely]] {

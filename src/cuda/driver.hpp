@@ -161,6 +161,9 @@ struct DriverState {
 /// Loads and initialises libcuda.so.1 on the first call from any thread. The outcome is final.
 const DriverState& driver_state() noexcept;
 
+/// Whether anyone in this process has loaded libcuda.so.1. Asking does not load it.
+bool is_driver_in_process() noexcept;
+
 /// The driver's functions, or a RuntimeError that says what is missing.
 const Driver& driver();
 

@@ -5,11 +5,7 @@ execute_process(
   OUTPUT_VARIABLE site_packages OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_path(DLSPAN_CUDA_INCLUDE_DIR cccl/cuda/__mdspan/layout_stride_relaxed.h
   HINTS ${site_packages}/nvidia/cu13/include
-  DOC "The folder that holds cuda.h and cccl/")
-if(NOT DLSPAN_CUDA_INCLUDE_DIR)
-  message(WARNING "The CUDA tests are left out: set DLSPAN_CUDA_INCLUDE_DIR")
-  return()
-endif()
+  DOC "The folder that holds cuda.h and cccl/" REQUIRED)
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE
   ${DLSPAN_CUDA_INCLUDE_DIR}/cccl ${DLSPAN_CUDA_INCLUDE_DIR})

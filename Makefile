@@ -1,0 +1,58 @@
+# Each target installs the Python packages that it needs into VENV: the active virtual environment,
+# or else one that all checkouts share. dlspan itself is built into build/site, never into VENV.
+PYTHON ?= python3
+VENV ?= $(or $(VIRTUAL_ENV),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dlspan-dev/venv)
+BUILD ?= build
+JOBS ?= $(shell nproc)
+
+export PATH := $(VENV)/bin:$(PATH)
+export PYTHONPATH := $(abspath $(BUILD))/site
+export DLSPAN_CACHE_DIR ?= $(abspath $(BUILD))/kernels
+export DLSPAN_STANDIN_DRIVER := $(abspath $(BUILD))/cmake/tests/cuda/libcuda.so.1
+
+python := "$(VENV)/bin/python"
+configure := cmake -S . -B $(BUILD)/cmake -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	-DPython_EXECUTABLE=$(python) --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: demo build test test-cpp test-python bench lint format clean
+.NOTPARALLEL:
+.SECONDARY:
+
+demo: $(BUILD)/installed/demo build
+	$(python) examples/demo/demo.py
+
+build: $(BUILD)/installed/build
+	$(configure)
+	cmake --build $(BUILD)/cmake -j $(JOBS) --target _core
+	rm -rf $(BUILD)/site
+	cmake --install $(BUILD)/cmake --prefix $(BUILD)/site > /dev/null
+
+test: test-cpp test-python
+
+test-cpp: $(BUILD)/installed/test
+	$(configure) -DDLSPAN_TESTS=ON
+	cmake --build $(BUILD)/cmake -j $(JOBS)
+	ctest --test-dir $(BUILD)/cmake --output-on-failure --no-tests=error -j $(JOBS)
+
+test-python: $(BUILD)/installed/test build
+	$(python) -m pytest $(PYTEST_FLAGS)
+	DLSPAN_NATIVE_READERS=0 $(python) -m pytest -m readers $(PYTEST_FLAGS)
+
+bench: $(BUILD)/installed/test build
+	$(python) -m benchmarks $(BENCH_FLAGS)
+
+lint: $(BUILD)/installed/lint
+	$(configure) -DDLSPAN_TESTS=ON
+	$(python) tools/lint.py --build $(BUILD) --jobs $(JOBS)
+
+format: $(BUILD)/installed/lint
+	$(python) tools/lint.py --fix
+
+clean:
+	rm -rf $(BUILD)
+
+# The system's packages show through, so that a PyTorch which is already installed gets used.
+$(BUILD)/installed/%: $(wildcard requirements/*.txt)
+	test -x $(python) || $(PYTHON) -m venv --system-site-packages "$(VENV)"
+	$(python) -m pip install --quiet --no-compile -r requirements/$*.txt
+	mkdir -p $(@D) && touch $@

@@ -1,0 +1,43 @@
+"""Any framework's tensor into a C++ or CUDA kernel and back, with no copy."""
+
+import importlib
+from types import ModuleType
+
+from dlspan._compile import CompileError, build, compile, include_dir
+from dlspan._core import Kernel, LoadError, StridedMemoryView, __version__, empty, view
+from dlspan._library import Library, load
+from dlspan._memory import Buffer, DeviceMemoryResource, HostMemoryResource, MemoryResource
+from dlspan._streams import current_stream, use_stream
+from dlspan._types import Device, DType
+from dlspan._viewable import args_viewable_as_strided_memory
+
+__all__ = [
+    "Buffer",
+    "CompileError",
+    "DType",
+    "Device",
+    "DeviceMemoryResource",
+    "HostMemoryResource",
+    "Kernel",
+    "Library",
+    "LoadError",
+    "MemoryResource",
+    "StridedMemoryView",
+    "__version__",
+    "args_viewable_as_strided_memory",
+    "build",
+    "compile",
+    "current_stream",
+    "empty",
+    "include_dir",
+    "load",
+    "use_stream",
+    "view",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These import their frameworks, so they load at first use.
+    if name in ("jax", "torch"):
+        return importlib.import_module(f"dlspan.{name}")
+    raise AttributeError(f"module 'dlspan' has no attribute {name!r}")

@@ -1,0 +1,320 @@
+"""Buffers, and the resources that they come from. The method names are cuda.core's."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+from dlspan import _core
+from dlspan._streams import chosen_object, handle_of
+from dlspan._types import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Device, device_pair
+
+active_resources: ContextVar[tuple[MemoryResource, ...]] = ContextVar("resources", default=())
+
+
+class Buffer:
+    """Contiguous bytes. They go back to their resource once the buffer and its views are gone."""
+
+    __slots__ = ("__weakref__", "_region", "_resource")
+    _region: Region | None
+    _resource: Any
+
+    def __init__(self) -> None:
+        raise TypeError("a Buffer comes from a MemoryResource, or from Buffer.from_handle")
+
+    @classmethod
+    def from_handle(
+        cls,
+        ptr: Any,
+        size: int,
+        mr: Any = None,
+        owner: object = None,
+        *,
+        stream: object = None,
+        device: object = None,
+    ) -> Self:
+        """A buffer of `size` bytes at an address.
+
+        Args:
+            mr: the resource whose `deallocate` gets the memory back.
+            owner: an object to keep alive for as long as the memory is in use.
+            stream: the stream that the memory was allocated on, and will be freed on.
+            device: where the memory is. By default the resource says; with none, a CUDA driver
+                that the process has already loaded does, and otherwise it is the host.
+        """
+        address, size = int(ptr), operator.index(size)
+        if size < 0 or not 0 <= address <= (1 << 64) - size or (size and not address):
+            raise ValueError(f"{size} bytes at address {address:#x} are no buffer")
+        lease = None
+        if mr is not None:
+            lease = _core.on_release(functools.partial(mr.deallocate, address, size, stream=stream))
+        if device is None:
+            device = _core.locate(address) if mr is None else device_of(mr)
+        buffer = object.__new__(cls)
+        # A tuple lets go of its last item first, so the owner outlives the deallocation.
+        buffer._region = Region((owner, lease), address, size, device_pair(device), False, stream)
+        buffer._resource = mr
+        return buffer
+
+    def close(self) -> None:
+        """Lets go of the memory. Views over it stay valid, and the last of them frees it."""
+        self._region = None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._region is None
+
+    @property
+    def handle(self) -> int:
+        """The address."""
+        return self._open().ptr
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._open().size
+
+    @property
+    def owner(self) -> object:
+        return self._open().keeper[0]
+
+    @property
+    def memory_resource(self) -> Any:
+        return self._resource
+
+    @property
+    def device_id(self) -> int:
+        """-1 on the host."""
+        device = self._open().device
+        return -1 if device == CPU else device.id
+
+    @property
+    def is_host_accessible(self) -> bool:
+        return self._open().device.type != CUDA
+
+    @property
+    def is_device_accessible(self) -> bool:
+        return self._open().device != CPU
+
+    def __dlpack__(self, **options: Any) -> object:
+        as_bytes = _core.StridedMemoryView.from_buffer(self, self.size, dtype="uint8")
+        return as_bytes.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self._open().device
+        return device.type, device.id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Buffer is an address in this process; pickle or copy a view of it")
+
+    def __repr__(self) -> str:
+        if (region := self._region) is None:
+            return "<dlspan.Buffer, closed>"
+        return f"<dlspan.Buffer of {region.size} bytes at {region.ptr:#x} on {region.device}>"
+
+    def _open(self) -> Region:
+        if (region := self._region) is None:
+            raise ValueError("the buffer is closed")
+        return region
+
+
+class MemoryResource:
+    """A source of memory. Within `with resource:`, new views take their memory from it.
+
+    A subclass defines `allocate`, which returns `Buffer.from_handle(ptr, size, mr=self)`, and
+    `deallocate`. Unless its memory is the host's, it also overrides the properties.
+    """
+
+    def allocate(self, size: int, *, stream: Any = None) -> Buffer:
+        """A buffer of at least `size` bytes, for use on `stream`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define allocate")
+
+    def deallocate(self, ptr: int, size: int, *, stream: Any = None) -> None:
+        """Takes back a buffer's memory. It is called once, on whichever thread lets go last."""
+        raise NotImplementedError(f"{type(self).__name__} does not define deallocate")
+
+    @property
+    def is_host_accessible(self) -> bool:
+        return True
+
+    @property
+    def is_device_accessible(self) -> bool:
+        return False
+
+    @property
+    def is_managed(self) -> bool:
+        """Whether memory that both sides can reach is managed rather than pinned."""
+        return False
+
+    @property
+    def device_id(self) -> int:
+        return -1
+
+    def __enter__(self) -> Self:
+        active_resources.set((*active_resources.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        active_resources.set(active_resources.get()[:-1])
+
+
+class NativeResource(MemoryResource):
+    """A resource written in C++, from a capsule "dlspan.resource" that holds its DlsResource."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+        self._device = _core.resource_device(capsule)
+
+    def allocate(self, size: int, *, stream: Any = None) -> Buffer:
+        if size < 0:
+            raise ValueError(f"cannot allocate {size} bytes")
+        if stream is None and self.is_device_accessible:
+            stream = chosen_object(self._device.id) or 0
+        ptr = _core.resource_allocate(self._capsule, size, _handle(stream))
+        return Buffer.from_handle(ptr, size, self, stream=stream)
+
+    def deallocate(self, ptr: int, size: int, *, stream: Any = None) -> None:
+        _core.resource_deallocate(self._capsule, ptr, size, _handle(stream))
+
+    @property
+    def is_host_accessible(self) -> bool:
+        return self._device.type != CUDA
+
+    @property
+    def is_device_accessible(self) -> bool:
+        return self._device != CPU
+
+    @property
+    def is_managed(self) -> bool:
+        return self._device.type == CUDA_MANAGED
+
+    @property
+    def device_id(self) -> int:
+        return -1 if self._device == CPU else self._device.id
+
+
+class HostMemoryResource(NativeResource):
+    """Host memory, aligned to 64 bytes."""
+
+    def __init__(self) -> None:
+        super().__init__(_core.host_resource())
+
+
+class DeviceMemoryResource(NativeResource):
+    """Stream-ordered CUDA memory, from the device's current pool."""
+
+    def __init__(self, device_id: int = 0) -> None:
+        super().__init__(_core.device_resource(device_id))
+
+
+def _handle(stream: object) -> int:
+    return 0 if stream is None else handle_of(stream)
+
+
+# The rest serves the extension.
+
+
+class Region(NamedTuple):
+    keeper: Any
+    ptr: int
+    size: int
+    device: Device
+    readonly: bool
+    stream: object
+
+
+def device_of(memory: Any) -> Device:
+    """The device of a resource or a buffer, ours or cuda.core's."""
+    if not memory.is_device_accessible:
+        return CPU
+    if getattr(memory, "is_managed", False):
+        return Device(CUDA_MANAGED, max(memory.device_id, 0))
+    return Device(CUDA_HOST) if memory.is_host_accessible else Device(CUDA, memory.device_id)
+
+
+def region_of(buffer: Any) -> Region | None:
+    """None leaves `buffer` to the buffer protocol."""
+    if isinstance(buffer, Buffer):
+        return buffer._open()
+    if isinstance(buffer, _core.StridedMemoryView):
+        if not (buffer.c_contiguous or buffer.f_contiguous):
+            raise ValueError("the buffer is not contiguous")
+        if buffer.byte_offset or not (buffer.is_host_accessible or buffer.device.type == CUDA):
+            raise ValueError(f"memory on {buffer.device} cannot serve as a buffer")
+        return Region(
+            buffer, buffer.ptr, buffer.nbytes, buffer.device, buffer.readonly, buffer.stream
+        )
+    if hasattr(buffer, "handle") and hasattr(buffer, "is_device_accessible"):
+        if getattr(buffer, "is_closed", False):
+            raise ValueError("the buffer is closed")
+        return Region(buffer, int(buffer.handle), buffer.size, device_of(buffer), False, None)
+    return None
+
+
+def _serves(resource: Any, device: Device) -> bool:
+    own = device_of(resource)
+    if device == CPU:
+        return own.type != CUDA
+    return own == device or (device.type == CUDA and own == Device(CUDA_MANAGED, device.id))
+
+
+def active_on(device: Device) -> MemoryResource | None:
+    return next((each for each in reversed(active_resources.get()) if _serves(each, device)), None)
+
+
+@functools.cache
+def default_on(device: Device) -> MemoryResource:
+    if device == CPU:
+        return HostMemoryResource()
+    if device.type != CUDA:
+        raise ValueError(f"dlspan has no memory of its own on {device}; pass a resource")
+    return DeviceMemoryResource(device.id)
+
+
+def choose_resource(device: object, resource: Any) -> Any:
+    """The resource for `empty`. At least one of the two is given, or a `with` block is active."""
+    if resource is not None and not hasattr(resource, "allocate"):
+        raise TypeError(f"expected a memory resource, got {type(resource).__name__}")
+    if device is None:
+        return active_resources.get()[-1] if resource is None else resource
+    wanted = device_pair(device)
+    if resource is None:
+        active = active_on(wanted)
+        return default_on(wanted) if active is None else active
+    if not _serves(resource, wanted):
+        raise ValueError(f"the resource allocates on {device_of(resource)}, not on {wanted}")
+    return resource
+
+
+def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object]:
+    """A buffer from any resource, and the stream that it is for."""
+    device = device_of(resource)
+    if stream is None and device != CPU:
+        stream = chosen_object(device.id) or 0
+    if not isinstance(resource, MemoryResource) and stream is not None:
+        stream = _cuda_core_stream(resource, stream)
+    buffer = resource.allocate(size, stream=stream)
+    region = region_of(buffer)
+    name = f"{type(resource).__name__}.allocate"
+    if region is None:
+        raise TypeError(f"{name} returned {type(buffer).__name__}, not a Buffer")
+    if region.size < size:
+        raise ValueError(f"{name} returned {region.size} bytes when asked for {size}")
+    return buffer, stream
+
+
+def _cuda_core_stream(resource: object, stream: object) -> object:
+    """cuda.core's resources take only its own streams."""
+    if not any(base.__module__.startswith("cuda.core") for base in type(resource).__mro__):
+        return stream
+    from cuda.core import Stream
+
+    return stream if isinstance(stream, Stream) else Stream.from_handle(handle_of(stream) or 1)

@@ -1,0 +1,150 @@
+"""Finds where this PyTorch keeps a tensor's fields, by comparing with its public answers.
+
+A pointer is followed only after it has been identified. On any surprise there is no layout, and
+the public protocol does the work.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+_INLINE_RANK = 5
+
+
+class UnknownLayoutError(Exception):
+    pass
+
+
+def _word(address: int, kind: Any = ctypes.c_uint64) -> int:
+    return int(kind.from_address(address).value)
+
+
+def _first(offsets: Iterable[int], matches: Callable[[int], bool]) -> int:
+    """Stops at the first match, so that nothing past the end of a known struct is read."""
+    for offset in offsets:
+        if matches(offset):
+            return offset
+    raise UnknownLayoutError
+
+
+def _probe() -> tuple[int, ...]:
+    def make(dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return torch.zeros(2048, dtype=dtype, device="cpu")
+
+    wide = make().as_strided((2, 3, 4, 6, 7), (503, 151, 37, 13, 11), 17)
+    narrow = make(torch.complex64).as_strided((9, 8), (19, 23), 29).conj()
+    plain = make()
+    samples = (wide, narrow, plain)
+    with torch.inference_mode():
+        inference = make()
+
+    def field(tensor: torch.Tensor, offset: int, kind: Any = ctypes.c_uint64) -> int:
+        return _word(tensor._cdata + offset, kind)
+
+    def locate(offsets: range, answer: Callable[[torch.Tensor], Iterable[int]]) -> int:
+        return _first(
+            offsets,
+            lambda at: all(
+                field(t, at + 8 * i) == value for t in samples for i, value in enumerate(answer(t))
+            ),
+        )
+
+    impl = _first(
+        range(8, torch._C.TensorBase.__basicsize__, 8),
+        lambda at: all(_word(id(t) + at) == t._cdata for t in samples),
+    )
+    keys = locate(range(8, 256, 8), lambda t: [torch._C._dispatch_keys(t).raw_repr()])
+    before_keys = range(8, keys, 8)
+    storage = locate(before_keys, lambda t: [t.untyped_storage()._cdata])
+    rank = locate(before_keys, lambda t: [t.dim()])
+    sizes = locate(before_keys, lambda t: t.shape)
+    strides = locate(before_keys, lambda t: t.stride())
+    storage_offset = locate(before_keys, lambda t: [int(t.storage_offset())])
+
+    # Two bytes that tell every dtype apart, then the device's type, then its index, -1 on the CPU.
+    kinds = [make(dtype) for dtype in (torch.float32, torch.float64, torch.int32, torch.uint8)]
+    meta = torch.empty(1, dtype=torch.float32, device="meta")
+    codes = _first(
+        before_keys,
+        lambda at: (
+            len({field(t, at, ctypes.c_uint16) for t in kinds}) == len(kinds)
+            and {field(t, at + 2, ctypes.c_uint16) for t in kinds} == {0xFF00}
+            and field(wide, at, ctypes.c_uint32) == field(plain, at, ctypes.c_uint32)
+            and field(meta, at, ctypes.c_uint16) == field(plain, at, ctypes.c_uint16)
+            and field(meta, at + 2, ctypes.c_uint8) != 0
+        ),
+    )
+
+    leaf = make()
+    empty = [at for at in before_keys if field(leaf, at) == 0]
+    leaf.requires_grad_()
+    autograd = _first(empty, lambda at: field(leaf, at) != 0 and field(leaf[1:], at) != 0)
+
+    detached = plain.detach()
+    counter = _first(
+        before_keys,
+        lambda at: (
+            field(inference, at) == 0
+            and 0 != field(plain, at) == field(detached, at) != field(wide, at)
+        ),
+    )
+    for tensor, writes in ((plain, 7), (wide, 11)):
+        for _ in range(writes):
+            torch.autograd.graph.increment_version(tensor)
+    version = _first(
+        range(8, 32, 4),
+        lambda at: all(
+            _word(field(t, counter) + at, ctypes.c_uint32) == t._version for t in (plain, wide)
+        ),
+    )
+
+    def in_storage(tensor: torch.Tensor, offset: int, kind: Any = ctypes.c_uint64) -> int:
+        return _word(field(tensor, storage) + offset, kind)
+
+    storages = [(t, t.untyped_storage()) for t in samples]
+    data = _first(
+        range(8, 64, 8), lambda at: all(in_storage(t, at) == s.data_ptr() for t, s in storages)
+    )
+    size = _first(
+        range(data, 96, 8), lambda at: all(in_storage(t, at) == s.nbytes() for t, s in storages)
+    )
+    lazy, forbidden = make()._lazy_clone(), make()
+    torch._C._set_throw_on_mutable_data_ptr(forbidden)
+    guarded = _first(
+        range(size + 8, size + 16),
+        lambda at: (
+            [in_storage(t, at, ctypes.c_uint8) for t in (plain, lazy, forbidden)] == [0, 1, 1]
+        ),
+    )
+    storage_object = _first(
+        range(size, 128, 8), lambda at: all(in_storage(t, at) == id(s) for t, s in storages)
+    )
+    if in_storage(make(), storage_object) != 0:
+        raise UnknownLayoutError
+    tensor_fields = (keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter)
+    return (impl, *tensor_fields, data, guarded, storage_object, version, _INLINE_RANK)
+
+
+@functools.cache
+def offsets() -> tuple[int, ...] | None:
+    """The fields of TorchLayout::Offsets, or None if the layout is unknown."""
+    found: list[tuple[int, ...]] = []
+
+    def run() -> None:
+        with contextlib.suppress(Exception):
+            found.append(_probe())
+
+    # PyTorch's modes (fake tensors, inference, vmap, tracing) all belong to a thread, and the
+    # caller may be inside any of them.
+    thread = threading.Thread(target=run, name="dlspan-torch-layout")
+    with contextlib.suppress(RuntimeError):
+        thread.start()
+        thread.join()
+    return found[0] if found else None

@@ -1,0 +1,178 @@
+"""Dtypes and devices."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Self
+
+from dlspan import _core
+
+_PADDED = 0x80
+_PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+
+
+class DType:
+    """An element type of DLPack. It equals its name, and any framework's dtype of that name.
+
+    `DType(x)` takes a name, or a dtype or scalar type of NumPy, ml_dtypes, PyTorch, JAX or CuPy.
+    """
+
+    __slots__ = ("_word", "name")
+    _word: int
+    name: str
+
+    def __new__(cls, dtype: object) -> DType:
+        return dtype_from_bits(dtype_bits(dtype))
+
+    @property
+    def code(self) -> int:
+        """DLPack's type code."""
+        return self._word & 0xFF & ~_PADDED
+
+    @property
+    def bits(self) -> int:
+        """The width of one lane."""
+        return self._word >> 8 & 0xFF
+
+    @property
+    def lanes(self) -> int:
+        return self._word >> 16
+
+    @property
+    def padded(self) -> bool:
+        """Whether a sub-byte element fills a whole byte, as in ml_dtypes."""
+        return bool(self._word & _PADDED)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element, rounded up."""
+        return ((8 if self.padded else self.bits) * self.lanes + 7) // 8
+
+    @property
+    def dtype(self) -> Any:
+        """The `numpy.dtype`, which is how `np.dtype(x)` finds it. Some need ml_dtypes."""
+        import numpy as np
+
+        if self.name in np.sctypeDict and self.name not in ("float128", "complex256"):
+            return np.dtype(self.name)
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise TypeError(f"NumPy has no dtype {self.name}; ml_dtypes may add it") from None
+        if not hasattr(ml_dtypes, self.name):
+            raise TypeError(f"neither NumPy nor ml_dtypes has a dtype {self.name}")
+        return np.dtype(getattr(ml_dtypes, self.name))
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self._word == _parse_dtype(other)
+        except TypeError:
+            return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a DType cannot be changed")
+
+    def __reduce__(self) -> tuple[type[DType], tuple[str]]:
+        return DType, (self.name,)
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+
+@functools.cache
+def dtype_from_bits(word: int) -> DType:
+    """The DType for the 32 bits of the C struct."""
+    dtype = object.__new__(DType)
+    object.__setattr__(dtype, "_word", word)
+    object.__setattr__(dtype, "name", _core.dtype_name(word))
+    return dtype
+
+
+def _parse_dtype(dtype: Any) -> int:
+    if isinstance(dtype, DType):
+        return dtype._word
+    name = None
+    if isinstance(dtype, str) and _core.parse_dtype(dtype) is not None:
+        name = dtype
+    elif isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        name = _PYTHON_TYPES[dtype]
+    elif type(dtype).__module__ == "torch" and type(dtype).__name__ == "dtype":
+        name = str(dtype).removeprefix("torch.")
+    elif (numpy := sys.modules.get("numpy")) and isinstance(dtype, str | type | numpy.dtype):
+        name = _numpy_name(numpy, dtype)
+    word = None if name is None else _core.parse_dtype(name)
+    if word is None:
+        raise TypeError(f"expected a dtype of DLPack, got {dtype!r}")
+    return word
+
+
+def _numpy_name(numpy: Any, dtype: object) -> str | None:
+    try:
+        known = numpy.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    # A long double is padded, so it is not the IEEE type of its size.
+    return known.name if (known.isnative and known.char not in "gG") or known.num >= 256 else None
+
+
+# Typed, since NumPy's dtypes equal strings that mean something else here.
+dtype_bits = functools.lru_cache(maxsize=256, typed=True)(_parse_dtype)
+
+
+class Device(tuple[int, int]):
+    """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1"."""
+
+    __slots__ = ()
+
+    def __new__(cls, type: int, id: int = 0) -> Self:
+        return super().__new__(cls, (type, id))
+
+    @property
+    def type(self) -> int:
+        return self[0]
+
+    @property
+    def id(self) -> int:
+        return self[1]
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == (_core.parse_device(other) if isinstance(other, str) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __getnewargs__(self) -> tuple[int, ...]:
+        return tuple(self)
+
+    def __str__(self) -> str:
+        return _core.device_name(self)
+
+    __repr__ = __str__
+
+
+CPU = Device(1)
+CUDA, CUDA_HOST, CUDA_MANAGED = 2, 3, 13
+
+
+def device_pair(device: Any) -> Device:
+    """Takes a name, a (type, id) pair, or a device of PyTorch, CuPy or cuda.core."""
+    if isinstance(device, tuple | list):
+        return Device(*device)
+    package = type(device).__module__.partition(".")[0]
+    if package in ("cupy", "cuda"):
+        return Device(CUDA, device.id if package == "cupy" else device.device_id)
+    if not isinstance(device, str) and package != "torch":
+        raise TypeError(f"expected a device such as 'cpu' or 'cuda:0', got {device!r}")
+    pair = _core.parse_device(str(device))
+    if pair is None:
+        raise ValueError(f"{device!r} is no device; the names look like 'cpu' and 'cuda:0'")
+    return Device(*pair)

@@ -1,0 +1,16 @@
+// Results through another library's exchange table.
+#pragma once
+
+#include "python/exporters/framework.hpp"
+
+namespace dlspan::python {
+
+/// Hands `tensor` to the table's import. It is released exactly once, whatever the import does.
+Ref import_through(const DlsExchangeTable& table, Owned tensor);
+
+/// Memory from the table's allocator, for a tensor that is laid out.
+Owned allocate_through(const DlsExchangeTable& table, const TensorRef& tensor, Block block);
+
+StreamRef stream_through(const DlsExchangeTable& table, int device);
+
+}  // namespace dlspan::python

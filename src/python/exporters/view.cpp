@@ -1,0 +1,37 @@
+#include "python/view/view.hpp"
+
+#include "python/exporters/framework.hpp"
+#include "python/view/memory.hpp"
+
+namespace dlspan::python {
+namespace {
+
+class ViewFramework final : public Framework {
+ public:
+  [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
+    Ref object = new_view(view_type);
+    View& view = view_of(object);
+    view.describe(describe(*tensor));
+    view.keep.managed = std::move(tensor);
+    if (is_cuda_memory(view.tensor.device)) view.stream = ready;
+    return object;
+  }
+
+  [[nodiscard]] Owned allocate(const TensorRef& tensor, Block block,
+                               const StreamRef& work) const override {
+    const Ref resource = active_resource(tensor.device);
+    if (!resource) return Framework::allocate(tensor, block, work);
+    return allocate_from(resource, tensor, block, work);
+  }
+
+  [[nodiscard]] bool allocation_needs_gil() const override { return true; }
+};
+
+}  // namespace
+
+const Framework& view_framework() {
+  static constexpr ViewFramework framework;
+  return framework;
+}
+
+}  // namespace dlspan::python

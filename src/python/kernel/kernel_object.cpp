@@ -1,0 +1,131 @@
+#include "python/kernel/kernel_object.hpp"
+
+#include "core/kernel/library.hpp"
+#include "python/kernel/description.hpp"
+#include "python/support/function.hpp"
+#include "python/support/gil.hpp"
+
+// It needs Python.h first.
+#include <structmember.h>
+
+namespace dlspan::python {
+namespace {
+
+constinit const Constant make_result_type("dlspan._signature", "result_type");
+constinit const Constant make_signature("dlspan._signature", "python_signature");
+constinit const Constant make_doc("dlspan._signature", "docstring");
+constinit const Constant load_kernel("dlspan._library", "load_kernel");
+
+PyTypeObject* kernel_type = nullptr;
+
+Ref new_kernel(const Kernel& kernel, PyObject* path) {
+  auto* object = PyObject_New(KernelObject, kernel_type);
+  if (object == nullptr) throw_python_error();
+  object->call = call_kernel;
+  object->weak_references = nullptr;
+  new (&object->state) KernelState(kernel, path);
+  Ref result = Ref::steal(&object->base);
+
+  KernelState& state = object->state;
+  const auto add_name = [&](const char* name) {
+    state.names.push_back(Ref::own(PyUnicode_InternFromString(name)).release());
+  };
+  for (const Param& parameter : kernel.parameters) add_name(parameter.name.c_str());
+  add_name("like");
+  if (const auto& fields = kernel.result_names; !fields.empty()) {
+    state.result_type =
+        call(make_result_type, to_python(kernel.name),
+             tuple_of(std::ssize(fields), [&](auto i) { return to_python(fields[i]); }));
+  }
+  return result;
+}
+
+void deallocate(PyObject* self) {
+  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
+  if (reinterpret_cast<KernelHead*>(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  state_of(self).~KernelState();
+  PyObject_Free(self);
+}
+
+Ref name(PyObject* self) { return to_python(state_of(self).kernel.name); }
+Ref signature(PyObject* self) { return to_python(state_of(self).kernel.signature); }
+Ref path(PyObject* self) { return state_of(self).path; }
+Ref description(PyObject* self) { return describe_kernel(state_of(self).kernel); }
+Ref python_signature(PyObject* self) { return call(make_signature, self); }
+Ref doc(PyObject* self) { return call(make_doc, self); }
+Ref release_gil(PyObject* self) { return to_python(state_of(self).release_gil.load()); }
+
+int set_release_gil(PyObject* self, PyObject* value, void* /*closure*/) {
+  return guarded([&] {
+    if (value == nullptr || !PyBool_Check(value))
+      fail(DLS_TYPE_ERROR, "release_gil is True or False");
+    state_of(self).release_gil = value == Py_True;
+  });
+}
+
+Ref reduce(PyObject* self) {
+  return make_tuple(load_kernel, make_tuple(path(self), name(self), release_gil(self)));
+}
+
+PyObject* repr(PyObject* self) {
+  const Kernel& kernel = state_of(self).kernel;
+  return guarded([&] {
+    return to_python(concat("<dlspan.Kernel ", kernel.name, ": ", kernel.signature, ">"));
+  });
+}
+
+Ref load_kernels(PyObject* /*module*/, PyObject* path) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) throw_python_error();
+  const Ref bytes = Ref::steal(encoded);
+  const std::filesystem::path file = PyBytes_AS_STRING(encoded);
+  const auto& kernels = [&]() -> const auto& {
+    const GilRelease unlocked;
+    return Library::load(file).kernels();
+  }();
+  return tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); });
+}
+
+}  // namespace
+
+KernelState::KernelState(const Kernel& source, PyObject* library_path)
+    : kernel(source),
+      parameter_count(source.parameters.size()),
+      path(Ref::borrow(library_path)),
+      release_gil(!source.keeps_gil) {}
+
+void add_kernels(PyObject* module) {
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(KernelHead, call), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(KernelHead, weak_references), READONLY, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {
+      property<name>("__name__"),
+      property<doc>("__doc__"),
+      property<python_signature>("__signature__"),
+      property<signature>("signature", "The signature as it was exported."),
+      property<path>("path", "The file of the kernel's library."),
+      property<description>("_description"),
+      {"release_gil", property<release_gil>("").get, set_release_gil,
+       "Whether the kernel runs without the GIL. Keeping it suits very short kernels.", nullptr},
+      {}};
+  static PyMethodDef methods[] = {method<reduce>("__reduce__"), {}};
+  PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),
+                         slot(Py_tp_dealloc, deallocate),
+                         slot(Py_tp_repr, repr),
+                         slot(Py_tp_members, members),
+                         slot(Py_tp_getset, properties),
+                         slot(Py_tp_methods, methods),
+                         {}};
+  PyType_Spec spec{"dlspan.Kernel", sizeof(KernelObject), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
+                       Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                   slots};
+  kernel_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
+  checked(PyModule_AddType(module, kernel_type));
+
+  static PyMethodDef functions[] = {method<load_kernels>("load_kernels"), {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

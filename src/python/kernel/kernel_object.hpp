@@ -1,0 +1,46 @@
+// dlspan.Kernel
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <vector>
+
+#include "core/kernel/kernel.hpp"
+#include "python/support/ref.hpp"
+
+namespace dlspan::python {
+
+/// What a call needs besides the core's Kernel.
+struct KernelState {
+  KernelState(const Kernel& source, PyObject* library_path);
+
+  const Kernel& kernel;
+  std::size_t parameter_count;
+  /// Interned for good: the parameters' names, then "like".
+  std::vector<PyObject*> names;
+  Ref result_type;  ///< The named tuple, if the results form one.
+  Ref path;
+  std::atomic<bool> release_gil;
+};
+
+struct KernelHead {
+  PyObject base;
+  vectorcallfunc call;
+  PyObject* weak_references;
+};
+
+struct KernelObject : KernelHead {
+  KernelState state;
+};
+
+inline KernelState& state_of(PyObject* kernel) {
+  return reinterpret_cast<KernelObject*>(kernel)->state;
+}
+
+/// A kernel's vectorcall.
+PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
+                      PyObject* keywords);
+
+void add_kernels(PyObject* module);
+
+}  // namespace dlspan::python

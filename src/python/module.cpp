@@ -1,0 +1,36 @@
+// dlspan._core
+#include "python/c_api/c_api.hpp"
+#include "python/kernel/kernel_object.hpp"
+#include "python/readers/registry.hpp"
+#include "python/support/convert.hpp"
+#include "python/support/errors.hpp"
+#include "python/view/memory.hpp"
+#include "python/view/methods.hpp"
+#include "python/view/resource.hpp"
+#include "python/xla/xla.hpp"
+
+PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier)
+  using namespace dlspan::python;
+  // The types and caches are global, so there is one instance for the process.
+  static PyModuleDef definition{PyModuleDef_HEAD_INIT,
+                                "dlspan._core",
+                                nullptr,
+                                -1,
+                                nullptr,
+                                nullptr,
+                                nullptr,
+                                nullptr,
+                                nullptr};
+  return guarded([] {
+    Ref module = Ref::own(PyModule_Create(&definition));
+#ifdef Py_GIL_DISABLED
+    checked(PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED));
+#endif
+    checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
+    for (const auto add : {add_errors, add_conversions, add_readers, add_view, add_memory,
+                           add_resources, add_kernels, add_xla, add_c_api}) {
+      add(module);
+    }
+    return module;
+  });
+}

@@ -1,0 +1,42 @@
+// JAX arrays. They are immutable, which their legacy capsules cannot say.
+#include "python/exporters/framework.hpp"
+#include "python/readers/protocols.hpp"
+#include "python/readers/registry.hpp"
+
+namespace dlspan::python {
+namespace {
+
+class JaxReader final : public Reader {
+ public:
+  JaxReader() noexcept : Reader("JAX (buffer protocol, else __dlpack__)", &jax_framework()) {}
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    // The buffer export is several times faster, but only for NumPy's own dtypes on the host.
+    if (const Ref buffer = Ref::steal(PyMemoryView_FromObject(object))) {
+      read_buffer(buffer, tensor, claim.keep, request.arena);
+    } else {
+      PyErr_Clear();
+      read_through_dlpack(object, tensor, claim, request);
+    }
+    tensor.readonly = true;
+  }
+
+ private:
+  static void read_through_dlpack(PyObject* object, TensorRef& tensor, Claim& claim,
+                                  const Request& request) {
+    try {
+      read_dlpack(object, tensor, claim, request);
+    } catch (const PythonError&) {
+      fail_exchange("JAX cannot export this array");
+    }
+  }
+};
+
+}  // namespace
+
+const Reader* jax_reader(PyTypeObject* type) {
+  return is_subclass(type, "jax._src.array", "ArrayImpl") ? &interned<JaxReader>() : nullptr;
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,97 @@
+#include "python/support/errors.hpp"
+
+#include <cstring>
+
+namespace dlspan::python {
+namespace {
+
+PyObject* load_error = nullptr;
+
+}  // namespace
+
+PyObject* exception_class(int status) noexcept {
+  switch (status) {
+    case DLS_TYPE_ERROR: return PyExc_TypeError;
+    case DLS_VALUE_ERROR: return PyExc_ValueError;
+    case DLS_INDEX_ERROR: return PyExc_IndexError;
+    case DLS_MEMORY_ERROR: return PyExc_MemoryError;
+    case DLS_BUFFER_ERROR: return PyExc_BufferError;
+    case DLS_OVERFLOW_ERROR: return PyExc_OverflowError;
+    case DLS_LOAD_ERROR: return load_error;
+    default: return PyExc_RuntimeError;
+  }
+}
+
+void raise_current() noexcept {
+  try {
+    throw;
+  } catch (const PythonError&) {
+    return;
+  } catch (...) {
+    const auto [status, message] = current_failure();
+    const auto size = static_cast<Py_ssize_t>(std::strlen(message));
+    const Ref text = Ref::steal(PyUnicode_DecodeUTF8(message, size, "backslashreplace"));
+    if (text) PyErr_SetObject(exception_class(status), text);
+  }
+}
+
+Ref take_exception() noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+  return Ref::steal(PyErr_GetRaisedException());
+#else
+  PyObject* parts[3] = {};
+  PyErr_Fetch(&parts[0], &parts[1], &parts[2]);
+  PyErr_NormalizeException(&parts[0], &parts[1], &parts[2]);
+  const Ref type = Ref::steal(parts[0]);
+  if (const Ref traceback = Ref::steal(parts[2])) PyException_SetTraceback(parts[1], traceback);
+  return Ref::steal(parts[1]);
+#endif
+}
+
+void restore_exception(Ref exception) noexcept {
+  if (!exception) return;
+#if PY_VERSION_HEX >= 0x030C0000
+  PyErr_SetRaisedException(exception.release());
+#else
+  PyObject* traceback = PyException_GetTraceback(exception);
+  Ref type = Ref::borrow(as_object(Py_TYPE(exception.get())));
+  PyErr_Restore(type.release(), exception.release(), traceback);
+#endif
+}
+
+void rethrow_at(const std::string& place) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    fail(error.status(), place, ": ", error.what());
+  } catch (const PythonError&) {
+    const std::string note = "in " + place;
+    Ref exception = take_exception();
+    // Restoring the original also discards any failure of this call.
+    Ref::steal(PyObject_CallMethod(exception, "add_note", "s", note.c_str()));
+    restore_exception(std::move(exception));
+    throw;
+  }
+}
+
+void fail_exchange(std::string_view what) {
+  if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
+      PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
+    throw_python_error();
+  }
+  const Ref message = Ref::own(PyObject_Str(take_exception()));
+  const std::string_view text = to_text(message);
+  fail(DLS_BUFFER_ERROR, what, ": ", text.substr(0, text.find('\n')));
+}
+
+void add_errors(PyObject* module) {
+  load_error =
+      Ref::own(PyErr_NewExceptionWithDoc(
+                   "dlspan.LoadError",
+                   "A file is no kernel library, or a signature does not fit its function.",
+                   PyExc_ImportError, nullptr))
+          .release();
+  checked(PyModule_AddObjectRef(module, "LoadError", load_error));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,148 @@
+// The methods that copy.
+#include "core/copy.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/copy.hpp"
+#include "python/readers/registry.hpp"
+#include "python/support/gil.hpp"
+#include "python/support/ordering.hpp"
+#include "python/view/memory.hpp"
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// Below this, giving up the GIL and waiting to get it back would cost more than the copy.
+constexpr std::int64_t large_copy_bytes = std::int64_t{64} * 1024;
+
+/// One end of a copy.
+struct Side {
+  Side(PyObject* of, const Request& request) : object(of), reader(reader_for(Py_TYPE(of))) {
+    reader.read(object, tensor, claim, request);
+  }
+
+  PyObject* object;
+  const Reader& reader;
+  TensorRef tensor;
+  Claim claim;
+};
+
+void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
+  const Side& first = is_cuda_memory(to.tensor.device) ? to : from;
+  const int device = first.tensor.device.id;
+  StreamRef work = requested != nullptr ? *requested : chosen_stream(device);
+  const bool ordered = requested == nullptr || requested->handle;
+  if (!work.handle) work = first.claim.home.stream;
+  Ordering ordering(device, std::move(work));
+  for (Side* side : {&to, &from}) {
+    if (ordered) ordering.join(side->object, side->claim, side->tensor.device.id);
+  }
+  {
+    const GilRelease unlocked;
+    cuda::copy(to.tensor, from.tensor, ordering.stream());
+  }
+  ordering.finish();
+}
+
+void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream) {
+  Arena arena;
+  Side to(destination, {arena, true, stream});
+  Side from(source, {arena, false, stream});
+  if (is_cuda_memory(to.tensor.device) || is_cuda_memory(from.tensor.device)) {
+    copy_on_device(to, from, stream);
+  } else if (size_in_bytes(to.tensor) >= large_copy_bytes) {
+    const GilRelease unlocked;
+    copy(to.tensor, from.tensor);
+  } else {
+    copy(to.tensor, from.tensor);
+  }
+  if (to.reader.tracks_writes) to.reader.mark_written(destination);
+}
+
+Ref copy_from(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("copy_from", {"other", "stream"}, 1);
+  const auto [other, stream] = parse(arguments);
+  copy_between(self, other, StreamArgument(stream).get());
+  return none();
+}
+
+Ref copy_to(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("copy_to", {"other", "stream"}, 1);
+  const auto [other, stream] = parse(arguments);
+  copy_between(other, self, StreamArgument(stream).get());
+  return none();
+}
+
+/// NumPy's order "K": a dense copy whose axes keep the order of their strides.
+Ref copy_keeping_order(PyObject* self, const StreamRef* stream) {
+  const TensorRef& tensor = view_of(self).tensor;
+  std::vector<std::int64_t> axes(tensor.rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater{},
+                           [&](auto axis) { return std::abs(tensor.strides[axis]); });
+  std::vector<std::int64_t> inverse(tensor.rank);
+  for (int i = 0; i < tensor.rank; ++i) inverse[axes[i]] = i;
+  const Ref sorted = copy_view(derive_view(self, transpose(tensor, axes)), tensor.device,
+                               DLS_LAYOUT_CONTIGUOUS, stream);
+  return derive_view(sorted, transpose(view_of(sorted).tensor, inverse));
+}
+
+Ref copy_method(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("copy", {"order", "stream"}, 0);
+  const auto [order_argument, stream_argument] = parse(arguments);
+  const std::string_view order = is_given(order_argument) ? to_text(order_argument) : "C";
+  const StreamArgument stream(stream_argument);
+  const TensorRef& tensor = view_of(self).tensor;
+  if (order == "K") return copy_keeping_order(self, stream.get());
+  if (order != "C" && order != "F" && order != "A") {
+    fail(DLS_VALUE_ERROR, "order is 'C', 'F', 'A' or 'K', not '", order, "'");
+  }
+  const bool column_major =
+      order == "F" || (order == "A" && !is_row_major(tensor) && is_column_major(tensor));
+  return copy_view(self, tensor.device,
+                   column_major ? DLS_LAYOUT_COLUMN_MAJOR : DLS_LAYOUT_CONTIGUOUS, stream.get());
+}
+
+Ref reduce(PyObject* self, PyObject* protocol) {
+  static constinit const Constant reduce_view("dlspan._pickling", "reduce_view");
+  return call(reduce_view, self, protocol);
+}
+
+}  // namespace
+
+Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const StreamRef* stream) {
+  const View& from = view_of(source);
+  if (!is_host_accessible(from.tensor.device) && !is_cuda_memory(from.tensor.device)) {
+    fail(DLS_BUFFER_ERROR, "dlspan cannot copy memory on ", to_string(from.tensor.device));
+  }
+  TensorLayout tensor(from.tensor);
+  // There is no pinned or managed resource to fall back on, so a copy is in the plain kind.
+  tensor.device = is_cuda_memory(device) ? Device{DLS_CUDA, device.id} : cpu;
+  tensor.readonly = false;
+  const Block block = lay_out(tensor, plain_layout(layout));
+  const bool inherits =
+      stream == nullptr && from.stream.handle && device.id == from.tensor.device.id;
+  Ref result =
+      empty_view(tensor, block, active_resource(tensor.device), inherits ? &from.stream : stream);
+  copy_between(result, source, stream);
+  return result;
+}
+
+void add_copy_methods(TypeParts& parts) {
+  parts.methods.insert(
+      parts.methods.end(),
+      {method<copy_method>("copy",
+                           "copy($self, /, order='C', stream=None)\n--\n\n"
+                           "A writable copy in new memory. The orders are NumPy's."),
+       method<copy_from>("copy_from",
+                         "copy_from($self, /, other, stream=None)\n--\n\n"
+                         "Sets the elements from any tensor of the same dtype, with broadcasting."),
+       method<copy_to>("copy_to",
+                       "copy_to($self, /, other, stream=None)\n--\n\n"
+                       "Sets any tensor's elements from this view, with broadcasting."),
+       method<reduce>("__reduce_ex__")});
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,115 @@
+// The C exchange table of StridedMemoryView.
+#include "core/layout.hpp"
+#include "core/validate.hpp"
+#include "cuda/stream.hpp"
+#include "python/exporters/framework.hpp"
+#include "python/readers/protocols.hpp"
+#include "python/support/gil.hpp"
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+const View& exportable(void* object) {
+  if (!is_view(static_cast<PyObject*>(object))) {
+    fail(DLS_TYPE_ERROR, "expected a StridedMemoryView, got ",
+         type_name(static_cast<PyObject*>(object)));
+  }
+  const View& view = view_of(static_cast<PyObject*>(object));
+  const int device = view.tensor.device.id;
+  if (view.stream.handle &&
+      cuda::Stream{device, *view.stream.handle} !=
+          cuda::Stream{device, cuda::chosen_stream(device).value_or(nullptr)}) {
+    fail(DLS_BUFFER_ERROR,
+         "the view is ready on another stream than the current one, and the exchange table orders "
+         "nothing; make the call under dlspan.use_stream(view.stream)");
+  }
+  return view;
+}
+
+Owned allocate_like(const DlsTensor& prototype) {
+  check_rank(prototype.rank);
+  if (!is_known(prototype.dtype))
+    fail(DLS_TYPE_ERROR, to_string(prototype.dtype), " is not a dtype");
+  if (prototype.device != cpu && prototype.device.type != DLS_CUDA) {
+    fail(DLS_VALUE_ERROR, "dlspan cannot allocate on ", to_string(prototype.device));
+  }
+  TensorLayout tensor({{nullptr, prototype.device, prototype.rank, prototype.dtype, prototype.shape,
+                        prototype.shape, 0},
+                       false});
+  const Block block = lay_out(tensor);
+  return view_framework().allocate(
+      tensor, block, tensor.device == cpu ? StreamRef{} : current_stream(tensor.device.id));
+}
+
+int allocate(DlsTensor* prototype, DlsManagedTensor** out, void* error_context,
+             DlsSetError set_error) {
+  if (!can_take_gil()) {
+    set_error(error_context, "RuntimeError", "Python is exiting");
+    return -1;
+  }
+  const GilAcquire gil;
+  const ExceptionScope pending;
+  if (guarded([&] { *out = allocate_like(*prototype).release(); }) == 0) return 0;
+  const Ref exception = take_exception();
+  const Ref text = Ref::steal(PyObject_Str(exception));
+  const char* message = text ? PyUnicode_AsUTF8(text) : nullptr;
+  PyErr_Clear();
+  set_error(error_context, type_name(exception),
+            message != nullptr ? message : "allocation failed");
+  return -1;
+}
+
+int export_tensor(void* object, DlsManagedTensor** out) {
+  return guarded([&] {
+    exportable(object);
+    *out = export_view(static_cast<PyObject*>(object)).release();
+  });
+}
+
+int import_tensor(DlsManagedTensor* managed, void** out) {
+  return guarded([&] {
+    Arena arena;
+    TensorRef tensor;
+    Keep keep;
+    read_managed(Owned(managed), tensor, keep, arena);
+    Ref object = new_view(view_type);
+    View& view = view_of(object);
+    view.describe(tensor);
+    view.keep = std::move(keep);
+    if (is_cuda_memory(tensor.device)) view.stream = current_stream(tensor.device.id);
+    *out = object.release();
+  });
+}
+
+int borrow_tensor(void* object, DlsTensor* out) {
+  return guarded([&] {
+    const TensorRef& tensor = exportable(object).tensor;
+    if (tensor.readonly || is_padded(tensor.dtype)) {
+      fail(DLS_BUFFER_ERROR, "the view is ", tensor.readonly ? "read-only" : "padded",
+           ", which a borrowed tensor has no flags to say; use the owning export");
+    }
+    *out = tensor;
+  });
+}
+
+int work_stream(std::int32_t device_type, std::int32_t device_id, void** out) {
+  *out = is_cuda_memory({device_type, device_id}) ? cuda::chosen_stream(device_id).value_or(nullptr)
+                                                  : nullptr;
+  return 0;
+}
+
+constinit DlsExchangeTable table{
+    {dlpack_version, nullptr}, allocate, export_tensor, import_tensor, borrow_tensor, work_stream};
+
+}  // namespace
+
+void add_exchange_table(PyTypeObject* type) {
+  const Ref capsule = Ref::own(PyCapsule_New(&table, "dlpack_exchange_api", nullptr));
+  checked(PyDict_SetItemString(type->tp_dict, "__dlpack_c_exchange_api__", capsule));
+  checked(PyDict_SetItemString(type->tp_dict, "__c_dlpack_exchange_api__",
+                               to_python(static_cast<void*>(&table))));
+  PyType_Modified(type);
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,145 @@
+// The methods that describe a view's memory in another way.
+#include "core/layout.hpp"
+
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// NumPy's two spellings: f(2, 3) and f((2, 3)).
+std::vector<std::int64_t> spread_extents(const char* function, const Arguments& arguments) {
+  if (arguments.keywords != nullptr)
+    fail(DLS_TYPE_ERROR, function, "() takes no keyword arguments");
+  if (arguments.positional == 1) return to_extents(arguments.values[0]);
+  return to_extents(
+      tuple_of(arguments.positional, [&](auto i) { return Ref::borrow(arguments.values[i]); }));
+}
+
+Subscript to_subscript(PyObject* entry, std::int64_t extent) {
+  if (PySlice_Check(entry)) {
+    Py_ssize_t start = 0;
+    Py_ssize_t stop = 0;
+    Py_ssize_t step = 0;
+    checked(PySlice_Unpack(entry, &start, &stop, &step));
+    const Py_ssize_t count = PySlice_AdjustIndices(extent, &start, &stop, step);
+    return Slice{start, step, count};
+  }
+  // To NumPy, a bool and an array are masks and lists of indices.
+  if (PyBool_Check(entry) || PyIndex_Check(entry) == 0 || PySequence_Check(entry) != 0) {
+    fail(DLS_INDEX_ERROR, "a view takes integers, slices, ... and None as indices, not ",
+         type_name(entry), ", which would need a copy");
+  }
+  const Py_ssize_t index = PyNumber_AsSsize_t(entry, PyExc_IndexError);
+  if (index == -1 && PyErr_Occurred() != nullptr) throw_python_error();
+  return std::int64_t{index};
+}
+
+Ref get_item(PyObject* self, PyObject* key) {
+  const TensorRef& tensor = view_of(self).tensor;
+  const Ref tuple = PyTuple_Check(key) ? Ref::borrow(key) : make_tuple(key);
+  const std::span entries(PySequence_Fast_ITEMS(tuple.get()), PyTuple_GET_SIZE(tuple.get()));
+  const auto ellipses = std::ranges::count(entries, Py_Ellipsis);
+  const auto indexed = std::ssize(entries) - ellipses - std::ranges::count(entries, Py_None);
+  if (ellipses > 1) fail(DLS_INDEX_ERROR, "an index has at most one ...");
+  if (indexed > tensor.rank) {
+    fail(DLS_INDEX_ERROR, indexed, " indices are too many for a view of rank ", tensor.rank);
+  }
+  std::vector<Subscript> subscripts;
+  const std::int64_t* extent = tensor.shape;
+  for (PyObject* entry : entries) {
+    if (entry == Py_None) {
+      subscripts.emplace_back(NewAxis{});
+    } else if (entry != Py_Ellipsis) {
+      subscripts.push_back(to_subscript(entry, *extent++));
+    } else {
+      for (auto axis = indexed; axis < tensor.rank; ++axis)
+        subscripts.emplace_back(Slice{0, 1, *extent++});
+    }
+  }
+  return derive_view(self, subscript(tensor, subscripts));
+}
+
+PyObject* subscript_slot(PyObject* self, PyObject* key) {
+  return guarded([&] { return get_item(self, key); });
+}
+
+Py_ssize_t length(PyObject* self) {
+  const TensorRef& tensor = view_of(self).tensor;
+  if (tensor.rank > 0) return tensor.shape[0];
+  PyErr_SetString(PyExc_TypeError, "a view of rank 0 has no length");
+  return -1;
+}
+
+PyObject* iterate(PyObject* self) {
+  return guarded([&] {
+    static constinit const Constant map("builtins", "map");
+    static constinit const Constant range("builtins", "range");
+    const Py_ssize_t count = length(self);
+    if (count < 0) throw_python_error();
+    return call(map, attribute(self, "__getitem__"), call(range, to_python(count)));
+  });
+}
+
+// Otherwise the length would decide, and raise for rank 0.
+int is_truthy(PyObject* /*self*/) { return 1; }
+
+Ref reshape_view(PyObject* self, const Arguments& arguments) {
+  if (arguments.positional == 0) fail_missing("reshape", "shape");
+  return derive_view(self, reshape(view_of(self).tensor, spread_extents("reshape", arguments)));
+}
+
+Ref transposed(PyObject* self) { return derive_view(self, transpose(view_of(self).tensor)); }
+
+Ref transpose_view(PyObject* self, const Arguments& arguments) {
+  const bool reversed =
+      arguments.positional == 0 || (arguments.positional == 1 && arguments.values[0] == Py_None);
+  if (reversed && arguments.keywords == nullptr) return transposed(self);
+  return derive_view(self, transpose(view_of(self).tensor, spread_extents("transpose", arguments)));
+}
+
+Ref squeeze_view(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("squeeze", {"axis"}, 0);
+  const auto [axis] = parse(arguments);
+  const TensorRef& tensor = view_of(self).tensor;
+  return derive_view(self, is_given(axis) ? squeeze(tensor, to_extents(axis)) : squeeze(tensor));
+}
+
+Ref broadcast_view(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("broadcast_to", {"shape"}, 1);
+  const auto [shape] = parse(arguments);
+  return derive_view(self, broadcast_to(view_of(self).tensor, to_extents(shape)));
+}
+
+Ref reinterpret_view(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("view", {"dtype"}, 0);
+  const auto [dtype] = parse(arguments);
+  const TensorRef& tensor = view_of(self).tensor;
+  return derive_view(self, reinterpret(tensor, is_given(dtype) ? to_dtype(dtype) : tensor.dtype));
+}
+
+}  // namespace
+
+void add_layout_methods(TypeParts& parts) {
+  parts.methods.insert(
+      parts.methods.end(),
+      {method<reshape_view>("reshape",
+                            "reshape($self, /, *shape)\n--\n\n"
+                            "The same elements in another shape. ValueError if that needs a copy."),
+       method<transpose_view>("transpose",
+                              "transpose($self, /, *axes)\n--\n\n"
+                              "Permutes the axes, by default reversing them."),
+       method<squeeze_view>("squeeze",
+                            "squeeze($self, /, axis=None)\n--\n\nDrops axes of extent 1."),
+       method<broadcast_view>("broadcast_to",
+                              "broadcast_to($self, /, shape)\n--\n\n"
+                              "Repeats the view to fill a shape. The result is read-only."),
+       method<reinterpret_view>("view",
+                                "view($self, /, dtype=None)\n--\n\n"
+                                "The same bytes as another dtype, by NumPy's rules.")});
+  parts.properties.push_back(property<transposed>("T", "The view with its axes reversed."));
+  parts.slots.insert(parts.slots.end(),
+                     {slot(Py_mp_subscript, subscript_slot), slot(Py_mp_length, length),
+                      slot(Py_tp_iter, iterate), slot(Py_nb_bool, is_truthy)});
+}
+
+}  // namespace dlspan::python

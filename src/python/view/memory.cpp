@@ -1,0 +1,178 @@
+#include "python/view/memory.hpp"
+
+#include "core/layout.hpp"
+#include "python/exporters/framework.hpp"
+#include "python/support/gil.hpp"
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constinit const Constant active_resources("dlspan._memory", "active_resources");
+constinit const Constant active_on("dlspan._memory", "active_on");
+constinit const Constant default_on("dlspan._memory", "default_on");
+constinit const Constant choose_resource("dlspan._memory", "choose_resource");
+constinit const Constant allocate_buffer("dlspan._memory", "allocate");
+constinit const Constant region_of("dlspan._memory", "region_of");
+
+bool in_with_block() {
+  PyObject* resources = nullptr;
+  checked(PyContextVar_Get(active_resources, nullptr, &resources));
+  return is_true(Ref::steal(resources));
+}
+
+/// Contiguous bytes, and what keeps them alive.
+struct Region {
+  explicit Region(PyObject* buffer) {
+    if (const Ref parts = call(region_of, buffer); is_given(parts)) {
+      keeper = Ref::borrow(item_of(parts, 0));
+      data = static_cast<std::byte*>(to_address(item_of(parts, 1)));
+      bytes = to_integer(item_of(parts, 2));
+      device = to_device(item_of(parts, 3));
+      readonly = is_true(item_of(parts, 4));
+      if (is_given(item_of(parts, 5))) stream = to_stream(item_of(parts, 5));
+      return;
+    }
+    keeper = Ref::own(PyMemoryView_FromObject(buffer));
+    const Py_buffer& exported = *PyMemoryView_GET_BUFFER(keeper.get());
+    if (PyBuffer_IsContiguous(&exported, 'A') == 0)
+      fail(DLS_VALUE_ERROR, "the buffer is not contiguous");
+    if (std::string_view(exported.format) == "O")
+      fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
+    data = static_cast<std::byte*>(exported.buf);
+    bytes = exported.len;
+    readonly = exported.readonly != 0;
+  }
+
+  Ref keeper;
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+  Device device = cpu;
+  bool readonly = false;
+  StreamRef stream;  // that it was allocated on
+};
+
+/// `tensor` has everything but its data and its device.
+Ref view_region(PyTypeObject* type, PyObject* buffer, Region region, TensorRef tensor,
+                std::int64_t offset, const StreamRef* stream) {
+  check_within_buffer(tensor.extents(), tensor.steps(), tensor.dtype, offset, region.bytes);
+  tensor.data = region.data + offset;
+  tensor.device = region.device;
+  tensor.byte_offset = 0;
+  tensor.readonly |= region.readonly;
+  Ref object = new_view(type);
+  View& view = view_of(object);
+  view.describe(tensor);
+  view.exporter = Ref::borrow(buffer);
+  view.keep.object = std::move(region.keeper);
+  if (is_cuda_memory(tensor.device)) {
+    const bool known = region.stream.handle.has_value();
+    const StreamRef& fallback = stream != nullptr ? *stream : current_stream(tensor.device.id);
+    view.order({known ? region.stream : fallback, !known}, stream);
+  }
+  return object;
+}
+
+/// A row-major tensor with no memory yet.
+TensorLayout describe_shape(PyObject* shape, DType dtype) {
+  std::vector<std::int64_t> extents = to_extents(shape);
+  checked_size(extents, dtype);
+  TensorLayout tensor(
+      {{nullptr, cpu, static_cast<int>(extents.size()), dtype, extents.data(), extents.data(), 0},
+       false});
+  fill_row_major_strides(tensor.extents(), tensor.strides);
+  return tensor;
+}
+
+Ref from_buffer(PyObject* type, const Arguments& arguments) {
+  static const Parameters parse(
+      "from_buffer", {"buffer", "shape", "strides", "dtype", "offset", "is_readonly", "stream"}, 2);
+  const auto [buffer, shape, strides, dtype, offset, readonly, stream] = parse(arguments);
+  TensorLayout tensor = describe_shape(shape, is_given(dtype) ? to_dtype(dtype) : dtype_of<float>);
+  if (is_given(strides)) {
+    const std::vector<std::int64_t> steps = to_extents(strides);
+    if (std::ssize(steps) != tensor.rank) {
+      fail(DLS_VALUE_ERROR, "shape ", to_string(tensor.extents()), " does not go with strides ",
+           to_string(steps));
+    }
+    std::ranges::copy(steps, tensor.strides);
+  }
+  tensor.readonly = is_true(readonly);
+  const std::int64_t start = is_given(offset) ? to_integer(offset) : 0;
+  const StreamArgument requested(stream);
+  return view_region(as_type(type), buffer, Region(buffer), tensor, start, requested.get());
+}
+
+Ref empty(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("empty", {"shape", "dtype", "device", "resource", "stream"}, 2);
+  const auto [shape, dtype, device, resource, stream] = parse(arguments);
+  TensorLayout tensor = describe_shape(shape, to_dtype(dtype));
+  const Block block = lay_out(tensor);
+  Ref chosen;
+  if (is_given(device) || is_given(resource) || in_with_block()) {
+    chosen = call(choose_resource, is_given(device) ? device : Py_None,
+                  is_given(resource) ? resource : Py_None);
+  }
+  return empty_view(tensor, block, chosen, StreamArgument(stream).get());
+}
+
+}  // namespace
+
+Ref active_resource(Device device) {
+  if (!in_with_block()) return {};
+  Ref resource = call(active_on, to_python(device));
+  return is_given(resource) ? resource : Ref();
+}
+
+Ref default_resource(Device device) { return call(default_on, to_python(device)); }
+
+Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const StreamRef* stream) {
+  if (resource == nullptr && tensor.device == cpu)
+    return view_framework().wrap(allocate_host(tensor, block), {});
+  const Ref source = resource != nullptr ? Ref::borrow(resource) : default_resource(tensor.device);
+  Ref on = none();
+  if (stream != nullptr && stream->handle)
+    on = stream->object ? stream->object : to_python(*stream->handle);
+  // The exact size first, since a resource may count what it is asked for.
+  for (std::size_t slack = 0;; slack = block.alignment) {
+    const Ref pair = call(allocate_buffer, source, to_python(block.bytes + slack), on);
+    Region region(item_of(pair, 0));
+    if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
+    const auto offset =
+        static_cast<std::byte*>(align_up(region.data, block.alignment)) - region.data;
+    if (offset != 0 && slack == 0) continue;
+    return view_region(view_type, item_of(pair, 0), std::move(region), tensor, offset, stream);
+  }
+}
+
+Owned allocate_from(PyObject* resource, const TensorRef& tensor, Block block,
+                    const StreamRef& stream) {
+  Ref view = empty_view(tensor, block, resource, stream.handle ? &stream : nullptr);
+  const TensorRef result = view_of(view).tensor;
+  return manage(result, DetachedRef(std::move(view)));
+}
+
+void add_memory_methods(TypeParts& parts) {
+  parts.methods.push_back(method<from_buffer>(
+      "from_buffer",
+      "from_buffer($type, buffer, shape, strides=None, dtype='float32', offset=0, "
+      "is_readonly=False, stream=None)\n--\n\n"
+      "A view over a dlspan or cuda.core Buffer, or any Python buffer.\n\n"
+      "`strides` count elements, and `offset` the bytes before element (0, ..., 0).\n"
+      "ValueError if any element lies outside the buffer.",
+      METH_CLASS));
+}
+
+void add_memory(PyObject* module) {
+  static PyMethodDef functions[] = {
+      method<empty>(
+          "empty",
+          "empty(shape, dtype, device=None, resource=None, stream=None)\n--\n\n"
+          "A row-major view over new, uninitialised memory.\n\n"
+          "The memory comes from `resource`, else from that of an enclosing `with` block, else\n"
+          "from dlspan's own for `device`. The device is by default the resource's, or 'cpu'."),
+      {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

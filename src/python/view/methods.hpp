@@ -1,0 +1,47 @@
+// The parts of StridedMemoryView's Python interface, a file for each subject.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "python/support/function.hpp"
+#include "python/view/view.hpp"
+
+namespace dlspan::python {
+
+/// What `add_view` gathers into the type.
+struct TypeParts {
+  std::vector<PyMethodDef> methods;
+  std::vector<PyGetSetDef> properties;
+  std::vector<PyType_Slot> slots;
+};
+
+void add_layout_methods(TypeParts& parts);
+void add_copy_methods(TypeParts& parts);
+void add_export_methods(TypeParts& parts);
+void add_memory_methods(TypeParts& parts);
+
+/// Publishes our exchange table on the type, under both names.
+void add_exchange_table(PyTypeObject* type);
+
+void add_view(PyObject* module);
+
+/// A `stream=` argument, which may be missing or None.
+class StreamArgument {
+ public:
+  explicit StreamArgument(PyObject* argument) {
+    if (is_given(argument)) stream_ = to_stream(argument);
+  }
+
+  /// Null if none was given.
+  [[nodiscard]] const StreamRef* get() const { return stream_ ? &*stream_ : nullptr; }
+
+ private:
+  std::optional<StreamRef> stream_;
+};
+
+/// A writable copy of a view, on `device`, in a layout such as DLS_LAYOUT_CONTIGUOUS.
+Ref copy_view(PyObject* source, Device device, std::uint8_t layout,
+              const StreamRef* stream = nullptr);
+
+}  // namespace dlspan::python

@@ -1,0 +1,241 @@
+// StridedMemoryView as a Python type: construction, attributes and destruction.
+#include <cstddef>
+
+#include "python/readers/protocols.hpp"
+#include "python/readers/registry.hpp"
+#include "python/view/methods.hpp"
+
+// It needs Python.h first.
+#include <structmember.h>
+
+namespace dlspan::python {
+namespace {
+
+Ref construct(PyTypeObject* type, PyObject* object, const Reader& reader, PyObject* stream) {
+  const StreamArgument requested(stream);
+  Ref view = new_view(type);
+  read_into(view_of(view), object, reader, requested.get());
+  return view;
+}
+
+Ref view_function(PyObject* /*module*/, const Arguments& arguments) {
+  if (arguments.positional == 1 && arguments.keywords == nullptr)
+    return make_view(arguments.values[0]);
+  static const Parameters parse("view", {"obj", "stream"}, 1);
+  const auto [object, stream] = parse(arguments);
+  return make_view(object, StreamArgument(stream).get());
+}
+
+Ref initialise(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("StridedMemoryView", {"obj", "stream_ptr"}, 0);
+  const auto [object, stream] = parse(arguments);
+  if (is_given(object)) {
+    read_into(view_of(self), object, reader_for(Py_TYPE(object)), StreamArgument(stream).get());
+  }
+  return none();
+}
+
+/// Calling the type itself skips the tuples of `__new__` and `__init__`. Subclasses do not inherit
+/// this.
+PyObject* call_type(PyObject* type, PyObject* const* values, std::size_t count,
+                    PyObject* keywords) {
+  return guarded([&] {
+    Ref view = new_view(as_type(type));
+    initialise(view, {values, PyVectorcall_NARGS(count), keywords});
+    return view;
+  });
+}
+
+PyObject* allocate(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keywords*/) {
+  return guarded([&] { return new_view(type); });
+}
+
+int initialise_slot(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  return guarded([&] {
+    static PyMethodDef definition = method<initialise>("__init__");
+    Ref::own(PyObject_Call(Ref::own(PyCFunction_New(&definition, self)), arguments, keywords));
+  });
+}
+
+// A view is immutable, so like a tuple it needs no tp_clear: any cycle has another link to break.
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  const View& view = view_of(self);
+  Py_VISIT(Py_TYPE(self));
+  for (const Ref* held :
+       {&view.exporter, &view.keep.object, &view.stream.object, &view.producer.stream.object}) {
+    Py_VISIT(held->get());
+  }
+  return 0;
+}
+
+void deallocate(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  // A long chain of views of views would overflow the stack.
+  Py_TRASHCAN_BEGIN(self, deallocate);
+  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
+  if (reinterpret_cast<ViewHead*>(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  view_of(self).~View();
+  PyObject_GC_Del(self);
+  Py_TRASHCAN_END;
+}
+
+Ref from_any_interface(PyObject* type, const Arguments& arguments) {
+  static const Parameters parse("from_any_interface", {"obj", "stream_ptr"}, 1);
+  const auto [object, stream] = parse(arguments);
+  return construct(as_type(type), object, reader_for(Py_TYPE(object)), stream);
+}
+
+// It takes the type's usual reader, which makes the checks that `__dlpack__` itself leaves out.
+Ref from_dlpack(PyObject* type, const Arguments& arguments) {
+  static const Parameters parse("from_dlpack", {"obj", "stream_ptr"}, 1);
+  const auto [object, stream] = parse(arguments);
+  if (!PyCapsule_CheckExact(object) && !find_attribute(object, "__dlpack__") &&
+      find_table(Py_TYPE(object)) == nullptr) {
+    fail(DLS_TYPE_ERROR, "expected an object with __dlpack__, got ", type_name(object));
+  }
+  return construct(as_type(type), object, reader_for(Py_TYPE(object)), stream);
+}
+
+/// A framework's own reader gives the same description, and refuses what the interface would lose.
+const Reader& unless_framework(PyObject* object, const char* interface, const Reader& reader) {
+  const Reader& usual = reader_for(Py_TYPE(object));
+  return usual.framework != nullptr && find_attribute(object, interface) ? usual : reader;
+}
+
+Ref from_array_interface(PyObject* type, const Arguments& arguments) {
+  static const Parameters parse("from_array_interface", {"obj"}, 1);
+  const auto [object] = parse(arguments);
+  const Reader& reader = unless_framework(object, "__array_interface__", array_interface_reader());
+  return construct(as_type(type), object, reader, nullptr);
+}
+
+Ref from_cuda_array_interface(PyObject* type, const Arguments& arguments) {
+  static const Parameters parse("from_cuda_array_interface", {"obj", "stream_ptr"}, 1);
+  const auto [object, stream] = parse(arguments);
+  const Reader& reader =
+      unless_framework(object, "__cuda_array_interface__", cuda_array_interface_reader());
+  return construct(as_type(type), object, reader, stream);
+}
+
+const TensorRef& tensor_of(PyObject* self) { return view_of(self).tensor; }
+
+Ref ptr(PyObject* self) { return to_python(tensor_of(self).data); }
+Ref byte_offset(PyObject* self) { return to_python(tensor_of(self).byte_offset); }
+Ref shape(PyObject* self) { return to_python(tensor_of(self).extents()); }
+Ref strides(PyObject* self) { return to_python(tensor_of(self).steps()); }
+Ref ndim(PyObject* self) { return to_python(tensor_of(self).rank); }
+Ref size(PyObject* self) { return to_python(tensor_of(self).size()); }
+Ref nbytes(PyObject* self) { return to_python(size_in_bytes(tensor_of(self))); }
+Ref dtype(PyObject* self) { return to_python(tensor_of(self).dtype); }
+Ref device(PyObject* self) { return to_python(tensor_of(self).device); }
+Ref readonly(PyObject* self) { return to_python(tensor_of(self).readonly); }
+Ref c_contiguous(PyObject* self) { return to_python(is_row_major(tensor_of(self))); }
+Ref f_contiguous(PyObject* self) { return to_python(is_column_major(tensor_of(self))); }
+Ref host_accessible(PyObject* self) {
+  return to_python(is_host_accessible(tensor_of(self).device));
+}
+Ref device_accessible(PyObject* self) { return to_python(tensor_of(self).device.type != DLS_CPU); }
+
+Ref device_id(PyObject* self) {
+  const Device where = tensor_of(self).device;
+  return to_python(where.type == DLS_CPU ? -1 : where.id);
+}
+
+Ref exporting_obj(PyObject* self) {
+  return view_of(self).exporter ? view_of(self).exporter : none();
+}
+
+Ref stream(PyObject* self) {
+  const std::optional<void*>& handle = view_of(self).stream.handle;
+  return handle ? to_python(*handle) : none();
+}
+
+PyObject* repr(PyObject* self) {
+  return guarded([&] {
+    const TensorRef& tensor = tensor_of(self);
+    return to_python(concat(
+        to_text(Ref::own(PyType_GetName(Py_TYPE(self)))), "(shape=", to_string(tensor.extents()),
+        ", strides=", to_string(tensor.steps()), ", dtype=", to_string(tensor.dtype),
+        ", device=", to_string(tensor.device), tensor.readonly ? ", readonly=True)" : ")"));
+  });
+}
+
+TypeParts own_parts() {
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(ViewHead, weak_references), READONLY, nullptr},
+      {}};
+  return {
+      {method<from_any_interface>("from_any_interface",
+                                  "from_any_interface($type, obj, stream_ptr=None)\n--\n\n"
+                                  "A view of any tensor.",
+                                  METH_CLASS),
+       method<from_dlpack>("from_dlpack",
+                           "from_dlpack($type, obj, stream_ptr=None)\n--\n\n"
+                           "A view of a DLPack producer or capsule.",
+                           METH_CLASS),
+       method<from_array_interface>("from_array_interface",
+                                    "from_array_interface($type, obj)\n--\n\n"
+                                    "A view of an object with __array_interface__.",
+                                    METH_CLASS),
+       method<from_cuda_array_interface>(
+           "from_cuda_array_interface",
+           "from_cuda_array_interface($type, obj, stream_ptr=None)\n--\n\n"
+           "A view of an object with __cuda_array_interface__.",
+           METH_CLASS)},
+      {property<ptr>("ptr", "The address of element (0, ..., 0), or an opaque device's handle."),
+       property<byte_offset>("byte_offset", "Into an opaque handle. It is 0 for an address."),
+       property<shape>("shape"), property<strides>("strides", "In elements."),
+       property<ndim>("ndim"), property<size>("size", "The number of elements."),
+       property<nbytes>("nbytes", "What the elements would take side by side."),
+       property<dtype>("dtype"), property<device>("device"),
+       property<device_id>("device_id", "-1 on the host."), property<readonly>("readonly"),
+       property<c_contiguous>("c_contiguous"), property<f_contiguous>("f_contiguous"),
+       property<host_accessible>("is_host_accessible"),
+       property<device_accessible>("is_device_accessible"),
+       property<exporting_obj>("exporting_obj", "The object that the view was made from, or None."),
+       property<stream>("stream",
+                        "The handle of the CUDA stream on which the data is ready, or None.")},
+      {slot(Py_tp_doc,
+            "StridedMemoryView(obj=None, stream_ptr=None)\n--\n\n"
+            "Any tensor's memory, kept alive and described once and for all."),
+       slot(Py_tp_new, allocate), slot(Py_tp_init, initialise_slot),
+       slot(Py_tp_dealloc, deallocate), slot(Py_tp_traverse, traverse), slot(Py_tp_repr, repr),
+       slot(Py_tp_members, members)}};
+}
+
+}  // namespace
+
+void add_view(PyObject* module) {
+  // The type points into these tables for good.
+  static TypeParts& parts = *new TypeParts(own_parts());
+  for (const auto add :
+       {add_layout_methods, add_copy_methods, add_export_methods, add_memory_methods}) {
+    add(parts);
+  }
+  parts.methods.push_back({});
+  parts.properties.push_back({});
+  parts.slots.insert(
+      parts.slots.end(),
+      {slot(Py_tp_methods, parts.methods.data()), slot(Py_tp_getset, parts.properties.data()), {}});
+  PyType_Spec spec{
+      "dlspan.StridedMemoryView", sizeof(ViewObject), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE,
+      parts.slots.data()};
+  view_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
+  view_type->tp_vectorcall = call_type;
+  add_exchange_table(view_type);
+  checked(PyModule_AddType(module, view_type));
+
+  static PyMethodDef functions[] = {
+      method<view_function>(
+          "view",
+          "view(obj, stream=None)\n--\n\n"
+          "A StridedMemoryView of any tensor, with no copy.\n\n"
+          "For CUDA memory, `stream` is where the view will be used: by default the "
+          "producer's\ncurrent stream, and with -1 none, which leaves all ordering to "
+          "the caller."),
+      {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,124 @@
+#include "python/view/view.hpp"
+
+#include <cstdlib>
+
+#include "cuda/stream.hpp"
+#include "python/readers/registry.hpp"
+#include "python/support/gil.hpp"
+#include "python/support/ordering.hpp"
+
+namespace dlspan::python {
+namespace {
+
+// Apart from any view, since an export of an empty view points here and outlives `__init__`.
+constinit std::array<std::int64_t, 2> empty_axes{0, 1};
+
+}  // namespace
+
+PyTypeObject* view_type = nullptr;
+
+View::View() noexcept
+    : tensor{{nullptr, cpu, 1, dtype_of<std::byte>, &empty_axes[0], &empty_axes[1], 0}, false} {}
+
+View::~View() {
+  if (!producer.stream.handle || !stream.handle) return;
+  try {
+    const cuda::Stream own{tensor.device.id, *stream.handle};
+    cuda::fence_after(own, {tensor.device.id, *producer.stream.handle});
+    if (producer.needs_hold) hold_until_done(own, std::move(exporter), std::move(keep));
+  } catch (const std::exception&) {
+    const ExceptionScope pending;
+    raise_current();
+    PyErr_WriteUnraisable(as_object(view_type));
+  }
+}
+
+bool View::is_described() const { return tensor.shape != empty_axes.data(); }
+
+void View::describe(const TensorRef& from) {
+  std::int64_t* axes = inline_axes_.data();
+  if (from.rank > inline_rank) {
+    heap_axes_ = std::make_unique<std::int64_t[]>(2 * std::size_t(from.rank));
+    axes = heap_axes_.get();
+  }
+  const bool empty = from.size() == 0;
+  for (int axis = 0; axis < from.rank; ++axis) {
+    axes[axis] = from.shape[axis];
+    // PyTorch aborts on a negative stride, even on one that addresses nothing.
+    const bool idle = from.strides[axis] < 0 && (empty || from.shape[axis] == 1);
+    axes[from.rank + axis] = idle ? 1 : from.strides[axis];
+  }
+  tensor = {
+      {from.data, from.device, from.rank, from.dtype, axes, axes + from.rank, from.byte_offset},
+      from.readonly};
+}
+
+void View::order(Home home, const StreamRef* requested) {
+  const StreamRef& chosen = requested != nullptr ? *requested : home.stream;
+  if (chosen.handle && home.stream.handle) {
+    cuda::fence_before({tensor.device.id, *chosen.handle}, {tensor.device.id, *home.stream.handle});
+  }
+  stream = chosen;
+  producer = std::move(home);
+}
+
+Ref new_view(PyTypeObject* type) {
+  // tp_alloc would clear all the memory first, and only a subclass needs that.
+  const bool exact = type == view_type;
+  PyObject* object = exact ? reinterpret_cast<PyObject*>(PyObject_GC_New(ViewObject, type))
+                           : type->tp_alloc(type, 0);
+  if (object == nullptr) throw_python_error();
+  reinterpret_cast<ViewHead*>(object)->weak_references = nullptr;
+  new (&view_of(object)) View;
+  if (exact) PyObject_GC_Track(object);
+  return Ref::steal(object);
+}
+
+void read_into(View& view, PyObject* object, const Reader& reader, const StreamRef* stream) {
+  Arena arena;
+  TensorRef tensor;
+  Claim claim;
+  reader.read(object, tensor, claim, {arena, false, stream});
+  // The producer's code has just run, and may itself have called __init__.
+  if (view.is_described()) fail(DLS_TYPE_ERROR, "a view cannot be initialised twice");
+  view.describe(tensor);
+  view.exporter = Ref::borrow(object);
+  view.reader = &reader;
+  view.keep = std::move(claim.keep);
+  if (is_cuda_memory(tensor.device)) view.order(std::move(claim.home), stream);
+}
+
+Ref make_view(PyObject* object, const StreamRef* stream) {
+  Ref view = new_view(view_type);
+  read_into(view_of(view), object, reader_for(Py_TYPE(object)), stream);
+  return view;
+}
+
+Ref derive_view(PyObject* parent, const TensorRef& tensor) {
+  const View& source = view_of(parent);
+  Ref object = new_view(view_type);
+  View& view = view_of(object);
+  view.describe(tensor);
+  view.exporter = source.exporter;
+  view.reader = source.reader;
+  view.stream = source.stream;
+  // Skipping a parent that only holds another view keeps repeated slicing from growing a chain.
+  const PyObject* root = source.keep.object;
+  const bool only_holds = root != nullptr && is_view(source.keep.object) && !source.keep.managed &&
+                          !source.producer.stream.handle;
+  view.keep.object = only_holds ? source.keep.object : Ref::borrow(parent);
+  return object;
+}
+
+Owned export_view(PyObject* view) {
+  // The view's axes never change, so the export needs no copy of them.
+  Owned owned(new DlsManagedTensor(to_managed(view_of(view).tensor)));
+  owned->manager = Ref::borrow(view).release();
+  owned->deleter = [](DlsManagedTensor* self) {
+    DetachedRef::drop(self->manager);
+    delete self;
+  };
+  return owned;
+}
+
+}  // namespace dlspan::python

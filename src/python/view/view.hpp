@@ -1,0 +1,79 @@
+// StridedMemoryView: its state, and how one is made.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "core/managed.hpp"
+#include "python/readers/reader.hpp"
+
+namespace dlspan::python {
+
+/// The state of a view. Whoever makes the view fills it in, and after that it never changes.
+class View {
+ public:
+  /// An empty tensor, which is what `StridedMemoryView()` stays until `__init__` fills it.
+  View() noexcept;
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+  ~View();
+
+  /// Takes a copy of the description.
+  void describe(const TensorRef& from);
+
+  /// Sets the view's stream: `requested`, ordered after the producer's, or if null the producer's.
+  void order(Home home, const StreamRef* requested);
+
+  /// Tells the producer that the memory is about to change.
+  void mark_written() const {
+    if (reader != nullptr && reader->tracks_writes) reader->mark_written(exporter);
+  }
+
+  [[nodiscard]] bool is_described() const;
+
+  TensorRef tensor;
+  Ref exporter;
+  const Reader* reader = nullptr;  ///< The one that read `exporter`, if any did.
+  Keep keep;
+  StreamRef stream;  ///< Where the data is ready. It has no handle outside CUDA memory.
+  Home producer;     ///< What must happen to the producer on release.
+
+ private:
+  static constexpr int inline_rank = 5;
+
+  std::array<std::int64_t, 2 * inline_rank> inline_axes_;
+  std::unique_ptr<std::int64_t[]> heap_axes_;
+};
+
+struct ViewHead {
+  PyObject base;
+  PyObject* weak_references;
+};
+
+struct ViewObject : ViewHead {
+  View view;
+};
+
+extern PyTypeObject* view_type;
+
+inline bool is_view(PyObject* object) { return PyObject_TypeCheck(object, view_type) != 0; }
+
+inline View& view_of(PyObject* object) { return reinterpret_cast<ViewObject*>(object)->view; }
+
+/// An empty instance of `type`, for the caller to fill.
+Ref new_view(PyTypeObject* type);
+
+/// Fills an empty view from `object`. A null `stream` takes the producer's.
+void read_into(View& view, PyObject* object, const Reader& reader, const StreamRef* stream);
+
+/// A new view of any tensor.
+Ref make_view(PyObject* object, const StreamRef* stream = nullptr);
+
+/// Another description of a view's memory, with the same exporter and stream.
+Ref derive_view(PyObject* parent, const TensorRef& tensor);
+
+/// An owning tensor that keeps the view alive. Its deleter is safe anywhere and at any time.
+Owned export_view(PyObject* view);
+
+}  // namespace dlspan::python

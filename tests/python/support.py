@@ -1,0 +1,46 @@
+"""What the tests share. The frameworks are plain imports, so a missing one is a failure."""
+
+import functools
+import subprocess
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+import dlspan
+
+ROOT = Path(__file__).resolve().parents[2]
+STRICT = ("-O1", "-Wall", "-Wextra", "-Werror")
+
+
+class Framework(NamedTuple):
+    name: str
+    array_type: type
+    array: Callable  # a new array with the values of a NumPy one
+
+
+FRAMEWORKS = {
+    "numpy": Framework("numpy", np.ndarray, np.array),
+    "torch": Framework("torch", torch.Tensor, lambda x: torch.from_numpy(np.array(x))),
+    "jax": Framework("jax", jax.Array, jnp.array),
+}
+
+
+@functools.cache
+def kernels(name):
+    """The library of tests/kernels/NAME.cpp."""
+    return dlspan.compile(ROOT / "tests/kernels" / f"{name}.cpp", flags=STRICT)
+
+
+def run_python(script, **options):
+    """The output of a script in a new process, which must exit cleanly and print no error."""
+    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout

@@ -1,0 +1,84 @@
+"""Runs the formatters and linters over the whole tree. `make lint` and `make format` call this."""
+
+import argparse
+import json
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDERS = ("include", "src", "tests", "benchmarks", "examples")
+
+
+def files(*suffixes: str) -> list[Path]:
+    found = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(path for path in found if path.suffix in suffixes)
+
+
+def run(*command: str | Path) -> bool:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def tidy_commands(build: Path, only: Sequence[Path]) -> list[list[str | Path]]:
+    """One command for each source file, with its flags from a CMake build if it is in one."""
+    import nanobind
+    import pybind11
+    import torch
+
+    bench = build / "bench"
+    python = f"-DPython_EXECUTABLE={sys.executable}"
+    if not run("cmake", "-S", "benchmarks/native", "-B", bench, "-G", "Ninja", python):
+        sys.exit(1)
+    databases = {
+        Path(entry["file"]).resolve(): folder
+        for folder in (build / "cmake", bench)
+        for entry in json.loads((folder / "compile_commands.json").read_text())
+    }
+    # The rest are compiled by the tests and examples themselves.
+    cuda = Path(sysconfig.get_path("platlib"), "nvidia/cu13/include")
+    system = [sysconfig.get_path("include"), nanobind.include_dir(), pybind11.get_include()]
+    system += [Path(torch.__file__).parent / "include", cuda, cuda / "cccl"]
+    flags = ["-Iinclude", "-Isrc", *(f"-isystem{folder}" for folder in system)]
+
+    def command(path: Path) -> list[str | Path]:
+        if path in databases:
+            return ["clang-tidy", "--quiet", path, "-p", databases[path]]
+        standard = "-std=c11" if path.suffix == ".c" else "-std=c++20"
+        return ["clang-tidy", "--quiet", path, "--", standard, *flags]
+
+    return [command(path) for path in [p.resolve() for p in only] or files(".cpp", ".c")]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fix", action="store_true", help="only format, in place")
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("only", nargs="*", type=Path, help="the files for clang-tidy; else all")
+    options = parser.parse_args()
+
+    native = files(".cpp", ".hpp", ".c", ".h", ".cu")
+    if options.fix:
+        results = [run("clang-format", "-i", *native), run("ruff", "check", "--fix-only")]
+        return int(not all([*results, run("ruff", "format")]))
+    commands: list[list[str | Path]] = [
+        ["clang-format", "--dry-run", "--Werror", *native],
+        ["ruff", "check"],
+        ["ruff", "format", "--check"],
+        ["mypy"],
+        *tidy_commands(options.build.resolve(), options.only),
+    ]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        failures = list(pool.map(lambda command: run(*command), commands)).count(False)
+    print(f"{len(commands)} lint commands ran, and {failures} of them failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
