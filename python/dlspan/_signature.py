@@ -31,6 +31,10 @@ class Parameter(NamedTuple):
     keyword_only: bool
     default: object
 
+    @property
+    def required(self) -> bool:
+        return not self.output and self.default is inspect.Parameter.empty
+
 
 class Overload(NamedTuple):
     parameters: tuple[Type, ...]
@@ -43,6 +47,25 @@ class Description(NamedTuple):
     parameters: tuple[Parameter, ...]
     overloads: tuple[Overload, ...]
     result_names: tuple[str, ...]
+
+
+def inputs_of(kernel: Kernel) -> dict[str, Type]:
+    """The parameters before the arrow, in order, with their types in the first overload."""
+    description = kernel._description
+    pairs = zip(description.parameters, description.overloads[0].parameters, strict=True)
+    return {each.name: type_ for each, type_ in pairs if not each.output}
+
+
+def results_of(kernel: Kernel) -> dict[str, Type]:
+    """The same for what a call gives back: the outputs, then the returned values."""
+    description = kernel._description
+    first = description.overloads[0]
+    pairs = zip(description.parameters, first.parameters, strict=True)
+    outputs = {each.name: type_ for each, type_ in pairs if each.output}
+    names = description.result_names[len(outputs) :] or [
+        f"result{i}" if first.returns_tuple else "result" for i in range(len(first.results))
+    ]
+    return outputs | dict(zip(names, first.results, strict=True))
 
 
 def python_signature(kernel: Kernel) -> inspect.Signature:
