@@ -3,10 +3,10 @@ file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(dlspan VERSION ${version} LANGUAGES CXX)
 
-option(DLSPAN_PYTHON "Build the Python extension" ON)
+option(DLSPAN_PYTHON "Build the Python extension" ${PROJECT_IS_TOP_LEVEL})
 option(DLSPAN_TESTS "Build the C++ tests" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -19,12 +19,27 @@ add_compile_options(-Wall -Wextra -fno-plt)
 add_library(dlspan_headers INTERFACE)
 target_include_directories(dlspan_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(dlspan_headers INTERFACE cxx_std_20)
-install(DIRECTORY include DESTINATION dlspan)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp)
 add_library(dlspan_core STATIC ${core_sources})
 target_include_directories(dlspan_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 target_link_libraries(dlspan_core PUBLIC dlspan_headers ${CMAKE_DL_LIBS})
+
+# The same names serve find_package and add_subdirectory.
+foreach(name headers core)
+  add_library(dlspan::${name} ALIAS dlspan_${name})
+  set_target_properties(dlspan_${name} PROPERTIES EXPORT_NAME ${name})
+endforeach()
+include(cmake/dlspanAddLibrary.cmake)
+
+# Everything goes inside the Python package, where find_package also looks under a prefix.
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(dlspanConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(DIRECTORY include cmake DESTINATION dlspan)
+install(FILES ${PROJECT_BINARY_DIR}/dlspanConfigVersion.cmake DESTINATION dlspan/cmake)
+install(TARGETS dlspan_headers dlspan_core EXPORT dlspanTargets
+  ARCHIVE DESTINATION dlspan/lib INCLUDES DESTINATION dlspan/include)
+install(EXPORT dlspanTargets NAMESPACE dlspan:: DESTINATION dlspan/cmake)
 
 add_subdirectory(src/cuda)
 if(DLSPAN_PYTHON)
