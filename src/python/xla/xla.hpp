@@ -1,10 +1,10 @@
-// The handler through which XLA calls kernels.
+// dlspan._xla: what dlspan.jax needs to trace a kernel's call and to have XLA run it.
 #pragma once
 
 #include "python/support/ref.hpp"
 
 namespace dlspan::python {
 
-inline void add_xla(PyObject* /*module*/) {}
+void add_xla(PyObject* module);
 
 }  // namespace dlspan::python

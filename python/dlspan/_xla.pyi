@@ -1,0 +1,30 @@
+"""The part of the extension that dlspan.jax uses. Importing dlspan._core makes this module."""
+
+from typing import Any, TypeAlias
+
+from dlspan._core import Kernel
+from dlspan._types import DType
+
+_Tensor: TypeAlias = tuple[tuple[int, ...], DType]
+
+cpu_handler: object
+cuda_handler: object
+
+def enrol(kernel: Kernel, identity: str) -> str:
+    """Lets the handlers call `kernel`. Returns its identity, changed if another kernel has it."""
+
+def has_dtype(dtype: DType) -> bool:
+    """Whether XLA can give a kernel elements of this type."""
+
+def name_arguments(kernel: Kernel, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """The arguments that were given, by name, with the errors of a direct call."""
+
+def dry_run(
+    kernel: Kernel, arguments: tuple[Any, ...], device: str
+) -> tuple[int, tuple[int, ...], tuple[_Tensor | list[_Tensor] | None, ...]]:
+    """Checks a call without making it.
+
+    There is an argument for every parameter. A tensor is anything with a shape and a dtype, and
+    True asks for an output. Returns the overload's index, the custom call's words, and by
+    parameter the tensors that the kernel writes.
+    """

@@ -1,0 +1,78 @@
+// Plays XLA's part towards the CUDA handler, on host memory.
+#include <dlspan/dlspan.hpp>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "python/xla/ffi.hpp"
+
+namespace dlspan::xla {
+
+struct Fault {
+  std::string message;
+};
+
+struct Execution {
+  alignas(16) char pool[256];
+  int live = 0;
+};
+
+namespace {
+
+Runtime runtime() {
+  Runtime offered{};
+  offered.new_fault = [](NewFault* request) { return new Fault{request->message}; };
+  offered.drop_fault = [](DropFault* request) { delete request->fault; };
+  offered.get_stream = [](StreamQuery* query) -> Fault* {
+    query->stream = reinterpret_cast<void*>(0x5000);
+    return nullptr;
+  };
+  offered.get_device = [](DeviceQuery* query) -> Fault* {
+    query->device = 3;
+    return nullptr;
+  };
+  offered.allocate = [](Allocation* request) -> Fault* {
+    if (request->bytes > sizeof request->execution->pool) return new Fault;
+    ++request->execution->live;
+    request->data = request->execution->pool;
+    return nullptr;
+  };
+  offered.deallocate = [](Deallocation* request) -> Fault* {
+    if (request->data == request->execution->pool) --request->execution->live;
+    return nullptr;
+  };
+  return offered;
+}
+
+/// Has `handler` change `y` in place.
+auto execute(std::uintptr_t handler, std::string_view kernel, std::vector<std::int64_t> words,
+             Span<std::int64_t, 1, Contiguous> y) {
+  std::int64_t extent = y.size();
+  Buffer buffer{{}, 5, y.data_handle(), 1, &extent};
+  Buffer* buffers[] = {&buffer};
+  int buffer_kinds[] = {buffer_kind};
+  const Buffers both{{}, 1, buffer_kinds, buffers};
+
+  Text names[] = {{"arguments", 9}, {"kernel", 6}};
+  Text* name_list[] = {&names[0], &names[1]};
+  Array arguments{5, words.size(), words.data()};
+  Text identity{kernel.data(), kernel.size()};
+  void* items[] = {&arguments, &identity};
+  int kinds[] = {array_attribute, string_attribute};
+
+  const Runtime offered = runtime();
+  Execution execution;
+  Frame frame{
+      {},     &offered, &execution, execute_stage, both, both, {{}, 2, kinds, name_list, items},
+      nullptr};
+  const Fault* fault = reinterpret_cast<Fault* (*)(Frame*)>(handler)(&frame);
+  std::string message = fault != nullptr ? fault->message : "";
+  delete fault;
+  return std::tuple(message, reinterpret_cast<std::int64_t>(execution.pool), execution.live);
+}
+
+}  // namespace
+
+DLSPAN_EXPORT(execute, "handler, kernel, words, y[n] -> message, pool, live");
+
+}  // namespace dlspan::xla

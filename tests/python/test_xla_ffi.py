@@ -1,0 +1,123 @@
+"""dlspan's side of XLA's C FFI: against jaxlib's header, and on a stand-in for the CUDA runtime."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import dlspan
+from dlspan import _xla
+from support import ROOT, STRICT, kernels
+
+OURS = ROOT / "src/python/xla/ffi.hpp"
+OFFICIAL = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
+HEADER = "header.size header.extensions "
+
+# Each struct's official name, ours, and our members in the order of the official ones.
+STRUCTS = {
+    "Extension_Base": ("Extension", "size kind next"),
+    "Api_Version": ("Version", HEADER + "major minor"),
+    "Metadata": ("Metadata", "size version traits state_type"),
+    "Metadata_Extension": ("MetadataQuery", "extension answer"),
+    "Buffer": ("Buffer", HEADER + "element_type data rank shape"),
+    "Args": ("Buffers", HEADER + "count kinds items"),
+    "Rets": ("Buffers", HEADER + "count kinds items"),
+    "ByteSpan": ("Text", "data size"),
+    "Array": ("Array", "element_type size data"),
+    "Attrs": ("Attributes", HEADER + "count kinds names items"),
+    "Error_Create_Args": ("NewFault", HEADER + "message code"),
+    "Error_Destroy_Args": ("DropFault", HEADER + "fault"),
+    "Stream_Get_Args": ("StreamQuery", HEADER + "execution stream"),
+    "DeviceOrdinal_Get_Args": ("DeviceQuery", HEADER + "execution device"),
+    "DeviceMemory_Allocate_Args": ("Allocation", HEADER + "execution bytes alignment data"),
+    "DeviceMemory_Free_Args": ("Deallocation", HEADER + "execution bytes data"),
+    "CallFrame": ("Frame", HEADER + "runtime execution stage operands results attributes future"),
+}
+FUNCTIONS = {
+    "Error_Create": "new_fault",
+    "Error_Destroy": "drop_fault",
+    "Stream_Get": "get_stream",
+    "DeviceMemory_Allocate": "allocate",
+    "DeviceMemory_Free": "deallocate",
+    "DeviceOrdinal_Get": "get_device",
+}
+CONSTANTS = {
+    "API_MAJOR": "major_version",
+    "Extension_Metadata": "metadata_extension",
+    "ExecutionStage_EXECUTE": "execute_stage",
+    "ArgType_BUFFER": "buffer_kind",
+    "RetType_BUFFER": "buffer_kind",
+    "AttrType_ARRAY": "array_attribute",
+    "AttrType_STRING": "string_attribute",
+    "Error_Code_INVALID_ARGUMENT": "invalid_argument",
+    "Error_Code_RESOURCE_EXHAUSTED": "resource_exhausted",
+    "Error_Code_OUT_OF_RANGE": "out_of_range",
+    "Error_Code_UNKNOWN": "unknown_error",
+}
+FAMILIES = {"INT": "S", "UINT": "U", "FLOAT": "F", "BFLOAT": "BF", "COMPLEX": "C"}
+
+
+def same_member(official, theirs, ours, mine):
+    return [
+        f"offsetof({official}, {theirs}) == offsetof({ours}, {mine})",
+        f"sizeof({official}::{theirs}) == sizeof({ours}{{}}.{mine})",
+    ]
+
+
+def test_every_size_offset_and_number_is_the_official_one(tmp_path):
+    header = re.sub(r"//[^\n]*", "", OFFICIAL.read_text())
+    facts = ["XLA_FFI_API_MINOR >= minor_version", "sizeof(XLA_FFI_Api) >= sizeof(Runtime)"]
+    for name, (ours, members) in STRUCTS.items():
+        official = f"XLA_FFI_{name}"
+        body = re.search(rf"struct {official} {{([^}}]*)}}", header)[1]
+        facts.append(f"sizeof({official}) == sizeof({ours})")
+        for theirs, mine in zip(re.findall(r"(\w+);", body), members.split(), strict=True):
+            facts += same_member(official, theirs, ours, mine)
+    for theirs, mine in FUNCTIONS.items():
+        facts += same_member("XLA_FFI_Api", f"XLA_FFI_{theirs}", "Runtime", mine)
+    facts += [f"XLA_FFI_{theirs} == {mine}" for theirs, mine in CONSTANTS.items()]
+    source = OURS.read_text()
+    for number, code, bits in re.findall(r"{(\d+), {DLS_(\w+), (\d+), 1}}", source):
+        name = FAMILIES[code] + bits if code in FAMILIES else code.replace("FLOAT8_", "F8")
+        facts.append(f"XLA_FFI_DataType_{name.replace('BOOL', 'PRED')} == {number}")
+
+    declared = {*re.findall(r"^struct (\w+) {", source, re.M)}
+    assert declared - {ours for ours, _ in STRUCTS.values()} == {"ElementType", "Header", "Runtime"}
+    assert {*re.findall(r"constexpr int (\w+)", source)} == {"minor_version", *CONSTANTS.values()}
+    lines = [f'#include "{OURS}"', f'#include "{OFFICIAL}"', "using namespace dlspan::xla;"]
+    lines += [f"static_assert({fact});" for fact in facts]
+    assert dlspan.build("\n".join(lines), flags=STRICT, cache_dir=tmp_path).exists()
+
+
+@pytest.fixture(scope="module")
+def execute():
+    source = ROOT / "tests/kernels/xla_standin.cpp"
+    standin = dlspan.compile(source, flags=STRICT, include_dirs=[ROOT / "src"])
+    address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    handler = address_in(_xla.cuda_handler, None)
+    identity = _xla.enrol(kernels("xla").probe_device, "probe")
+    return lambda y, words=(0,), kernel=identity: standin.execute(handler, kernel, words, y)
+
+
+def test_the_cuda_handler_passes_on_xlas_device_stream_and_scratch(execute):
+    y = np.array([10, 0, 0])
+    message, pool, live = execute(y)
+    assert (message, live) == ("", 0)
+    assert y.tolist() == [3, 0x5000, pool]
+
+
+def test_scratch_that_xla_refuses_is_an_error(execute):
+    assert re.match(r"probe_device\(\): XLA cannot allocate", execute(np.full(3, 1000)).message)
+
+
+def test_the_handler_checks_what_it_is_given(execute):
+    y = np.zeros(3, np.int64)
+    assert "y has shape (2,), but must be y[3]" in execute(y[:2]).message
+    assert "has not given that build" in execute(y, kernel="unknown").message
+    for words in [(), (-1,), (0, 0)]:
+        assert "does not fit the kernel's signature" in execute(y, words).message
