@@ -126,7 +126,7 @@ struct Argument {
 
 /// An argument by name.
 [[nodiscard]] inline Argument keyword(std::string_view name, Argument value) {
-  value.name = name;
+  value.name = std::string(name);  // GCC 12 warns falsely of assigning the view itself.
   return value;
 }
 

@@ -64,6 +64,17 @@ def test_one_array_may_be_both_read_and_changed(stage):
     assert_array_equal(stage(lambda x: function("reverse_add")(x, x))(jnp.array(W)), W + W[::-1])
 
 
+def test_one_array_may_be_changed_in_two_ways():
+    both = jax.jit(lambda x: function("descend")([x, x], [x, 2 * x], 1), donate_argnums=0)
+    assert_array_equal(both(jnp.array(W)), [0 * W, -W])
+
+
+def test_a_constant_is_not_changed_in_place():
+    constant = jnp.array(W)
+    add = jax.jit(lambda x: function("reverse_add")(constant, x))
+    assert_array_equal([add(W), add(W), constant], [W + W[::-1], W + W[::-1], W])
+
+
 def test_a_kernel_runs_in_a_loop_on_its_own_result():
     step = function("reverse_add")
     result = jax.lax.fori_loop(0, 3, lambda _, y: step(y, y), jnp.array(W))
