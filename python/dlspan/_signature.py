@@ -42,11 +42,68 @@ class Overload(NamedTuple):
     returns_tuple: bool
 
 
+class Rule(NamedTuple):
+    """How a parameter relates to the others. A slot holds one extent, and a group one `...`."""
+
+    slots: tuple[int, ...]
+    group: int | None
+    leading: int
+    """How many of the slots stand before the group."""
+    value_slot: int | None
+    """Takes an integer's value, or a list's length."""
+    value_group: int | None
+    """Takes the items of a list of integers."""
+    dtype_source: int | None
+
+
+class Expression(NamedTuple):
+    operation: str
+    """One of constant, name, +, -, *, /, cdiv, min and max."""
+    value: int
+    """A constant's value, or a name's slot."""
+    text: str
+    operands: tuple[Expression, ...]
+
+
+class Equation(NamedTuple):
+    """The slot equals the expression, unless the parameter is absent."""
+
+    slot: int
+    parameter: int
+    expression: Expression
+
+
+class Family(NamedTuple):
+    """The tensor lists that share a length."""
+
+    length_slot: int
+    parameters: tuple[int, ...]
+    equations: tuple[Equation, ...]
+
+
+class Plan(NamedTuple):
+    """The shape rules as a call uses them. Local slots and groups bind anew at each list index."""
+
+    rules: tuple[Rule, ...]
+    initial_slots: tuple[int | None, ...]
+    slot_names: tuple[str, ...]
+    group_names: tuple[str, ...]
+    first_local_slot: int
+    first_local_group: int
+    equations: tuple[Equation, ...]
+    families: tuple[Family, ...]
+
+
 class Description(NamedTuple):
     doc: str
     parameters: tuple[Parameter, ...]
     overloads: tuple[Overload, ...]
     result_names: tuple[str, ...]
+    returned_names: tuple[str, ...]
+    """What the signature calls the function's returned values, if anything."""
+    plan: Plan
+    address: int
+    """Tells loaded kernels apart, as a path does not once its file is replaced."""
 
 
 def inputs_of(kernel: Kernel) -> dict[str, Type]:
@@ -62,9 +119,8 @@ def results_of(kernel: Kernel) -> dict[str, Type]:
     first = description.overloads[0]
     pairs = zip(description.parameters, first.parameters, strict=True)
     outputs = {each.name: type_ for each, type_ in pairs if each.output}
-    names = description.result_names[len(outputs) :] or [
-        f"result{i}" if first.returns_tuple else "result" for i in range(len(first.results))
-    ]
+    unnamed = [f"result{i}" if first.returns_tuple else "result" for i in range(len(first.results))]
+    names = description.result_names[len(outputs) :] or description.returned_names or unnamed
     return outputs | dict(zip(names, first.results, strict=True))
 
 

@@ -12,12 +12,22 @@ namespace {
 constinit const Constant type_class("dlspan._signature", "Type");
 constinit const Constant parameter_class("dlspan._signature", "Parameter");
 constinit const Constant overload_class("dlspan._signature", "Overload");
+constinit const Constant rule_class("dlspan._signature", "Rule");
+constinit const Constant expression_class("dlspan._signature", "Expression");
+constinit const Constant equation_class("dlspan._signature", "Equation");
+constinit const Constant family_class("dlspan._signature", "Family");
+constinit const Constant plan_class("dlspan._signature", "Plan");
 constinit const Constant description_class("dlspan._signature", "Description");
 constinit const Constant no_default("inspect", "Parameter.empty");
 
 template <class Items, class Describe>
 Ref describe_each(const Items& items, Describe describe) {
   return tuple_of(std::ssize(items), [&](auto i) { return describe(items[i]); });
+}
+
+template <class Items>
+Ref describe_each(const Items& items) {
+  return describe_each(items, [](const auto& item) { return to_python(item); });
 }
 
 Ref describe_type(const DlsType& type) {
@@ -60,14 +70,59 @@ Ref describe_overload(const Overload& overload) {
       to_python(function.returns_tuple != 0));
 }
 
+Ref describe_index(int index) { return index < 0 ? none() : to_python(index); }
+
+Ref describe_rule(const Param& parameter) {
+  return call(rule_class, describe_each(parameter.shape.slots),
+              describe_index(parameter.shape.group), to_python(parameter.shape.leading),
+              describe_index(parameter.slot), describe_index(parameter.group),
+              describe_index(parameter.dtype_source));
+}
+
+Ref describe_expression(const Expression& expression) {
+  constexpr std::array operations{"constant", "name", "+", "-", "*", "/", "cdiv", "min", "max"};
+  return call(expression_class, to_python(operations.at(std::size_t(expression.op))),
+              to_python(expression.value), to_python(expression.text),
+              describe_each(expression.operands, describe_expression));
+}
+
+Ref describe_equation(const Equation& equation) {
+  return call(equation_class, to_python(equation.slot), to_python(equation.parameter),
+              describe_expression(equation.expression));
+}
+
+Ref describe_family(const Family& family) {
+  return call(family_class, to_python(family.length_slot), describe_each(family.parameters),
+              describe_each(family.equations, describe_equation));
+}
+
+Ref describe_plan(const Kernel& kernel) {
+  const auto describe_slot = [](std::int64_t value) {
+    return value == unbound ? none() : to_python(value);
+  };
+  return call(plan_class, describe_each(kernel.parameters, describe_rule),
+              describe_each(kernel.initial_slots, describe_slot), describe_each(kernel.slot_names),
+              describe_each(kernel.group_names), to_python(kernel.first_local_slot),
+              to_python(kernel.first_local_group),
+              describe_each(kernel.equations, describe_equation),
+              describe_each(kernel.families, describe_family));
+}
+
+// `result_names` is empty where there is no named tuple, even if a lone value has a name.
+Ref describe_returned_names(const Kernel& kernel) {
+  const std::vector<Entry> entries = parse_signature(kernel.signature);
+  return describe_each(std::span(entries).subspan(kernel.parameters.size()),
+                       [](const Entry& entry) { return to_python(entry.name.text); });
+}
+
 }  // namespace
 
 Ref describe_kernel(const Kernel& kernel) {
-  return call(
-      description_class, to_python(kernel.doc),
-      describe_each(kernel.parameters, describe_parameter),
-      describe_each(kernel.overloads, describe_overload),
-      describe_each(kernel.result_names, [](const std::string& name) { return to_python(name); }));
+  return call(description_class, to_python(kernel.doc),
+              describe_each(kernel.parameters, describe_parameter),
+              describe_each(kernel.overloads, describe_overload),
+              describe_each(kernel.result_names), describe_returned_names(kernel),
+              describe_plan(kernel), to_python(reinterpret_cast<std::uintptr_t>(&kernel)));
 }
 
 }  // namespace dlspan::python
