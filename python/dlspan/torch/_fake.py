@@ -1,0 +1,170 @@
+"""An operator's fake implementation: its results' dtypes, devices, shapes and strides.
+
+It refuses what a call would for a dtype, a device or a shape. Layouts and overlaps are left to the
+call, since a check of those would add guards on strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from dlspan._signature import Equation, Family, Overload, Type
+from dlspan._types import DType
+from dlspan.torch._extents import Extents, Size
+from dlspan.torch._layout import empty
+from dlspan.torch._schema import TENSORS, Schema, torch_dtype
+
+
+def fake(schema: Schema, /, *args: Any, **kwargs: Any) -> Any:
+    return schema.pack(_Call(schema, schema.bind(args, kwargs)).results())
+
+
+class _Call:
+    def __init__(self, schema: Schema, arguments: dict[str, Any]) -> None:
+        self.name = schema.kernel.__name__
+        self.parameters = schema.description.parameters
+        self.plan = schema.description.plan
+        self.extents = Extents(self.name, self.plan)
+        # Until an overload is chosen, the first serves to tell each parameter's kind.
+        self.types = schema.description.overloads[0].parameters
+        # By parameter. An output is True until it is made, or None if it is not wanted.
+        self.values: list[Any] = [
+            (arguments.get(each.name, True) or None) if each.output else arguments[each.name]
+            for each in self.parameters
+        ]
+        self.tensors: list[tuple[int, torch.Tensor]] = [
+            (i, tensor)
+            for i, each in enumerate(schema.inputs.values())
+            if each.kind in TENSORS and self.values[i] is not None
+            for tensor in ([self.values[i]] if each.kind == "tensor" else self.values[i])
+        ]
+        self.overload = self.choose(schema.description.overloads)
+        self.types = self.overload.parameters
+
+    def results(self) -> list[Any]:
+        singles = [i for i, each in enumerate(self.types) if each.kind == "tensor"]
+        self.bind_values()
+        self.bind_tensors(singles, None, self.plan.equations)
+        for family in self.plan.families:
+            self.bind_family(family)
+        for i in singles:
+            if self.values[i] is True:
+                self.values[i] = self.output(i, None)
+        outputs = [self.values[i] for i, each in enumerate(self.parameters) if each.output]
+        return [*outputs, *map(self.returned, self.overload.results)]
+
+    def choose(self, overloads: Iterable[Overload]) -> Overload:
+        asked = [(i, tensor.dtype) for i, tensor in self.tensors]
+        asked += [
+            (i, dtype)
+            for i, each in enumerate(self.parameters)
+            if each.output and (dtype := self.source_dtype(i, 0)) is not None
+        ]
+        typed = [
+            each
+            for each in overloads
+            if all(each.parameters[i].dtype in (None, dtype) for i, dtype in asked)
+        ]
+        for each in typed:
+            if all(_takes(each.parameters[i], tensor.device) for i, tensor in self.tensors):
+                return each
+        given = dict.fromkeys(
+            f"{self.parameters[i].name}: {DType(tensor.dtype)} on {tensor.device}"
+            for i, tensor in self.tensors
+        )
+        error = ValueError if typed else TypeError
+        raise error(
+            f"{self.name}(): no overload takes these dtypes and devices: {', '.join(given)}"
+        )
+
+    def item(self, i: int, index: int | None) -> Any:
+        """A parameter's value; for a list, its item at `index`, or None if it has none."""
+        value = self.values[i]
+        if self.types[i].kind != "tensor_list" or value is None:
+            return value
+        return value[index] if index is not None and index < len(value) else None
+
+    def label(self, i: int, index: int | None) -> str:
+        return self.parameters[i].name + ("" if index is None else f"[{index}]")
+
+    def source_dtype(self, i: int, index: int | None) -> torch.dtype | None:
+        source = self.plan.rules[i].dtype_source
+        value = None if source is None else self.item(source, index)
+        return value.dtype if isinstance(value, torch.Tensor) else value
+
+    def device(self, type_: Type) -> torch.device:
+        for i, tensor in self.tensors:
+            if tensor.is_meta or (type_.on_device and self.types[i].on_device):
+                return tensor.device
+        return torch.device("cuda" if type_.on_device else "cpu")
+
+    def bind_values(self) -> None:
+        """Binds what integers and the lengths of lists determine."""
+        for i, (rule, value) in enumerate(zip(self.plan.rules, self.values, strict=True)):
+            if value is None or self.parameters[i].output:
+                continue
+            if rule.value_slot is not None:
+                size = value if self.types[i].kind == "int" else len(value)
+                self.extents.bind_slot(rule.value_slot, size, self.label(i, None))
+            if rule.value_group is not None:
+                self.extents.bind_group(rule.value_group, value, self.label(i, None))
+
+    def bind_tensors(
+        self, parameters: Iterable[int], index: int | None, equations: Iterable[Equation]
+    ) -> None:
+        for i in parameters:
+            if self.parameters[i].output or (tensor := self.item(i, index)) is None:
+                continue
+            label, device = self.label(i, index), self.device(self.types[i])
+            self.check_rank(i, tensor.ndim, label)
+            self.extents.bind_shape(self.plan.rules[i], tensor.shape, label)
+            self.extents.require(tensor.device == device, f"{label} is not on {device}")
+            if (dtype := self.source_dtype(i, index)) not in (None, tensor.dtype):
+                raise TypeError(f"{self.name}(): {label} has dtype {tensor.dtype}, not {dtype}")
+        self.extents.solve([each for each in equations if self.values[each.parameter] is not None])
+
+    def bind_family(self, family: Family) -> None:
+        if all(self.values[i] is None for i in family.parameters):
+            return
+        length = self.extents.slots[family.length_slot]
+        self.extents.require(length is not None and length >= 0, "a list has no valid length")
+        outputs = [i for i in family.parameters if self.values[i] is True]
+        for i in outputs:
+            self.values[i] = []
+        # A graph has a fixed number of tensors, so this is the one size that is specialised.
+        for index in range(length or 0):
+            self.extents.forget_locals()
+            self.bind_tensors(family.parameters, index, family.equations)
+            for i in outputs:
+                self.values[i].append(self.output(i, index))
+
+    def check_rank(self, i: int, rank: int, label: str) -> None:
+        self.extents.require(self.types[i].rank in (None, rank), f"{label} cannot have rank {rank}")
+
+    def output(self, i: int, index: int | None) -> torch.Tensor:
+        type_, label = self.types[i], f"the output {self.label(i, index)}"
+        shape = self.extents.shape(self.plan.rules[i], label)
+        self.check_rank(i, len(shape), label)
+        dtype = type_.dtype or self.source_dtype(i, index)
+        if dtype is None:
+            raise TypeError(f"{self.name}(): {label} takes its dtype from an argument that is None")
+        return empty(shape, type_, torch_dtype(dtype), self.device(type_))
+
+    def returned(self, type_: Type) -> Any:
+        """Whatever the function returns depends on the data, so it gets new unbacked symbols."""
+        context: Any = torch.library.get_ctx()
+        if type_.rank is not None and type_.kind == "tensor":
+            shape: list[Size] = [context.new_dynamic_size() for _ in range(type_.rank)]
+            return empty(shape, type_, torch_dtype(type_.dtype), self.device(type_))
+        # The context offers only sizes, which cannot be negative or real.
+        symbols = context._shape_env
+        if symbols is None or not symbols.allow_scalar_outputs:
+            raise torch._subclasses.fake_tensor.DataDependentOutputException(context._op)
+        return getattr(symbols, f"create_unbacked_sym{type_.kind}")()
+
+
+def _takes(type_: Type, device: torch.device) -> bool:
+    return device.type in ("meta", "cuda" if type_.on_device else "cpu")

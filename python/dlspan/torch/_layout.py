@@ -1,0 +1,54 @@
+"""Torch tensors in the layouts that spans ask for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+from dlspan._signature import Type
+from dlspan.torch._extents import Size
+
+
+def empty(
+    shape: Sequence[Size], type_: Type, dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    """A tensor with the strides that a kernel call gives a new one of this type."""
+    step = 1 if type_.layout == "column_major" else -1
+    lengths = list(shape[::step])
+    if type_.row_alignment and lengths:
+        lengths[0] = _padded_row(lengths, type_, dtype.itemsize)
+    strides, stride = [], 1
+    for length in lengths:
+        strides.append(stride)
+        stride *= torch.sym_max(length, 1)
+    return torch.empty_strided(shape, strides[::step], dtype=dtype, device=device)
+
+
+def conform(tensor: torch.Tensor, type_: Type) -> torch.Tensor:
+    """The tensor, or a copy of it, in the layout of `type_`."""
+    if type_.row_alignment:
+        # An address is unknown while tracing, so only a new tensor is sure to be aligned.
+        return empty(tensor.shape, type_, tensor.dtype, tensor.device).copy_(tensor)
+    if type_.layout == "column_major":
+        backwards = list(range(tensor.ndim))[::-1]
+        return tensor.permute(backwards).contiguous().permute(backwards)
+    return tensor if type_.layout == "strided" else tensor.contiguous()
+
+
+def _padded_row(lengths: Sequence[Size], type_: Type, itemsize: int) -> Size:
+    length, rows = lengths[0], math.prod(lengths[1:])
+    multiple = type_.row_alignment // math.gcd(type_.row_alignment, itemsize)
+    if type_.layout in ("contiguous", "column_major"):
+        if not guard_or_false(rows <= 1):
+            problem = (
+                f"a contiguous tensor of this shape cannot have {type_.row_alignment}-byte rows"
+            )
+            torch._check_value((length % multiple == 0) | (rows <= 1), lambda: problem)
+        return length
+    # With a symbolic count, a lone row is padded too. Its stride addresses nothing.
+    if statically_known_true(rows <= 1):
+        return length
+    return (length + multiple - 1) // multiple * multiple

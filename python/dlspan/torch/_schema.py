@@ -1,0 +1,197 @@
+"""A kernel as PyTorch's dispatcher sees it: its schema, and how the arguments reach it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from dlspan._core import Kernel
+from dlspan._signature import Overload, Parameter, Type, inputs_of, results_of
+from dlspan._types import DType
+
+TENSORS = ("tensor", "tensor_list")
+
+_TYPE_NAMES = {
+    "tensor": "Tensor{}",
+    "tensor_list": "Tensor{}[]",
+    "int": "SymInt",
+    "int_list": "SymInt[]",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "dtype": "ScalarType",
+}
+
+
+def torch_dtype(dtype: object) -> torch.dtype:
+    found = getattr(torch, DType(dtype).name, None)
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"PyTorch has no dtype {dtype}")
+    return found
+
+
+class Schema:
+    """An operator's arguments are the kernel's inputs, then a flag for each optional output.
+
+    Raises a TypeError if the kernel cannot be an operator.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.description = kernel._description
+        self.inputs = inputs_of(kernel)
+        self.results = results_of(kernel)
+        # An input's or a result's type in each overload.
+        self.types = {
+            name: [(*each.parameters, *each.results)[index] for each in self.description.overloads]
+            for index, name in enumerate(self.inputs | self.results)
+        }
+        self.written = [name for name, each in self.inputs.items() if each.writable]
+        self._defaults: dict[str, Any] = {}
+        # The defaults that a schema cannot spell. There they are None.
+        self._unspelled: dict[str, Any] = {}
+        self._check_traceable()
+        self.text = f"({', '.join(self._arguments())}) -> ({', '.join(self._returns())})"
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name. The dispatcher leaves out those that equal their defaults."""
+        arguments = {**self._defaults, **kwargs}
+        arguments.update(zip(self.inputs, args, strict=False))
+        for name, default in self._unspelled.items():
+            if arguments[name] is None:
+                arguments[name] = default
+        return arguments
+
+    def input_values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """The kernel's inputs in order."""
+        if len(args) == len(self.inputs) and not self._unspelled:
+            return args
+        return [*map(self.bind(args, kwargs).__getitem__, self.inputs)]
+
+    def implementation(self) -> Callable[..., Any]:
+        """Calls the kernel as the dispatcher does. Most kernels need no Python in between."""
+        call: Callable[..., Any] = self.kernel
+        if not all(map(self._decides_framework, self.description.overloads)):
+            call = functools.partial(call, like=torch.Tensor)
+        unwraps = len(self.results) <= 1 and self.description.overloads[0].returns_tuple
+        if not self._unspelled and not unwraps:
+            return call
+
+        def adapted(*args: Any, **kwargs: Any) -> Any:
+            result = call(**self.bind(args, kwargs))
+            return self.pack(result) if unwraps else result
+
+        return adapted
+
+    @staticmethod
+    def pack(results: Sequence[Any]) -> Any:
+        """What an operator returns for these results."""
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    def unpack(self, returned: Any) -> tuple[Any, ...]:
+        count = len(self.results)
+        return tuple(returned) if count > 1 else (returned,) * count
+
+    def _decides_framework(self, overload: Overload) -> bool:
+        """Whether every call has a tensor in each kind of memory that it makes results in."""
+        types = *overload.parameters, *overload.results
+        inputs, results = types[: len(self.inputs)], types[len(self.inputs) :]
+        given = {each.on_device for each in inputs if each.kind == "tensor" and not each.optional}
+        return all(each.on_device in given for each in results if each.kind in TENSORS)
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise TypeError(f"{self.kernel.__name__} cannot be a PyTorch operator: {reason}")
+
+    def _check_traceable(self) -> None:
+        if not self.results and not self.written:
+            self._refuse("it has no result and changes no input, so a compiler would drop it")
+        for name, result in self.results.items():
+            if self.written and result.kind != "tensor":
+                self._refuse(
+                    f"it changes {self.written[0]} and its result {name} is no single tensor, "
+                    "which torch.compile cannot trace together"
+                )
+        tensors = [each for each in self.inputs.values() if each.kind in TENSORS]
+        if all(each.optional for each in tensors) and any(t.kind != "tensor" for t in tensors):
+            self._refuse("PyTorch does not dispatch on an optional list, so require some tensor")
+
+    def _arguments(self) -> list[str]:
+        positional: list[str] = []
+        by_name: list[str] = []
+        for index, parameter in enumerate(self.description.parameters):
+            types = self.types[parameter.name]
+            if not parameter.output:
+                text = self._input(parameter, types, index)
+                (by_name if parameter.keyword_only else positional).append(text)
+            elif types[0].optional:
+                self._defaults[parameter.name] = False
+                by_name.append(f"bool {parameter.name}=False")
+        return [*positional, "*", *by_name] if by_name else positional
+
+    def _input(self, parameter: Parameter, types: list[Type], index: int) -> str:
+        name, type_, default = parameter.name, types[0], parameter.default
+        text = _type_name(types).format(f"(a{index}!)" if type_.writable else "")
+        if parameter.required:
+            return f"{text}{'?' * type_.optional} {name}"
+        if default is not None and type_.kind == "dtype":
+            default = torch_dtype(default)
+        self._defaults[name] = default
+        if literal := _literal(default, text):
+            return f"{text}{'?' * type_.optional} {name}={literal}"
+        if type_.optional:
+            self._refuse(f"a schema cannot spell the default of {name}, and None is taken")
+        self._unspelled[name] = default
+        return f"{text}? {name}=None"
+
+    def _returns(self) -> list[str]:
+        returns = []
+        for index, name in enumerate(self.results, len(self.inputs)):
+            types = self.types[name]
+            if index >= len(self.description.parameters):
+                self._check_returned(name, types)
+            # As in PyTorch's own operators, an absent Tensor is None without being marked so.
+            optional = types[0].optional and types[0].kind != "tensor"
+            # A float or a bool cannot be symbolic, but a Scalar can.
+            text = _type_name(types).format("")
+            text = "Scalar" if text in ("float", "bool") else text
+            returns.append(f"{text}{'?' * optional} {name}")
+        return returns
+
+    def _check_returned(self, name: str, types: list[Type]) -> None:
+        """Tracing can leave a number or a size open, and nothing else."""
+        if len({each.kind == "tensor" for each in types}) > 1:
+            self._refuse(f"only some overloads return {name} as a tensor")
+        for each in types:
+            if each.optional or each.kind not in ("tensor", "int", "float", "bool"):
+                kind = f"{'optional ' * each.optional}{each.kind.replace('_', ' ')}"
+                self._refuse(f"the returned {kind} is unknown until it runs, so cannot be traced")
+            if each.kind == "tensor" and (each.rank is None or each.dtype is None):
+                self._refuse(
+                    f"the rank or dtype of the returned {name} is unknown until it runs; return "
+                    "a Tensor<T, Rank>, or declare an output after '->'"
+                )
+
+
+def _type_name(types: list[Type]) -> str:
+    return "Scalar" if len({each.kind for each in types}) > 1 else _TYPE_NAMES[types[0].kind]
+
+
+def _literal(value: object, type_name: str) -> str | None:
+    """A default as a schema spells it, if it can."""
+    match value:
+        case float() if not math.isfinite(value):
+            return None
+        case int() if type_name == "float":
+            return repr(float(value))
+        case None | int() | float():
+            return repr(value)
+        case tuple():
+            return f"[{', '.join(map(str, value))}]"
+        case str() if re.fullmatch(r"[\w+./-]*", value, re.ASCII):
+            return f'"{value}"'
+    return None
