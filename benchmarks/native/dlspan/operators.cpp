@@ -1,0 +1,16 @@
+#include <dlspan/dlspan.hpp>
+
+namespace {
+
+using In = dlspan::Span<const float, 1>;
+using Out = dlspan::Span<float, 1>;
+
+void scale(In x, float factor, Out y) {
+  for (std::int64_t i = 0; i < x.size(); ++i) y(i) = factor * x(i);
+}
+
+}  // namespace
+
+DLSPAN_EXPORT(scale, "x[n], factor -> y[n]");
+DLSPAN_EXPORT_AS("scale_into", "x[n], factor, y[n]", scale);
+DLSPAN_EXPORT_AS("scale_backward", "grad_y[n], factor -> grad_x[n]", scale);
