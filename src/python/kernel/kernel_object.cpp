@@ -14,7 +14,7 @@ namespace {
 constinit const Constant make_result_type("dlspan._signature", "result_type");
 constinit const Constant make_signature("dlspan._signature", "python_signature");
 constinit const Constant make_doc("dlspan._signature", "docstring");
-constinit const Constant load_kernel("dlspan._library", "load_kernel");
+constinit const Constant reduce_kernel("dlspan._library", "reduce_kernel");
 
 PyTypeObject* kernel_type = nullptr;
 
@@ -49,7 +49,7 @@ void deallocate(PyObject* self) {
 
 Ref name(PyObject* self) { return to_python(state_of(self).kernel.name); }
 Ref signature(PyObject* self) { return to_python(state_of(self).kernel.signature); }
-Ref path(PyObject* self) { return state_of(self).path; }
+Ref path(PyObject* self) { return attribute(state_of(self).path, "path"); }
 Ref description(PyObject* self) { return describe_kernel(state_of(self).kernel); }
 Ref python_signature(PyObject* self) { return call(make_signature, self); }
 Ref doc(PyObject* self) { return call(make_doc, self); }
@@ -63,8 +63,13 @@ int set_release_gil(PyObject* self, PyObject* value, void* /*closure*/) {
   });
 }
 
-Ref reduce(PyObject* self) {
-  return make_tuple(load_kernel, make_tuple(path(self), name(self), release_gil(self)));
+Ref reduce(PyObject* self) { return call(reduce_kernel, self, state_of(self).path); }
+
+Ref copy(PyObject* self) {
+  const KernelState& state = state_of(self);
+  Ref result = new_kernel(state.kernel, state.path);
+  state_of(result).release_gil = state.release_gil.load();
+  return result;
 }
 
 PyObject* repr(PyObject* self) {
@@ -109,7 +114,7 @@ void add_kernels(PyObject* module) {
       {"release_gil", property<release_gil>("").get, set_release_gil,
        "Whether the kernel runs without the GIL. Keeping it suits very short kernels.", nullptr},
       {}};
-  static PyMethodDef methods[] = {method<reduce>("__reduce__"), {}};
+  static PyMethodDef methods[] = {method<reduce>("__reduce__"), method<copy>("__copy__"), {}};
   PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),
                          slot(Py_tp_dealloc, deallocate),
                          slot(Py_tp_repr, repr),

@@ -19,7 +19,7 @@ struct KernelState {
   /// Interned for good: the parameters' names, then "like".
   std::vector<PyObject*> names;
   Ref result_type;  ///< The named tuple, if the results form one.
-  Ref path;
+  Ref path;         ///< Path-like: a `dlspan._library.File`.
   std::atomic<bool> release_gil;
 };
 
