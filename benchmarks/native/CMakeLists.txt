@@ -71,5 +71,7 @@ foreach(source ${sources})
 endforeach()
 
 target_link_libraries(c_torch PRIVATE libtorch)
+target_link_libraries(nanobind_spans PRIVATE dlspan_headers)
+target_link_libraries(pybind11_spans PRIVATE dlspan_headers)
 # Where a loop happens to start moves its time by more than the difference being measured.
 target_compile_options(dlspan_loops PRIVATE -falign-loops=64)

@@ -1,10 +1,10 @@
-// The C API for other extension modules.
+// The C API for other extension modules, which <dlspan/python.h> declares.
 #pragma once
 
 #include "python/support/ref.hpp"
 
 namespace dlspan::python {
 
-inline void add_c_api(PyObject* /*module*/) {}
+void add_c_api(PyObject* module);
 
 }  // namespace dlspan::python

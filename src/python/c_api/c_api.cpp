@@ -1,0 +1,156 @@
+#include "python/c_api/c_api.hpp"
+
+#include <dlspan/python.h>
+
+#include <memory>
+
+#include "core/validate.hpp"
+#include "python/c_api/diagnostics.hpp"
+#include "python/c_api/foreign_call.hpp"
+#include "python/support/function.hpp"
+#include "python/view/view.hpp"
+
+namespace dlspan::python {
+namespace {
+
+struct CallObject {
+  PyObject base;
+  bool is_current;
+  CallObject* outer;
+  ForeignCall call;
+};
+
+PyTypeObject* call_type = nullptr;
+thread_local CallObject* innermost = nullptr;
+
+ForeignCall& call_of(PyObject* object) {
+  if (object == nullptr || Py_TYPE(object) != call_type) [[unlikely]] {
+    fail(DLS_TYPE_ERROR, "expected a call from dlspan's begin()");
+  }
+  return reinterpret_cast<CallObject*>(object)->call;
+}
+
+void deallocate(PyObject* self) {
+  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
+  auto* object = reinterpret_cast<CallObject*>(self);
+  if (object->is_current) {
+    // Coroutine libraries switch stacks within a thread, so calls may end in any order.
+    CallObject** link = &innermost;
+    while (*link != nullptr && *link != object) link = &(*link)->outer;
+    if (*link != nullptr) *link = object->outer;
+  }
+  {
+    const ExceptionScope pending;
+    object->call.~ForeignCall();
+  }
+  PyObject_Free(self);
+}
+
+const DlsSignature* declare(const char* function, const char* signature, const DlsType* types,
+                            std::int32_t count) {
+  const DlsSignature* made = nullptr;
+  guarded([&] {
+    if (count < 0 || count > UINT16_MAX)
+      fail(DLS_VALUE_ERROR, "cannot declare ", count, " tensors");
+    made = new DlsSignature(function, signature, {types, std::size_t(count)});
+  });
+  return made;
+}
+
+PyObject* begin(std::uint32_t flags) {
+  auto* object = PyObject_New(CallObject, call_type);
+  if (object == nullptr) return nullptr;
+  new (&object->call) ForeignCall((flags & DLS_CALL_BORROWS) != 0);
+  object->is_current = (flags & DLS_CALL_CURRENT) != 0;
+  if (object->is_current) object->outer = std::exchange(innermost, object);
+  return &object->base;
+}
+
+int read(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
+         const DlsTensor** tensors) {
+  return guarded([&] { call_of(call).read(*signature, objects, tensors); });
+}
+
+int match(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
+          const DlsTensor** tensors) {
+  int fits = -1;
+  guarded([&] { fits = call_of(call).match(*signature, objects, tensors) ? 1 : 0; });
+  return fits;
+}
+
+int commit(PyObject* call, const DlsTensor* tensor) {
+  return guarded([&] { call_of(call).commit(*tensor); });
+}
+
+int stream(PyObject* call, DlsDevice* device, void** handle) {
+  return guarded([&] {
+    const auto work = call_of(call).stream();
+    *device = work ? Device{DLS_CUDA, work->device} : cpu;
+    *handle = work ? work->handle : nullptr;
+  });
+}
+
+DlsManagedTensor* allocate(PyObject* call, const DlsType* type, std::int32_t rank,
+                           const std::int64_t* shape) {
+  Owned made;
+  guarded([&] { made = call_of(call).allocate(*type, rank, shape); });
+  return made.release();
+}
+
+PyObject* wrap(PyObject* call, DlsManagedTensor* tensor, PyObject* like) {
+  return guarded([&] {
+    Owned owned(tensor);
+    if (!is_given(call)) return ForeignCall(false).wrap(std::move(owned), like);
+    return call_of(call).wrap(std::move(owned), like);
+  });
+}
+
+PyObject* view(PyObject* object) {
+  return guarded([&] { return make_view(object); });
+}
+
+PyObject* view_memory(const DlsTensor* tensor, std::uint64_t flags, PyObject* owner, void* ready) {
+  return guarded([&] {
+    Arena arena;
+    TensorRef described;
+    import_tensor(*tensor, flags, described, arena);
+    Ref object = new_view(view_type);
+    View& made = view_of(object);
+    made.describe(described);
+    if (is_given(owner)) made.exporter = Ref::borrow(owner);
+    if (is_cuda_memory(described.device)) made.stream = {ready, {}};
+    return object;
+  });
+}
+
+PyObject* current() { return reinterpret_cast<PyObject*>(innermost); }
+
+constexpr DlsPython functions{.size = sizeof(DlsPython),
+                              .version = DLS_PYTHON_VERSION,
+                              .declare = declare,
+                              .begin = begin,
+                              .read = read,
+                              .match = match,
+                              .commit = commit,
+                              .stream = stream,
+                              .allocate = allocate,
+                              .wrap = wrap,
+                              .view = view,
+                              .view_memory = view_memory,
+                              .current = current};
+
+}  // namespace
+
+void add_c_api(PyObject* module) {
+  PyType_Slot slots[] = {slot(Py_tp_dealloc, deallocate), {}};
+  PyType_Spec spec{
+      "dlspan._core.Call", sizeof(CallObject), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  call_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
+  const Ref capsule =
+      Ref::own(PyCapsule_New(const_cast<DlsPython*>(&functions), DLS_PYTHON_CAPSULE, nullptr));
+  checked(PyModule_AddObjectRef(module, "_C_API", capsule));
+  add_diagnostics();
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,217 @@
+#include "python/c_api/foreign_call.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "core/layout.hpp"
+#include "core/validate.hpp"
+#include "python/exporters/framework.hpp"
+#include "python/readers/protocols.hpp"
+#include "python/readers/registry.hpp"
+
+namespace dlspan::python {
+
+ForeignCall::Argument& ForeignCall::argument_of(const DlsTensor& tensor) {
+  return static_cast<Argument&>(const_cast<DlsTensor&>(tensor));
+}
+
+void ForeignCall::read(const DlsSignature& signature, PyObject* const* objects,
+                       const DlsTensor** tensors) {
+  const Kernel& kernel = signature.kernel;
+  DlsValue* values = prepare(signature, objects);
+  const auto all = [&](auto step) {
+    return std::ranges::all_of(kernel.tensors, [&](int i) {
+      try {
+        return values[i].size == DLS_ABSENT || step(argument_of(*values[i].tensor));
+      } catch (const std::exception&) {
+        rethrow_at(concat(kernel.name, "(): ", kernel.parameters[i].name));
+      }
+    });
+  };
+  // Holding any one of them may run Python code, which would spoil what the others borrowed.
+  const bool borrowed = borrows_ && all([&](Argument& argument) { return borrow(argument); });
+  if (!borrowed) all([&](Argument& argument) { return hold(argument), true; });
+  check(signature, values, tensors);
+  all([&](Argument& argument) { return borrowed ? use(argument) : commit(argument), true; });
+}
+
+bool ForeignCall::match(const DlsSignature& signature, PyObject* const* objects,
+                        const DlsTensor** tensors) {
+  DlsValue* values = prepare(signature, objects);
+  for (const int i : signature.kernel.tensors) {
+    if (values[i].size == DLS_ABSENT) continue;
+    Argument& argument = argument_of(*values[i].tensor);
+    try {
+      hold(argument);
+    } catch (const Error& error) {
+      if (error.status() != DLS_TYPE_ERROR) throw;
+      return false;
+    }
+    // Overloads mostly differ in these two, and an exception would cost microseconds.
+    const TensorRule& rule = signature.overload().rules[i];
+    if ((rule.dtype != DType{} && argument.dtype != rule.dtype) || !rule.takes(argument.device)) {
+      return false;
+    }
+  }
+  try {
+    check(signature, values, tensors);
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+void ForeignCall::commit(const DlsTensor& tensor) {
+  Argument& argument = argument_of(tensor);
+  // Holding a tensor does not keep its owner from reallocating it in place.
+  TensorRef now;
+  if (argument.reader->borrow(argument.object, now, arena_, argument.has(DLS_TYPE_WRITABLE)) &&
+      (now.data != argument.data || now.size() != argument.size())) {
+    fail(DLS_BUFFER_ERROR, "a tensor was resized or rebound while another argument was converted");
+  }
+  use(argument);
+}
+
+inline DlsValue* ForeignCall::prepare(const DlsSignature& signature, PyObject* const* objects) {
+  DlsValue* values = arena_.take<DlsValue>(signature.types.size());
+  for (const int i : signature.kernel.tensors) {
+    if (!is_given(objects[i]) && signature.kernel.parameters[i].optional) {
+      values[i] = {.tensor = nullptr, .size = DLS_ABSENT};
+      continue;
+    }
+    PyObject* object = objects[i] != nullptr ? objects[i] : Py_None;
+    values[i].tensor = &arena_.make<Argument>(signature.types[i], object);
+    values[i].size = 0;
+  }
+  return values;
+}
+
+bool ForeignCall::borrow(Argument& argument) {
+  argument.reader = cached_reader(Py_TYPE(argument.object.get()));
+  if (argument.reader == nullptr || !argument.reader->borrow(argument.object, argument, arena_,
+                                                             argument.has(DLS_TYPE_WRITABLE))) {
+    return false;
+  }
+  if (is_cuda_memory(argument.device)) {
+    argument.claim.home = argument.reader->home(argument.object, argument.device.id);
+  }
+  return true;
+}
+
+inline void ForeignCall::hold(Argument& argument) {
+  argument.reader = &reader_for(Py_TYPE(argument.object.get()));
+  argument.reader->read(argument.object, argument, argument.claim,
+                        {arena_, argument.has(DLS_TYPE_WRITABLE), nullptr});
+}
+
+inline void ForeignCall::check(const DlsSignature& signature, DlsValue* values,
+                               const DlsTensor** tensors) {
+  const Binding binding(signature.kernel, signature.overload(), values, arena_);
+  for (const int i : signature.kernel.tensors) {
+    tensors[i] = values[i].tensor;
+    if (tensors[i] == nullptr) continue;
+    *end_ = &argument_of(*tensors[i]);
+    end_ = &(*end_)->next;
+  }
+}
+
+inline void ForeignCall::use(Argument& argument) {
+  if (argument.has(DLS_TYPE_ON_DEVICE)) {
+    ordering(argument.device.id).join(argument.object, argument.claim, argument.device.id);
+  } else if (is_cuda_memory(argument.device)) {
+    wait_on_host(argument.claim.home.stream, argument.device.id);
+  }
+  if (argument.has(DLS_TYPE_WRITABLE) && argument.reader->tracks_writes) {
+    argument.reader->mark_written(argument.object);
+  }
+}
+
+std::optional<cuda::Stream> ForeignCall::stream() const {
+  return ordering_ ? std::optional(ordering_->stream()) : std::nullopt;
+}
+
+/// Chooses the device and the stream at first use. Throws unless `device` is that one.
+Ordering& ForeignCall::ordering(std::optional<int> device) {
+  if (!ordering_) {
+    // A tensor whose producer has no stream of its own comes last.
+    const Argument* leader = nullptr;
+    for (const Argument* next = first_; next != nullptr; next = next->next) {
+      const Home& home = next->claim.home;
+      if (!next->has(DLS_TYPE_ON_DEVICE)) continue;
+      if (!device) device = next->device.id;
+      if (!home.stream.handle || next->device.id != device) continue;
+      if (leader == nullptr || home.needs_hold < leader->claim.home.needs_hold) leader = next;
+    }
+    const int id = device ? *device : cuda::current_device();
+    StreamRef work = chosen_stream(id);
+    if (!work.handle) work = leader != nullptr ? leader->claim.home.stream : current_stream(id);
+    const cuda::Stream stream{id, work.handle.value_or(nullptr)};
+    if (cuda::device_of(stream) != id) {
+      fail(DLS_VALUE_ERROR, "the tensors are on cuda:", id,
+           ", but the stream belongs to cuda:", cuda::device_of(stream));
+    }
+    context_.emplace(stream);
+    return ordering_.emplace(id, std::move(work));
+  }
+  if (device && *device != ordering_->stream().device) {
+    fail(DLS_VALUE_ERROR, "a tensor is on cuda:", *device,
+         ", but another is on cuda:", ordering_->stream().device);
+  }
+  return *ordering_;
+}
+
+const Framework& ForeignCall::framework_for(bool on_device) const {
+  for (const Argument* next = first_; next != nullptr; next = next->next) {
+    const Framework* framework = next->reader->framework;
+    if (framework != nullptr && framework != &view_framework() &&
+        next->has(DLS_TYPE_ON_DEVICE) == on_device) {
+      return *framework;
+    }
+  }
+  return view_framework();
+}
+
+Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* shape) {
+  check_tensor_type(type);
+  const bool on_device = (type.flags & DLS_TYPE_ON_DEVICE) != 0;
+  const int limit = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
+  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > limit) {
+    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
+  }
+  if (type.dtype == DType{}) fail(DLS_TYPE_ERROR, "cannot allocate a tensor with no dtype");
+  const Device device = on_device ? Device{DLS_CUDA, ordering().stream().device} : cpu;
+  auto* extents = const_cast<std::int64_t*>(shape);
+  TensorLayout tensor({{nullptr, device, rank, type.dtype, extents, extents, 0}, false});
+  const Block block = lay_out(tensor, type);
+  const Framework& framework = framework_for(on_device);
+  if (!on_device) return framework.allocate(tensor, block, {});
+
+  Owned owned = framework.allocate(tensor, block, ordering().work());
+  if (!ordering().join(framework.current_stream(device.id), device.id)) return owned;
+  // A pool on another stream must not get the memory back before the call's last fence.
+  auto& shared = arena_.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
+  return manage(describe(*shared), shared);
+}
+
+Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
+  Keep keep;
+  TensorRef described;
+  read_managed(std::move(tensor), described, keep, arena_);
+  const bool on_device = is_cuda_memory(described.device);
+  const Framework& framework = is_given(like) ? to_framework(like) : framework_for(on_device);
+  framework.check(described);
+  StreamRef ready;
+  if (on_device) {
+    Ordering& fences = ordering(described.device.id);
+    ready = framework.current_stream(described.device.id);
+    fences.join(ready, described.device.id);
+    fences.finish();
+    if (!ready.handle) ready = fences.work();
+  }
+  const DlsTensor& given = keep.managed->tensor;
+  const bool is_normal = given.strides != nullptr && given.byte_offset == 0;
+  return framework.wrap(
+      is_normal ? std::move(keep.managed) : manage(described, std::move(keep.managed)), ready);
+}
+
+}  // namespace dlspan::python
