@@ -1,11 +1,14 @@
 """The command line. See docs/packaging.md."""
 
 import argparse
+from pathlib import Path
 
-from dlspan import __version__, include_dir
+from dlspan import LoadError, __version__, include_dir, load
+from dlspan._info import report
+from dlspan._stubs import stubs
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m dlspan")
     for option, text, meaning in [
         ("--version", __version__, "dlspan's version"),
@@ -15,7 +18,32 @@ def main() -> None:
         parser.add_argument(
             option, dest="lines", action="append_const", const=text, help=f"print {meaning}"
         )
-    print(*parser.parse_args().lines or [parser.format_help()], sep="\n")
+    commands = parser.add_subparsers(dest="command")
+    commands.add_parser("info", help="show versions, each framework's reader, and the CUDA driver")
+    stub = commands.add_parser("stubs", help="write type stubs for a kernel library")
+    stub.add_argument("library", type=Path)
+    stub.add_argument("-o", "--output", type=Path, help="the .pyi file; by default, stdout")
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.lines:
+        print(*options.lines, sep="\n")
+    if options.command == "info":
+        print(report())
+    elif options.command == "stubs":
+        try:
+            text = stubs(load(options.library))
+            if options.output:
+                options.output.write_text(text, encoding="utf-8")
+            else:
+                print(text, end="")
+        except (OSError, LoadError) as error:
+            parser.exit(1, f"{parser.prog}: {error}\n")
+    elif not options.lines:
+        parser.print_help()
 
 
 if __name__ == "__main__":

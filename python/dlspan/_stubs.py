@@ -1,0 +1,128 @@
+"""Type stubs for a module whose attributes are a library's kernels."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from dlspan._core import Kernel
+from dlspan._library import Library
+from dlspan._signature import Description, Type
+
+# A kernel or a result may be called `list` or `float`, so every other name here has an underscore.
+_PREAMBLE = """\
+# Written by `python -m dlspan stubs`.
+import builtins as _builtins
+import collections.abc as _abc
+import typing as _typing
+
+import dlspan as _dlspan
+
+class _HasDLPack(_typing.Protocol):
+    def __dlpack__(self, *args: _typing.Any, **kwargs: _typing.Any) -> _builtins.object: ...
+
+class _HasBuffer(_typing.Protocol):
+    def __buffer__(self, flags: _builtins.int, /) -> _builtins.memoryview: ...
+
+class _HasArrayInterface(_typing.Protocol):
+    @_builtins.property
+    def __array_interface__(self) -> _builtins.object: ...
+
+class _HasCudaArrayInterface(_typing.Protocol):
+    @_builtins.property
+    def __cuda_array_interface__(self) -> _builtins.object: ...
+
+_Tensor: _typing.TypeAlias = _HasDLPack | _HasBuffer | _HasArrayInterface | _HasCudaArrayInterface
+"""
+
+_ARGUMENTS = {
+    "tensor": "_Tensor",
+    "tensor_list": "_abc.Sequence[_Tensor]",
+    "int": "_typing.SupportsIndex",
+    "int_list": "_abc.Sequence[_typing.SupportsIndex]",
+    "float": "_typing.SupportsFloat",
+    "bool": "_builtins.bool",
+    "str": "_builtins.str",
+    "dtype": "_builtins.object",
+}
+
+# A tensor's class depends on the arguments' frameworks, and on `like`.
+_RESULTS = {
+    "tensor": "_typing.Any",
+    "tensor_list": "_builtins.list[_typing.Any]",
+    "int": "_builtins.int",
+    "int_list": "_builtins.list[_builtins.int]",
+    "float": "_builtins.float",
+    "bool": "_builtins.bool",
+    "str": "_builtins.str",
+    "dtype": "_dlspan.DType",
+    "resource": "_dlspan.MemoryResource",
+}
+
+
+def stubs(library: Library) -> str:
+    """The text of a .pyi file."""
+    members = "".join(f"{name}: _{name}_kernel\n" for name in library)
+    blocks = [_PREAMBLE, *(block for name in library for block in _classes(library[name]))]
+    blocks.append(
+        "@_typing.type_check_only\nclass Kernels(_dlspan.Library):\n"
+        + textwrap.indent(members or "...\n", "    ")
+    )
+    text = "\n".join([*blocks, members])
+    taken = {*library, *(field for name in library for field in _fields(library[name]))}
+    return re.sub(r"(?<=[ \[@])_builtins\.(\w+)", lambda m: m[0 if m[1] in taken else 1], text)
+
+
+def _fields(kernel: Kernel) -> tuple[str, ...]:
+    return kernel._description.result_names
+
+
+def _classes(kernel: Kernel) -> Iterator[str]:
+    name, description = kernel.__name__, kernel._description
+    results = _results(description)
+    if fields := _fields(kernel):
+        returns = f"_{name}_result"
+        # mypy objects to a field such as `index`, which hides a method of tuple.
+        yield f"class {returns}(_typing.NamedTuple):\n" + "".join(
+            f"    {field}: {kind}{'  # type: ignore[assignment]' * hasattr(tuple, field)}\n"
+            for field, kind in zip(fields, results, strict=True)
+        )
+    elif description.overloads[0].returns_tuple:
+        returns = f"_builtins.tuple[{', '.join(results) or '()'}]"
+    else:
+        returns = results[0] if results else "None"
+    parameters = "".join(f"        {text},\n" for text in _parameters(kernel))
+    doc = textwrap.indent(re.sub(r'[\\"]', r"\\\g<0>", kernel.__doc__ or ""), " " * 8).lstrip()
+    yield (
+        f"class _{name}_kernel(_dlspan.Kernel):  # type: ignore[misc, unused-ignore]\n"
+        f"    def __call__(\n{parameters}    ) -> {returns}:\n"
+        f'        """{doc}"""\n'
+    )
+
+
+def _parameters(kernel: Kernel) -> Iterator[str]:
+    description = kernel._description
+    annotations = {"like": "_builtins.object"}
+    for index, each in enumerate(description.parameters):
+        types = [overload.parameters[index] for overload in description.overloads]
+        extra = ["_builtins.bool"] * (each.output and types[0].optional) + ["None"] * each.output
+        annotations[each.name] = _union(types, _ARGUMENTS, extra)
+    yield from ("_kernel" if "self" in annotations else "self", "/")
+    by_position = True
+    for name, parameter in kernel.__signature__.parameters.items():
+        if by_position and parameter.kind is inspect.Parameter.KEYWORD_ONLY:
+            by_position = False
+            yield "*"
+        has_default = parameter.default is not inspect.Parameter.empty
+        yield f"{name}: {annotations[name]}{' = ...' * has_default}"
+
+
+def _results(description: Description) -> list[str]:
+    outputs = [index for index, each in enumerate(description.parameters) if each.output]
+    rows = [[*(o.parameters[i] for i in outputs), *o.results] for o in description.overloads]
+    return [_union(column, _RESULTS) for column in zip(*rows, strict=True)]
+
+
+def _union(types: Iterable[Type], names: dict[str, str], extra: Iterable[str] = ()) -> str:
+    members = [member for t in types for member in (names[t.kind], *["None"] * t.optional)]
+    return " | ".join(sorted({*members, *extra}, key=lambda member: (member == "None", member)))
