@@ -8,14 +8,14 @@ import jax.dlpack
 from dlspan._core import StridedMemoryView
 from dlspan._types import DType
 
+_WIDE = ("int64", "uint64", "float64", "complex64", "complex128")
+
 
 def check_dtype(dtype: DType) -> None:
-    if dtype.padded or dtype.lanes != 1:
+    if dtype.padded or dtype.lanes != 1 or (dtype.bits >= 64 and dtype.name not in _WIDE):
         raise BufferError(f"JAX cannot take dtype {dtype}")
-    if dtype.bits >= 64 and jax.dtypes.canonicalize_dtype(dtype.dtype) != dtype.dtype:
-        raise BufferError(
-            f"JAX would narrow {dtype} to 32 bits; set jax_enable_x64, or use a narrower dtype"
-        )
+    if dtype.name in _WIDE and jax.dtypes.canonicalize_dtype(dtype.dtype) != dtype.dtype:
+        raise BufferError(f"JAX would narrow {dtype}; set jax_enable_x64, or use a narrower dtype")
 
 
 def from_view(view: StridedMemoryView) -> jax.Array:

@@ -77,6 +77,14 @@ void import_tensor(const DlsTensor& from, std::uint64_t flags, TensorRef& to, Ar
   validate(to);
 }
 
+void import_managed(const DlsManagedTensor& from, TensorRef& to, Arena& arena) {
+  if (from.version.major != DLS_DLPACK_MAJOR) {
+    fail(DLS_BUFFER_ERROR, "the tensor is of DLPack version ", from.version.major, ".",
+         from.version.minor, ", but dlspan reads major version ", int{DLS_DLPACK_MAJOR});
+  }
+  import_tensor(from.tensor, from.flags, to, arena);
+}
+
 void divide_strides(TensorRef& tensor) {
   const std::int64_t bytes = itemsize(tensor.dtype);
   for (int axis = 0; axis < tensor.rank; ++axis) {

@@ -35,6 +35,9 @@ void validate(const TensorRef& tensor);
 /// Copies a DLPack tensor into normal form and validates it. `flags` are a managed tensor's.
 void import_tensor(const DlsTensor& from, std::uint64_t flags, TensorRef& to, Arena& arena);
 
+/// The same for an owning tensor, whose major version must be ours. It takes no ownership.
+void import_managed(const DlsManagedTensor& from, TensorRef& to, Arena& arena);
+
 /// Turns strides that count bytes into strides that count elements, or throws a BufferError.
 void divide_strides(TensorRef& tensor);
 

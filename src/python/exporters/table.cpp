@@ -31,12 +31,14 @@ struct Handover {
 struct Complaint {
   int status = DLS_RUNTIME_ERROR;
   std::string message = "the framework's allocator failed";
+  bool unimplemented = false;
 
   static void record(void* context, const char* kind, const char* text) noexcept try {
     auto& self = *static_cast<Complaint*>(context);
-    for (int status = DLS_RUNTIME_ERROR; status <= DLS_OVERFLOW_ERROR && kind != nullptr;
-         ++status) {
-      if (std::string_view(kind) == as_type(exception_class(status))->tp_name) self.status = status;
+    const std::string_view name = kind != nullptr ? kind : "";
+    self.unimplemented = name == "NotImplementedError";
+    for (int status = DLS_RUNTIME_ERROR; status <= DLS_OVERFLOW_ERROR; ++status) {
+      if (name == as_type(exception_class(status))->tp_name) self.status = status;
     }
     const std::string_view lines = text != nullptr ? text : "";
     self.message += concat(": ", lines.substr(0, lines.find('\n')));
@@ -45,21 +47,28 @@ struct Complaint {
   }
 };
 
-/// Row-major memory like `prototype`, and its address.
+/// Row-major memory like `prototype`, and its address. Both are null if the table does not
+/// allocate.
 std::pair<Owned, void*> allocate_like(const DlsExchangeTable& table, DlsTensor prototype) {
+  if (table.allocate == nullptr) return {};
   prototype.data = nullptr;
   prototype.strides = nullptr;
   Complaint complaint;
   DlsManagedTensor* managed = nullptr;
   if (table.allocate(&prototype, &managed, &complaint, Complaint::record) != 0 ||
       managed == nullptr) {
+    // An allocator written in Cython may leave a Python exception as well.
+    if (PyErr_Occurred() != nullptr && !complaint.unimplemented) throw_python_error();
+    PyErr_Clear();
+    if (complaint.unimplemented) return {};
     fail(complaint.status, complaint.message);
   }
   Owned owned(managed);
   Arena arena;
   TensorRef got;
-  import_tensor(owned->tensor, owned->flags, got, arena);
+  import_managed(*owned, got, arena);
   if (got.dtype != prototype.dtype || got.device != prototype.device || !is_row_major(got) ||
+      got.readonly ||
       !std::ranges::equal(got.extents(), Extents(prototype.shape, prototype.rank))) {
     fail(DLS_BUFFER_ERROR, "the framework's allocator gave another tensor than it was asked for");
   }
@@ -79,8 +88,10 @@ class TableFramework final : public Framework {
   }
 
   [[nodiscard]] Owned allocate(const TensorRef& tensor, Block block,
-                               const StreamRef& /*work*/) const override {
-    return allocate_through(table_, tensor, block);
+                               const StreamRef& work) const override {
+    if (Owned owned = allocate_through(table_, tensor, block)) return owned;
+    return Framework::allocate(tensor, block,
+                               tensor.device == cpu ? work : current_stream(tensor.device.id));
   }
 
   [[nodiscard]] bool allocation_needs_gil() const override { return true; }
@@ -110,10 +121,10 @@ Ref import_through(const DlsExchangeTable& table, Owned tensor) {
 }
 
 Owned allocate_through(const DlsExchangeTable& table, const TensorRef& tensor, Block block) {
-  if (table.allocate == nullptr) fail(DLS_BUFFER_ERROR, "the exchange table has no allocator");
   TensorRef result = tensor;
   if (is_row_major(tensor) && !is_padded(tensor.dtype)) {
     auto [owned, data] = allocate_like(table, tensor);
+    if (!owned) return {};
     result.data = data;
     if (align_up(data, block.alignment) == data) return manage(result, std::move(owned));
   }
@@ -121,6 +132,7 @@ Owned allocate_through(const DlsExchangeTable& table, const TensorRef& tensor, B
   auto bytes = static_cast<std::int64_t>(block.bytes + block.alignment);
   auto [owned, data] =
       allocate_like(table, {nullptr, tensor.device, 1, dtype_of<std::byte>, &bytes, nullptr, 0});
+  if (!owned) return {};
   result.data = align_up(data, block.alignment);
   return manage(result, std::move(owned));
 }

@@ -8,7 +8,8 @@ namespace dlspan::python {
 /// Hands `tensor` to the table's import. It is released exactly once, whatever the import does.
 Ref import_through(const DlsExchangeTable& table, Owned tensor);
 
-/// Memory from the table's allocator, for a tensor that is laid out.
+/// Memory from the table's allocator, for a tensor that is laid out. Null if it has no allocator,
+/// or one that answers NotImplementedError, as cuda.core's does.
 Owned allocate_through(const DlsExchangeTable& table, const TensorRef& tensor, Block block);
 
 StreamRef stream_through(const DlsExchangeTable& table, int device);

@@ -18,11 +18,16 @@ class TorchFramework final : public Framework {
   explicit TorchFramework(const DlsExchangeTable* table) : table_(table) {}
 
   void check(const TensorRef& tensor) const override {
-    // PyTorch aborts the process on a negative stride instead of raising.
+    // Some versions abort the process on a negative stride instead of raising.
     if (has_negative_stride(tensor)) fail_needs_copy("PyTorch cannot take negative strides");
     if (tensor.readonly) fail_needs_copy("PyTorch would write to this read-only memory unchecked");
     if (tensor.size() != 0 && tensor.address() % natural_alignment(tensor.dtype) != 0) {
       fail_needs_copy("PyTorch cannot take memory that is not aligned for its dtype");
+    }
+    // Some versions drop it.
+    if (tensor.byte_offset != 0) {
+      fail(DLS_BUFFER_ERROR, "PyTorch cannot take an offset into memory on ",
+           to_string(tensor.device));
     }
     if (is_padded(tensor.dtype) || is_packed(tensor.dtype)) {
       fail(DLS_BUFFER_ERROR, "PyTorch cannot take dtype ", to_string(tensor.dtype));
@@ -47,7 +52,9 @@ class TorchFramework final : public Framework {
                                const StreamRef& /*work*/) const override {
     // Wrapping our own host memory takes half the time of PyTorch's allocator.
     if (tensor.device == cpu) return allocate_host(tensor, block);
-    if (table_ != nullptr) return allocate_through(*table_, tensor, block);
+    if (Owned owned = table_ != nullptr ? allocate_through(*table_, tensor, block) : Owned()) {
+      return owned;
+    }
     Arena arena;
     Keep keep;
     TensorRef bytes;

@@ -54,8 +54,9 @@ Ref call_dlpack(PyObject* object, PyObject* stream) {
   };
   const Ref version = make_tuple(to_python(dlpack_version.major), to_python(dlpack_version.minor));
   if (Ref capsule = Ref::steal(attempt(version))) return capsule;
-  // A producer from before DLPack 1.0 does not know the keyword. A real refusal will recur.
-  if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw_python_error();
+  // A producer from before DLPack 1.0 does not know the keyword. A subclass of TypeError, such as
+  // Arrow's, is a real refusal, and so is one that recurs.
+  if (PyErr_Occurred() != PyExc_TypeError) throw_python_error();
   PyErr_Clear();
   return Ref::own(attempt(nullptr));
 }
@@ -98,6 +99,7 @@ class CapsuleReader final : public Reader {
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
     read_capsule(object, tensor, claim.keep, request.arena);
+    if (request.writes) check_not_copied(claim.keep);
     if (!is_cuda_memory(tensor.device)) return;
     // Whoever made the capsule chose its stream, and ours is the only one that they could mean.
     claim.home = {request.stream != nullptr ? *request.stream : current_stream(tensor.device.id),
@@ -109,12 +111,8 @@ class CapsuleReader final : public Reader {
 
 void read_managed(Owned managed, TensorRef& tensor, Keep& keep, Arena& arena) {
   if (!managed) fail(DLS_BUFFER_ERROR, "the producer gave a null tensor");
-  const DlsManagedTensor& given = *(keep.managed = std::move(managed));
-  if (given.version.major != DLS_DLPACK_MAJOR) {
-    fail(DLS_BUFFER_ERROR, "the tensor is of DLPack version ", given.version.major, ".",
-         given.version.minor, ", but dlspan reads major version ", int{DLS_DLPACK_MAJOR});
-  }
-  import_tensor(given.tensor, given.flags, tensor, arena);
+  keep.managed = std::move(managed);
+  import_managed(*keep.managed, tensor, arena);
 }
 
 void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena) {
@@ -124,9 +122,12 @@ void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena
 void read_dlpack(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request) {
   const Ref stream = stream_argument(object, request.stream, claim.home);
   read_capsule(call_dlpack(object, stream), tensor, claim.keep, request.arena);
-  if (request.writes && (claim.keep.managed->flags & DLS_FLAG_IS_COPIED) != 0) {
-    fail(DLS_BUFFER_ERROR, "the producer exported a copy, so the kernel's writes would be lost");
-  }
+  if (request.writes) check_not_copied(claim.keep);
+}
+
+void check_not_copied(const Keep& keep) {
+  if ((keep.managed->flags & DLS_FLAG_IS_COPIED) == 0) return;
+  fail(DLS_BUFFER_ERROR, "the producer exported a copy, so writes to it would be lost");
 }
 
 const Reader* dlpack_reader(PyTypeObject* type) {

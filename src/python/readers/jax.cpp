@@ -26,8 +26,18 @@ class JaxReader final : public Reader {
   static void read_through_dlpack(PyObject* object, TensorRef& tensor, Claim& claim,
                                   const Request& request) {
     try {
+      // JAX would take -1 for a handle. Given no stream, it waits for the array on the host.
+      if (request.stream != nullptr && !request.stream->handle) {
+        return read_capsule(call(attribute(object, "__dlpack__")), tensor, claim.keep,
+                            request.arena);
+      }
       read_dlpack(object, tensor, claim, request);
     } catch (const PythonError&) {
+      Ref original = take_exception();
+      if (is_true(call(attribute(object, "is_deleted")))) {
+        fail(DLS_BUFFER_ERROR, "the JAX array was deleted or donated");
+      }
+      restore_exception(std::move(original));
       fail_exchange("JAX cannot export this array");
     }
   }

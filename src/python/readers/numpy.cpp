@@ -1,4 +1,4 @@
-// NumPy arrays, ml_dtypes' included.
+// NumPy arrays and scalars, ml_dtypes' included.
 #include <algorithm>
 #include <bit>
 #include <memory>
@@ -83,6 +83,20 @@ class OverrideReader final : public Reader {
   }
 };
 
+/// A scalar's own buffer shows a date as eight bytes, and refuses ml_dtypes' types.
+class ScalarReader final : public Reader {
+ public:
+  ScalarReader() noexcept : Reader("NumPy (scalar)", &numpy_framework()) {}
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    static constinit const Constant as_array("numpy", "asarray");
+    claim.keep.object = call(as_array, object);
+    read_public(claim.keep.object, tensor, request.arena);
+    tensor.readonly = true;
+  }
+};
+
 /// For a subclass whose meaning is more than its memory.
 class RefusingReader final : public Reader {
  public:
@@ -101,6 +115,7 @@ class RefusingReader final : public Reader {
 }  // namespace
 
 const Reader* numpy_reader(PyTypeObject* type) {
+  if (is_subclass(type, "numpy", "generic")) return &interned<ScalarReader>();
   const Ref base = imported_type("numpy", "ndarray");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
   if (overrides(type, base, "__dlpack__")) return &interned<OverrideReader>();

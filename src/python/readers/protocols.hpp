@@ -16,6 +16,9 @@ void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena
 /// Calls `__dlpack__`, with a stream if the memory is on a device.
 void read_dlpack(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request);
 
+/// For a managed tensor that is about to be written to.
+void check_not_copied(const Keep& keep);
+
 void read_buffer(PyObject* object, TensorRef& tensor, Keep& keep, Arena& arena);
 
 /// `interface` is the value of `__array_interface__`.

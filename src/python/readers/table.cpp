@@ -15,10 +15,11 @@ const DlsExchangeTable* table_in(PyObject* value) {
   if (PyCapsule_IsValid(value, "dlpack_exchange_api") != 0) {
     address = PyCapsule_GetPointer(value, "dlpack_exchange_api");
   } else if (PyLong_CheckExact(value)) {
-    address = to_address(value);
+    int overflow = 0;  // gives -1
+    address = reinterpret_cast<void*>(PyLong_AsLongAndOverflow(value, &overflow));
   }
-  constexpr std::uintptr_t first_page = 4096;
-  if (reinterpret_cast<std::uintptr_t>(address) < first_page) return nullptr;
+  constexpr std::intptr_t first_page = 4096;
+  if (reinterpret_cast<std::intptr_t>(address) < first_page) return nullptr;
   const auto* header = static_cast<const DlsExchangeHeader*>(address);
   // A chain that does not descend would never end.
   while (header->version.major > DLS_DLPACK_MAJOR) {
@@ -68,6 +69,7 @@ class TableReader final : public Reader {
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
     read_table(table_, object, tensor, claim.keep, request.arena);
+    if (request.writes) check_not_copied(claim.keep);
     if (is_cuda_memory(tensor.device)) claim.home = home(object, tensor.device.id);
   }
 

@@ -12,6 +12,8 @@ constinit const Constant is_conj("torch", "Tensor.is_conj");
 constinit const Constant is_neg("torch", "Tensor.is_neg");
 constinit const Constant requires_grad("torch", "Tensor.requires_grad");
 constinit const Constant untyped_storage("torch", "_C.TensorBase.untyped_storage");
+constinit const Constant storage_offset("torch", "Tensor.storage_offset");
+constinit const Constant no_hook("torch", "_C._disabled_torch_function_impl");
 constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
 constinit const Constant increment_version("torch", "_C._increment_version");
 constinit const Constant to_capsule("torch", "_C._to_dlpack");
@@ -54,16 +56,30 @@ void check_is_plain(PyObject* object) {
   fail_exchange("PyTorch cannot export this tensor");
 }
 
+/// A tensor with no memory exports its storage offset as an address.
+void check_has_memory(PyObject* object, const TensorRef& tensor) {
+  // Real memory is this low only in the heap of a position-dependent executable.
+  if (tensor.address() >> 40 != 0 || tensor.size() == 0) return;
+  const auto offset = static_cast<std::uintptr_t>(to_integer(call(storage_offset, object)));
+  if (tensor.address() == offset * itemsize(tensor.dtype)) check_is_plain(object);
+}
+
 /// The checks that need the description.
 void check_exported(PyObject* object, TensorRef& tensor) {
   if (tensor.dtype.code == DLS_COMPLEX) check_not_conjugated(object);
-  // A tensor with no memory exports its storage offset as an address. Few real ones are this low.
-  if (tensor.address() >> 40 == 0) check_is_plain(object);
+  check_has_memory(object, tensor);
   // PyTorch gives each of its sub-byte integers a whole byte, and does not say so.
   if (is_packed(tensor.dtype)) tensor.dtype.code |= DLS_PADDED;
 }
 
-enum class Route { plain, hooked, overridden, refused };
+/// What a class does about `__torch_function__`, `__dlpack__` and `__torch_dispatch__`.
+enum class Route {
+  plain,        // has no hook
+  hooked,       // inherits Tensor's hook, which runs Python code but changes no answer
+  intercepted,  // has its own hook, which may refuse, so it is asked every time
+  overridden,
+  refused
+};
 
 class TorchReader final : public Reader {
  public:
@@ -89,7 +105,9 @@ class TorchReader final : public Reader {
 
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
-    if (request.writes) check_no_grad(object);
+    if (request.writes && (direct_ == nullptr || direct_->has_autograd_data(object))) {
+      check_no_grad(object);
+    }
     if (route_ == Route::overridden) return read_override(object, tensor, claim, request);
     // An export holds only the tensor, and t.set_() or t.data = u frees the memory under it.
     const bool direct = direct_ != nullptr && direct_->read(object, tensor, request.arena);
@@ -108,7 +126,7 @@ class TorchReader final : public Reader {
                                   const TorchLayout* layout) {
     if (route == Route::refused) return "PyTorch (refused)";
     if (route == Route::overridden) return "PyTorch (__dlpack__)";
-    if (layout != nullptr) return "PyTorch (native)";
+    if (layout != nullptr && route != Route::intercepted) return "PyTorch (native)";
     return table != nullptr ? "PyTorch (exchange table)" : "PyTorch (capsule)";
   }
 
@@ -151,6 +169,7 @@ class TorchReader final : public Reader {
     check_not_negated(object);
     check_not_conjugated(object);
     read_dlpack(object, tensor, claim, request);
+    check_has_memory(object, tensor);
     claim.keep.object = Ref::steal(PyObject_CallOneArg(untyped_storage, object));
     PyErr_Clear();  // A wrapper subclass has no storage of its own to hold.
   }
@@ -164,8 +183,11 @@ class TorchReader final : public Reader {
 Route route_for(PyTypeObject* type, PyObject* base) {
   if (overrides(type, base, "__dlpack__")) return Route::overridden;
   if (overrides(type, base, "__torch_dispatch__")) return Route::refused;
-  const Ref parameter = imported_type("torch.nn", "Parameter");
-  return as_object(type) == base || as_object(type) == parameter ? Route::plain : Route::hooked;
+  if (!overrides(type, base, "__torch_function__")) {
+    return as_object(type) == base ? Route::plain : Route::hooked;
+  }
+  return attribute(as_object(type), "__torch_function__") == no_hook ? Route::plain
+                                                                     : Route::intercepted;
 }
 
 }  // namespace
