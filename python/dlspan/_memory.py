@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from dlspan import _core
 from dlspan._streams import chosen_object, handle_of
-from dlspan._types import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Device, device_pair
+from dlspan._types import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Device, device_pair, host_can_reach
 
 active_resources: ContextVar[tuple[MemoryResource, ...]] = ContextVar("resources", default=())
 
@@ -47,19 +47,28 @@ class Buffer:
         address, size = int(ptr), operator.index(size)
         if size < 0 or not 0 <= address <= (1 << 64) - size or (size and not address):
             raise ValueError(f"{size} bytes at address {address:#x} are no buffer")
+        if device is None:
+            device = _core.locate(address) if mr is None else device_of(mr)
+        where = device_pair(device)
+        buffer = object.__new__(cls)
+        # Last, so that the memory stays the caller's if anything fails.
         lease = None
         if mr is not None:
             lease = _core.on_release(functools.partial(mr.deallocate, address, size, stream=stream))
-        if device is None:
-            device = _core.locate(address) if mr is None else device_of(mr)
-        buffer = object.__new__(cls)
         # A tuple lets go of its last item first, so the owner outlives the deallocation.
-        buffer._region = Region((owner, lease), address, size, device_pair(device), False, stream)
+        buffer._region = Region((owner, lease), address, size, where, False, stream)
         buffer._resource = mr
         return buffer
 
-    def close(self) -> None:
-        """Lets go of the memory. Views over it stay valid, and the last of them frees it."""
+    def close(self, stream: object = None) -> None:
+        """Lets go of the memory. Views over it stay valid, and the last of them frees it.
+
+        Args:
+            stream: a stream whose queued work still uses the memory.
+        """
+        if stream is not None and not self.is_closed:
+            # Releasing a view on a stream is what orders the deallocation after that stream.
+            _core.StridedMemoryView.from_buffer(self, 0, stream=stream)
         self._region = None
 
     @property
@@ -92,7 +101,7 @@ class Buffer:
 
     @property
     def is_host_accessible(self) -> bool:
-        return self._open().device.type != CUDA
+        return host_can_reach(self._open().device)
 
     @property
     def is_device_accessible(self) -> bool:
@@ -186,7 +195,7 @@ class NativeResource(MemoryResource):
 
     @property
     def is_host_accessible(self) -> bool:
-        return self._device.type != CUDA
+        return host_can_reach(self._device)
 
     @property
     def is_device_accessible(self) -> bool:
@@ -233,6 +242,8 @@ class Region(NamedTuple):
 
 def device_of(memory: Any) -> Device:
     """The device of a resource or a buffer, ours or cuda.core's."""
+    if isinstance(memory, NativeResource):
+        return memory._device
     if not memory.is_device_accessible:
         return CPU
     if getattr(memory, "is_managed", False):
@@ -259,15 +270,15 @@ def region_of(buffer: Any) -> Region | None:
     return None
 
 
-def _serves(resource: Any, device: Device) -> bool:
-    own = device_of(resource)
+def _serves(own: Device, device: Device) -> bool:
     if device == CPU:
-        return own.type != CUDA
+        return host_can_reach(own)
     return own == device or (device.type == CUDA and own == Device(CUDA_MANAGED, device.id))
 
 
 def active_on(device: Device) -> MemoryResource | None:
-    return next((each for each in reversed(active_resources.get()) if _serves(each, device)), None)
+    innermost_first = reversed(active_resources.get())
+    return next((each for each in innermost_first if _serves(device_of(each), device)), None)
 
 
 @functools.cache
@@ -281,15 +292,15 @@ def default_on(device: Device) -> MemoryResource:
 
 def choose_resource(device: object, resource: Any) -> Any:
     """The resource for `empty`. At least one of the two is given, or a `with` block is active."""
-    if resource is not None and not hasattr(resource, "allocate"):
-        raise TypeError(f"expected a memory resource, got {type(resource).__name__}")
+    if resource is not None and not hasattr(type(resource), "allocate"):
+        raise TypeError(f"expected a memory resource, got {resource!r}")
     if device is None:
         return active_resources.get()[-1] if resource is None else resource
     wanted = device_pair(device)
     if resource is None:
         active = active_on(wanted)
         return default_on(wanted) if active is None else active
-    if not _serves(resource, wanted):
+    if not _serves(device_of(resource), wanted):
         raise ValueError(f"the resource allocates on {device_of(resource)}, not on {wanted}")
     return resource
 
@@ -301,13 +312,22 @@ def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object]:
         stream = chosen_object(device.id) or 0
     if not isinstance(resource, MemoryResource) and stream is not None:
         stream = _cuda_core_stream(resource, stream)
-    buffer = resource.allocate(size, stream=stream)
+    # A resource may itself take its memory from `empty`.
+    outer = active_resources.set(())
+    try:
+        buffer = resource.allocate(size, stream=stream)
+    finally:
+        active_resources.reset(outer)
     region = region_of(buffer)
     name = f"{type(resource).__name__}.allocate"
     if region is None:
         raise TypeError(f"{name} returned {type(buffer).__name__}, not a Buffer")
     if region.size < size:
         raise ValueError(f"{name} returned {region.size} bytes when asked for {size}")
+    if region.readonly:
+        raise ValueError(f"{name} returned read-only memory")
+    if host_can_reach(device) != host_can_reach(region.device):
+        raise ValueError(f"{name} returned memory on {region.device}, not on {device}")
     return buffer, stream
 
 

@@ -118,7 +118,8 @@ def _numpy_name(numpy: Any, dtype: object) -> str | None:
     except (TypeError, ValueError, SyntaxError):
         return None
     # A long double is padded, so it is not the IEEE type of its size.
-    return known.name if (known.isnative and known.char not in "gG") or known.num >= 256 else None
+    is_long_double = known.type in (numpy.longdouble, numpy.clongdouble)
+    return known.name if known.isnative and not is_long_double else None
 
 
 # Typed, since NumPy's dtypes equal strings that mean something else here.
@@ -126,12 +127,15 @@ dtype_bits = functools.lru_cache(maxsize=256, typed=True)(_parse_dtype)
 
 
 class Device(tuple[int, int]):
-    """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1"."""
+    """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1".
+
+    `Device(2, 1)` and `Device("cuda:1")` are the same.
+    """
 
     __slots__ = ()
 
-    def __new__(cls, type: int, id: int = 0) -> Self:
-        return super().__new__(cls, (type, id))
+    def __new__(cls, type: int | str, id: int = 0) -> Self:
+        return super().__new__(cls, device_pair(type) if isinstance(type, str) else (type, id))
 
     @property
     def type(self) -> int:
@@ -160,7 +164,11 @@ class Device(tuple[int, int]):
 
 
 CPU = Device(1)
-CUDA, CUDA_HOST, CUDA_MANAGED = 2, 3, 13
+CUDA, CUDA_HOST, ROCM_HOST, CUDA_MANAGED = 2, 3, 11, 13
+
+
+def host_can_reach(device: Device) -> bool:
+    return device.type in (CPU.type, CUDA_HOST, ROCM_HOST, CUDA_MANAGED)
 
 
 def device_pair(device: Any) -> Device:

@@ -55,6 +55,15 @@ DType parse_buffer_format(std::string_view format, std::int64_t item_bytes) {
   });
 }
 
+bool holds_objects(std::string_view format) {
+  bool in_name = false;  // A field's name stands between colons.
+  for (const char letter : format) {
+    if (letter == ':') in_name = !in_name;
+    if (letter == 'O' && !in_name) return true;
+  }
+  return false;
+}
+
 const char* buffer_format(DType dtype) {
   const Spelling* spelling = spelling_of(dtype);
   return spelling != nullptr ? spelling->format : nullptr;

@@ -12,6 +12,9 @@ namespace dlspan {
 /// Reads a struct-module format such as "<f". Throws a BufferError for what DLPack cannot describe.
 DType parse_buffer_format(std::string_view format, std::int64_t item_bytes);
 
+/// Whether the format, or any field of it, is a Python object.
+bool holds_objects(std::string_view format);
+
 /// The format of a dtype, or null if it has none.
 const char* buffer_format(DType dtype);
 

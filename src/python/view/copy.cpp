@@ -92,7 +92,8 @@ Ref copy_keeping_order(PyObject* self, const StreamRef* stream) {
 Ref copy_method(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("copy", {"order", "stream"}, 0);
   const auto [order_argument, stream_argument] = parse(arguments);
-  const std::string_view order = is_given(order_argument) ? to_text(order_argument) : "C";
+  const Ref name = is_given(order_argument) ? Ref::own(PyObject_Str(order_argument)) : Ref();
+  const std::string_view order = name ? to_text(name) : "C";
   const StreamArgument stream(stream_argument);
   const TensorRef& tensor = view_of(self).tensor;
   if (order == "K") return copy_keeping_order(self, stream.get());

@@ -29,8 +29,10 @@ const View& exportable(void* object) {
 
 Owned allocate_like(const DlsTensor& prototype) {
   check_rank(prototype.rank);
-  if (!is_known(prototype.dtype))
-    fail(DLS_TYPE_ERROR, to_string(prototype.dtype), " is not a dtype");
+  if (prototype.shape == nullptr && prototype.rank > 0) fail(DLS_VALUE_ERROR, "the shape is null");
+  if (!is_known(prototype.dtype) || is_padded(prototype.dtype)) {
+    fail(DLS_TYPE_ERROR, "the prototype's dtype is not one of DLPack 1.3");
+  }
   if (prototype.device != cpu && prototype.device.type != DLS_CUDA) {
     fail(DLS_VALUE_ERROR, "dlspan cannot allocate on ", to_string(prototype.device));
   }

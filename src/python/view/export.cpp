@@ -40,6 +40,12 @@ Device requested_device(PyObject* argument, Device own) {
   fail(DLS_BUFFER_ERROR, "cannot export memory on ", to_string(own), " to ", to_string(device));
 }
 
+/// Whether memory on `own` may be exported as being on `device`.
+bool counts_as(Device own, Device device) {
+  return device == own || (device == cpu && is_host_accessible(own)) ||
+         (is_cuda_memory(own) && device == Device{DLS_CUDA, own.id});
+}
+
 Ref export_capsule(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("__dlpack__", {"stream", "max_version", "dl_device", "copy"}, 0, 0);
   const auto [stream, max_version, dl_device, copy] = parse(arguments);
@@ -52,8 +58,7 @@ Ref export_capsule(PyObject* self, const Arguments& arguments) {
   const bool versioned =
       is_given(max_version) && to_integer(item_of(max_version, 0)) >= DLS_DLPACK_MAJOR;
   const Device device = requested_device(dl_device, own);
-  const bool reachable = device == own || (device == cpu && is_host_accessible(own)) ||
-                         (is_cuda_memory(own) && device == Device{DLS_CUDA, own.id});
+  const bool reachable = counts_as(own, device);
   if (!reachable && is_given(copy) && !is_true(copy)) {
     fail(DLS_BUFFER_ERROR, "exporting memory on ", to_string(own), " to ", to_string(device),
          " needs a copy, but copy=False");
@@ -61,7 +66,14 @@ Ref export_capsule(PyObject* self, const Arguments& arguments) {
   const bool copied = !reachable || (is_given(copy) && is_true(copy));
 
   Ref source = copied ? copy_view(self, device, DLS_LAYOUT_CONTIGUOUS) : Ref::borrow(self);
-  if (device == cpu && is_cuda_memory(own)) {
+  if (copied && is_given(dl_device) && !counts_as(view_of(source).tensor.device, device)) {
+    fail(DLS_BUFFER_ERROR, "dlspan has no memory on ", to_string(device),
+         " for the copy; make it in a `with` block of a resource that has");
+  }
+  // A consumer of managed memory that names no stream may be the host, as NumPy is.
+  const bool maybe_host = view_of(source).tensor.device.type == DLS_CUDA_MANAGED &&
+                          !is_given(stream) && !is_given(dl_device);
+  if (maybe_host || (device == cpu && is_cuda_memory(own))) {
     wait_on_host(view_of(source).stream, own.id);
   } else if (is_given(stream) || is_cuda_memory(device)) {
     source = order_for_consumer(source, stream);
@@ -105,9 +117,15 @@ Ref as_array(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("__array__", {"dtype", "copy"}, 0);
   const auto [dtype, copy] = parse(arguments);
   Ref array = convert(self, numpy_framework(), is_true(copy));
-  if (!is_given(dtype) || to_dtype(dtype) == view_of(self).tensor.dtype) return array;
+  if (!is_given(dtype)) return array;
+  if (checked(PyObject_RichCompareBool(attribute(array, "dtype"), dtype, Py_EQ)) != 0) return array;
   if (is_given(copy) && !is_true(copy)) fail(DLS_VALUE_ERROR, "another dtype needs a copy");
   return call(attribute(array, "astype"), dtype);
+}
+
+// Without it, np.result_type(view) and so jnp.asarray(view) insist that `dtype` be NumPy's own.
+Ref numpy_dtype(PyObject* self) {
+  return attribute(to_python(view_of(self).tensor.dtype), "dtype");
 }
 
 Ref cuda_array_interface(PyObject* self) {
@@ -198,6 +216,7 @@ void add_export_methods(TypeParts& parts) {
            "to($self, /, target, copy=False)\n--\n\n"
            "The same memory as a 'numpy', 'torch', 'jax' or 'cupy' array, or as an array type.\n\n"
            "BufferError if the target cannot take it as it is. With `copy`, it gets a copy.")});
+  parts.properties.push_back(property<numpy_dtype>("__numpy_dtype__"));
   parts.properties.push_back(property<cuda_array_interface>("__cuda_array_interface__"));
   parts.slots.insert(parts.slots.end(), {slot(Py_bf_getbuffer, get_buffer),
                                          slot(Py_bf_releasebuffer, release_buffer)});

@@ -1,7 +1,9 @@
 #include "python/view/memory.hpp"
 
+#include "core/buffer_format.hpp"
 #include "core/layout.hpp"
 #include "python/exporters/framework.hpp"
+#include "python/readers/registry.hpp"
 #include "python/support/gil.hpp"
 #include "python/view/methods.hpp"
 
@@ -37,8 +39,7 @@ struct Region {
     const Py_buffer& exported = *PyMemoryView_GET_BUFFER(keeper.get());
     if (PyBuffer_IsContiguous(&exported, 'A') == 0)
       fail(DLS_VALUE_ERROR, "the buffer is not contiguous");
-    if (std::string_view(exported.format) == "O")
-      fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
+    if (holds_objects(exported.format)) fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
     data = static_cast<std::byte*>(exported.buf);
     bytes = exported.len;
     readonly = exported.readonly != 0;
@@ -56,14 +57,17 @@ struct Region {
 Ref view_region(PyTypeObject* type, PyObject* buffer, Region region, TensorRef tensor,
                 std::int64_t offset, const StreamRef* stream) {
   check_within_buffer(tensor.extents(), tensor.steps(), tensor.dtype, offset, region.bytes);
-  tensor.data = region.data + offset;
+  const bool opaque = !is_addressable(region.device);
+  tensor.data = opaque ? region.data : region.data + offset;
   tensor.device = region.device;
-  tensor.byte_offset = 0;
+  tensor.byte_offset = opaque ? offset : 0;
   tensor.readonly |= region.readonly;
   Ref object = new_view(type);
   View& view = view_of(object);
   view.describe(tensor);
   view.exporter = Ref::borrow(buffer);
+  // So that a write through this view still reaches a torch tensor's version counter.
+  if (is_view(buffer)) view.reader = &reader_for(view_type);
   view.keep.object = std::move(region.keeper);
   if (is_cuda_memory(tensor.device)) {
     const bool known = region.stream.handle.has_value();
@@ -138,8 +142,9 @@ Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const S
     const Ref pair = call(allocate_buffer, source, to_python(block.bytes + slack), on);
     Region region(item_of(pair, 0));
     if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
-    const auto offset =
-        static_cast<std::byte*>(align_up(region.data, block.alignment)) - region.data;
+    void* start =
+        is_addressable(region.device) ? align_up(region.data, block.alignment) : region.data;
+    const auto offset = static_cast<std::byte*>(start) - region.data;
     if (offset != 0 && slack == 0) continue;
     return view_region(view_type, item_of(pair, 0), std::move(region), tensor, offset, stream);
   }
