@@ -57,11 +57,14 @@ def only(*names):
     return lambda x: types.SimpleNamespace(x=x, **{name: getattr(x, name) for name in names})
 
 
-def by_table(x, tabled=MockTable().tensor_type()):  # noqa: B008
+Tabled = MockTable().tensor_type()
+
+
+def by_table(x):
     code = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[x.dtype.kind]
     strides = [stride // x.itemsize for stride in x.strides]
     place = {"data": x.ctypes.data - 64, "byte_offset": 64}
-    return tabled(Source(x.shape, strides, dtype=(code, 8 * x.itemsize, 1), **place))
+    return Tabled(Source(x.shape, strides, dtype=(code, 8 * x.itemsize, 1), **place))
 
 
 def versioned_capsule(x):

@@ -80,8 +80,8 @@ Ref copy_keeping_order(PyObject* self, const StreamRef* stream) {
   const TensorRef& tensor = view_of(self).tensor;
   std::vector<std::int64_t> axes(tensor.rank);
   std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater{},
-                           [&](auto axis) { return std::abs(tensor.strides[axis]); });
+  std::ranges::sort(axes, {},
+                    [&](auto axis) { return std::pair(-std::abs(tensor.strides[axis]), axis); });
   std::vector<std::int64_t> inverse(tensor.rank);
   for (int i = 0; i < tensor.rank; ++i) inverse[axes[i]] = i;
   const Ref sorted = copy_view(derive_view(self, transpose(tensor, axes)), tensor.device,
