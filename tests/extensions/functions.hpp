@@ -52,6 +52,11 @@ void bind(Module& module, WithoutGil without_gil, Argument nullable) {
   module.def("iota_for", [](std::int64_t n, Handle like) { return to(iota(n), like.ptr()); });
   module.def("iota_for_torch", [](std::int64_t n) { return to(iota(n), "torch"); });
   module.def("iotas", [](Span<const void> /*x*/) { return std::tuple(iota(1), iota(2)); });
+  module.def("iota_list", [](Span<const void> /*x*/) {
+    std::vector<Tensor<std::int32_t, 1>> list;
+    list.push_back(iota(2));
+    return list;
+  });
   module.def("nothing", [] { return Tensor<float, 1>(); });
   module.def("check", [](Span<const float> x) { DLSPAN_CHECK(x.empty(), "size ", x.size()); });
 

@@ -160,6 +160,11 @@ def test_result_with_no_tensor_argument_is_a_view(module):
     assert (type(y), np.asarray(y).tolist()) == (dlspan.StridedMemoryView, [0, 1, 2])
 
 
+def test_list_of_results(module):
+    (y,) = module.iota_list(torch.ones(1))
+    assert torch.equal(y, torch.arange(2, dtype=torch.int32))
+
+
 def test_nested_call_has_its_own_framework(module):
     inner = []
     module.sum_after(

@@ -88,14 +88,11 @@ inline DlsValue* ForeignCall::prepare(const DlsSignature& signature, PyObject* c
 
 bool ForeignCall::borrow(Argument& argument) {
   argument.reader = cached_reader(Py_TYPE(argument.object.get()));
-  if (argument.reader == nullptr || !argument.reader->borrow(argument.object, argument, arena_,
-                                                             argument.has(DLS_TYPE_WRITABLE))) {
-    return false;
-  }
-  if (is_cuda_memory(argument.device)) {
-    argument.claim.home = argument.reader->home(argument.object, argument.device.id);
-  }
-  return true;
+  // Ordering CUDA memory may run Python code or release the GIL, so that is always held.
+  return argument.reader != nullptr &&
+         argument.reader->borrow(argument.object, argument, arena_,
+                                 argument.has(DLS_TYPE_WRITABLE)) &&
+         !is_cuda_memory(argument.device);
 }
 
 inline void ForeignCall::hold(Argument& argument) {
@@ -164,7 +161,7 @@ const Framework& ForeignCall::framework_for(bool on_device) const {
   for (const Argument* next = first_; next != nullptr; next = next->next) {
     const Framework* framework = next->reader->framework;
     if (framework != nullptr && framework != &view_framework() &&
-        next->has(DLS_TYPE_ON_DEVICE) == on_device) {
+        next->has(DLS_TYPE_ON_DEVICE) == on_device && is_cuda_memory(next->device) == on_device) {
       return *framework;
     }
   }
