@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlspan/context.hpp>
+#include <dlspan/cuda_types.hpp>
 #include <dlspan/dtype.hpp>
 #include <dlspan/error.hpp>
 #include <dlspan/export.hpp>
