@@ -4,7 +4,17 @@ import importlib
 from types import ModuleType
 
 from dlspan._compile import CompileError, build, compile, include_dir
-from dlspan._core import Kernel, LoadError, StridedMemoryView, __version__, empty, view
+from dlspan._core import (
+    Kernel,
+    LaunchConfig,
+    LoadError,
+    Mdspan,
+    StridedMemoryView,
+    __version__,
+    empty,
+    launch,
+    view,
+)
 from dlspan._library import Library, load
 from dlspan._memory import Buffer, DeviceMemoryResource, HostMemoryResource, MemoryResource
 from dlspan._streams import current_stream, use_stream
@@ -19,8 +29,10 @@ __all__ = [
     "DeviceMemoryResource",
     "HostMemoryResource",
     "Kernel",
+    "LaunchConfig",
     "Library",
     "LoadError",
+    "Mdspan",
     "MemoryResource",
     "StridedMemoryView",
     "__version__",
@@ -30,6 +42,7 @@ __all__ = [
     "current_stream",
     "empty",
     "include_dir",
+    "launch",
     "load",
     "use_stream",
     "view",

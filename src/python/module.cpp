@@ -1,6 +1,7 @@
 // dlspan._core
 #include "python/c_api/c_api.hpp"
 #include "python/kernel/kernel_object.hpp"
+#include "python/launch/launch.hpp"
 #include "python/readers/registry.hpp"
 #include "python/support/convert.hpp"
 #include "python/support/errors.hpp"
@@ -28,7 +29,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier)
 #endif
     checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
     for (const auto add : {add_errors, add_conversions, add_readers, add_view, add_memory,
-                           add_resources, add_kernels, add_xla, add_c_api}) {
+                           add_resources, add_kernels, add_launch, add_xla, add_c_api}) {
       add(module);
     }
     return module;

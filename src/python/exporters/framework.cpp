@@ -14,7 +14,8 @@ struct Named {
 };
 
 constexpr std::array frameworks{Named{"numpy", numpy_framework}, Named{"torch", torch_framework},
-                                Named{"jax", jax_framework}, Named{"dlspan", view_framework}};
+                                Named{"jax", jax_framework}, Named{"cupy", cupy_framework},
+                                Named{"dlspan", view_framework}};
 
 std::string all_names() {
   std::string text;

@@ -43,6 +43,7 @@ const Framework& view_framework();
 const Framework& numpy_framework();
 const Framework& torch_framework();
 const Framework& jax_framework();
+const Framework& cupy_framework();
 const Framework& table_framework(const DlsExchangeTable& table);
 
 /// Takes a name such as "torch", an array type, or an array.

@@ -57,7 +57,8 @@ const Framework& Run::framework_for(const DlsType& type) const {
     const Framework* framework = reading->reader->framework;
     const bool is_output = reading->parameter >= inputs_.kernel.input_count;
     if (framework == nullptr || (framework == views && !is_output) ||
-        is_on_device(inputs_.overload->type(reading->parameter)) != is_on_device(type)) {
+        is_on_device(inputs_.overload->type(reading->parameter)) != is_on_device(type) ||
+        is_cuda_memory(reading->device) != is_on_device(type)) {
       continue;
     }
     // Outputs that were given come first. The walk is backwards, so a list's first item wins a tie.

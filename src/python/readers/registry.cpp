@@ -9,9 +9,9 @@ namespace dlspan::python {
 namespace {
 
 // The first that claims a type reads it.
-constexpr std::array choosers{view_reader,   numpy_reader,   torch_reader,
-                              jax_reader,    pyarrow_reader, table_reader,
-                              dlpack_reader, capsule_reader, buffer_reader};
+constexpr std::array choosers{view_reader,    numpy_reader,   torch_reader, cupy_reader,
+                              jax_reader,     pyarrow_reader, table_reader, dlpack_reader,
+                              capsule_reader, buffer_reader};
 
 bool native_readers = true;
 

@@ -42,6 +42,7 @@ inline const Reader& reader_for(PyTypeObject* type) {
 const Reader* view_reader(PyTypeObject* type);
 const Reader* numpy_reader(PyTypeObject* type);
 const Reader* torch_reader(PyTypeObject* type);
+const Reader* cupy_reader(PyTypeObject* type);
 const Reader* jax_reader(PyTypeObject* type);
 const Reader* pyarrow_reader(PyTypeObject* type);
 const Reader* table_reader(PyTypeObject* type);

@@ -25,6 +25,20 @@ Device from_pair(PyObject* pair) {
   return device;
 }
 
+/// Most stream objects have the protocol's method, and so need no detour through Python code.
+std::int64_t handle_of(PyObject* stream) {
+  static constinit const Constant protocol("__cuda_stream__");
+  if (const Ref pair = Ref::steal(PyObject_CallMethodNoArgs(stream, protocol))) {
+    if (PyTuple_Check(pair.get()) && to_integer(item_of(pair, 0)) == 0) {
+      return to_integer(item_of(pair, 1));
+    }
+  } else if (PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+    throw_python_error();
+  }
+  PyErr_Clear();  // A real failure will recur.
+  return to_integer(call(stream_handle, stream));
+}
+
 Ref dtype_name(PyObject* /*module*/, PyObject* bits) {
   return to_python(to_string(std::bit_cast<DType>(static_cast<std::uint32_t>(to_integer(bits)))));
 }
@@ -96,7 +110,7 @@ std::vector<std::int64_t> to_extents(PyObject* object) {
 
 StreamRef to_stream(PyObject* object) {
   const bool plain = PyLong_CheckExact(object);
-  const std::int64_t number = to_integer(plain ? Ref::borrow(object) : call(stream_handle, object));
+  const std::int64_t number = plain ? to_integer(object) : handle_of(object);
   if (number == -1) return {};
   if (number < 0) fail(DLS_VALUE_ERROR, "a stream is a handle, or -1 for none, not ", number);
   return {reinterpret_cast<void*>(number), plain ? Ref() : Ref::borrow(object)};

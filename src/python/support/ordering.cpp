@@ -59,12 +59,16 @@ bool Ordering::join(const StreamRef& home, int device) {
   return true;
 }
 
-void Ordering::join(PyObject* object, Claim& claim, int device) {
-  const StreamRef& home = claim.home.stream;
+void Ordering::join_once(const StreamRef& home, int device) {
   if (!home.handle) return;
   if (std::ranges::count(joined_, cuda::Stream{device, *home.handle}, &Joined::stream) == 0) {
     join(home, device);
   }
+}
+
+void Ordering::join(PyObject* object, Claim& claim, int device) {
+  if (!claim.home.stream.handle) return;
+  join_once(claim.home.stream, device);
   if (claim.home.needs_hold) held_.push_back({Ref::borrow(object), &claim});
 }
 

@@ -32,6 +32,9 @@ class Ordering {
   /// The work waits for what is now on `home`. Returns whether that is another stream.
   bool join(const StreamRef& home, int device);
 
+  /// The same, unless it has been joined already.
+  void join_once(const StreamRef& home, int device);
+
   /// The same for a tensor that was read, which is also held if its producer needs that. `claim`
   /// must outlive this object.
   void join(PyObject* object, Claim& claim, int device);

@@ -20,6 +20,7 @@ void add_layout_methods(TypeParts& parts);
 void add_copy_methods(TypeParts& parts);
 void add_export_methods(TypeParts& parts);
 void add_memory_methods(TypeParts& parts);
+void add_mdspan_methods(TypeParts& parts);
 
 /// Publishes our exchange table on the type, under both names.
 void add_exchange_table(PyTypeObject* type);

@@ -19,8 +19,13 @@ Ref construct(PyTypeObject* type, PyObject* object, const Reader& reader, PyObje
 }
 
 Ref view_function(PyObject* /*module*/, const Arguments& arguments) {
-  if (arguments.positional == 1 && arguments.keywords == nullptr)
-    return make_view(arguments.values[0]);
+  static constinit const Constant stream_name("stream");
+  const auto [values, positional, keywords] = arguments;
+  if (positional == 1 && keywords == nullptr) return make_view(values[0]);
+  if (positional == 1 && PyTuple_GET_SIZE(keywords) == 1 &&
+      PyTuple_GET_ITEM(keywords, 0) == stream_name) {
+    return make_view(values[0], StreamArgument(values[1]).get());
+  }
   static const Parameters parse("view", {"obj", "stream"}, 1);
   const auto [object, stream] = parse(arguments);
   return make_view(object, StreamArgument(stream).get());
@@ -208,8 +213,8 @@ TypeParts own_parts() {
 void add_view(PyObject* module) {
   // The type points into these tables for good.
   static TypeParts& parts = *new TypeParts(own_parts());
-  for (const auto add :
-       {add_layout_methods, add_copy_methods, add_export_methods, add_memory_methods}) {
+  for (const auto add : {add_layout_methods, add_copy_methods, add_export_methods,
+                         add_memory_methods, add_mdspan_methods}) {
     add(parts);
   }
   parts.methods.push_back({});

@@ -1,0 +1,105 @@
+#include "python/launch/arguments.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+#include "python/launch/mdspan.hpp"
+#include "python/view/view.hpp"
+
+namespace dlspan::python {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "a narrow integer is a wide one's start");
+
+template <class T>
+cuda::Argument store(T value, Arena& arena) {
+  return {&(*arena.take<T>() = value), sizeof(T)};
+}
+
+/// Whether the object is a NumPy scalar or a ctypes value. It imports neither.
+bool is_c_value(PyObject* object) {
+  if (PyObject_CheckBuffer(object) == 0) return false;
+  for (const PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
+    const std::string_view name = type->tp_name;
+    if (name == "numpy.generic" || name == "_ctypes._CData") return true;
+  }
+  return false;
+}
+
+cuda::Argument copy_bytes(PyObject* object, Arena& arena) {
+  Py_buffer buffer;
+  checked(PyObject_GetBuffer(object, &buffer, PyBUF_SIMPLE));
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
+  auto* copy = arena.take<std::byte>(buffer.len);
+  std::copy_n(static_cast<const std::byte*>(buffer.buf), buffer.len, copy);
+  return {copy, static_cast<std::size_t>(buffer.len)};
+}
+
+cuda::Argument read_buffer_address(PyObject* object, Pointee& pointee, Arena& arena) {
+  static constinit const Constant buffer_parts("dlspan._launch", "buffer_parts");
+  PyObject* parts = arena.make<Ref>(call(buffer_parts, object));
+  StreamRef& stream = arena.make<StreamRef>();
+  if (is_given(item_of(parts, 3))) stream = to_stream(item_of(parts, 3));
+  pointee = {item_of(parts, 0), to_device(item_of(parts, 2)), &stream};
+  return store(to_address(item_of(parts, 1)), arena);
+}
+
+/// The driver does not say whether a parameter is signed, so either range will do.
+cuda::Argument read_integer(PyObject* number, std::size_t size, Arena& arena) {
+  int overflow = 0;
+  std::int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+  const int bits = 8 * static_cast<int>(size);
+  if (overflow > 0 && bits == 64) {
+    value = static_cast<std::int64_t>(PyLong_AsUnsignedLongLong(number));
+    overflow = PyErr_Occurred() != nullptr ? 1 : 0;
+    PyErr_Clear();
+  }
+  if (overflow != 0 || (bits < 64 && (value >> bits) != 0 && (value >> (bits - 1)) != -1)) {
+    fail(DLS_OVERFLOW_ERROR, "the integer does not fit the parameter's ", bits, " bits");
+  }
+  return {store(value, arena).data, size};
+}
+
+float narrow(double value) {
+  float result = 0;
+  checked(PyFloat_Pack4(value, reinterpret_cast<char*>(&result), 1));
+  return result;
+}
+
+}  // namespace
+
+void read_argument(PyObject* object, cuda::Argument& bytes, Pointee& pointee, Arena& arena) {
+  pointee.owner = nullptr;
+  if (const MdspanObject* mdspan = as_mdspan(object)) {
+    const View& view = view_of(mdspan->view);
+    pointee = {mdspan->view, view.tensor.device, &view.stream};
+    bytes = {mdspan->address, mdspan->bytes.bytes().size()};
+  } else if (PyBytes_CheckExact(object) || is_c_value(object)) {
+    // Before the numbers, since NumPy's float64 is a float, but one with a size.
+    bytes = copy_bytes(object, arena);
+  } else if (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object)) {
+    bytes = {nullptr, 0};
+  } else if (object == Py_None) {
+    bytes = store<void*>(nullptr, arena);
+  } else {
+    bytes = read_buffer_address(object, pointee, arena);
+  }
+}
+
+cuda::Argument read_number(PyObject* number, std::size_t size, Arena& arena) {
+  if (PyLong_Check(number)) {
+    if (size <= 8 && std::has_single_bit(size)) return read_integer(number, size, arena);
+  } else if (PyFloat_Check(number)) {
+    if (size == 4) return store(narrow(PyFloat_AS_DOUBLE(number)), arena);
+    if (size == 8) return store(PyFloat_AS_DOUBLE(number), arena);
+  } else {
+    const Py_complex value = PyComplex_AsCComplex(number);
+    if (size == 8) return store(std::array{narrow(value.real), narrow(value.imag)}, arena);
+    if (size == 16) return store(value, arena);
+  }
+  fail(DLS_TYPE_ERROR, "the parameter takes ", size, " bytes, which a Python ", type_name(number),
+       " cannot be");
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,23 @@
+// From another library's kernel object to a kernel that can be launched.
+#pragma once
+
+#include <memory>
+
+#include "cuda/launch.hpp"
+#include "python/support/ref.hpp"
+
+namespace dlspan::python {
+
+struct LoadedKernel {
+  Ref object;
+  int device;
+  cuda::Kernel kernel;
+  /// The object asks for every launch to be cooperative.
+  bool is_cooperative;
+};
+
+/// Takes a kernel of cuda.core or CuPy, or a handle. The driver is asked once about an object that
+/// keeps its code loaded, and every time about a handle, which may since have been reused.
+std::shared_ptr<const LoadedKernel> to_kernel(PyObject* object, int device);
+
+}  // namespace dlspan::python

@@ -1,0 +1,129 @@
+#include "python/launch/launch.hpp"
+
+#include <span>
+
+#include "python/launch/arguments.hpp"
+#include "python/launch/config.hpp"
+#include "python/launch/kernels.hpp"
+#include "python/launch/mdspan.hpp"
+#include "python/support/function.hpp"
+#include "python/support/gil.hpp"
+#include "python/support/ordering.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constexpr Py_ssize_t leading_arguments = 3;
+
+[[gnu::always_inline]] inline void at_argument(std::size_t index, const auto& step) {
+  try {
+    step();
+  } catch (const std::exception&) {
+    rethrow_at(concat("launch(): kernel argument ", index + 1));
+  }
+}
+
+/// The one device that the arguments are on. Every device reaches managed and pinned memory.
+std::optional<int> device_of_arguments(std::span<const Pointee> pointees) {
+  std::optional<int> device;
+  for (std::size_t i = 0; i < pointees.size(); ++i) {
+    if (pointees[i].owner == nullptr) continue;
+    const Device where = pointees[i].device;
+    if (where.type == DLS_CUDA_MANAGED || where.type == DLS_CUDA_HOST) continue;
+    if (where.type != DLS_CUDA || where.id != device.value_or(where.id)) {
+      fail(DLS_VALUE_ERROR, "launch(): kernel argument ", i + 1, " is on ", to_string(where),
+           device ? concat(", but an earlier one is on cuda:", *device)
+                  : ", but a kernel needs CUDA, managed or pinned memory");
+    }
+    device = where.id;
+  }
+  return device;
+}
+
+/// As for a kernel call: the choice of `use_stream`, else the first stream among the arguments.
+StreamRef default_stream(std::span<const Pointee> pointees, int device) {
+  if (StreamRef chosen = chosen_stream(device); chosen.handle) return chosen;
+  for (const Pointee& pointee : pointees) {
+    if (pointee.owner != nullptr && pointee.device.id == device && pointee.stream->handle) {
+      return *pointee.stream;
+    }
+  }
+  return {nullptr, {}};
+}
+
+/// The stream, and its device.
+std::pair<StreamRef, int> place_launch(PyObject* argument, std::span<const Pointee> pointees) {
+  const std::optional<int> required = device_of_arguments(pointees);
+  const int assumed = required ? *required : cuda::current_device();
+  StreamRef stream = is_given(argument) ? to_stream(argument) : default_stream(pointees, assumed);
+  if (!stream.handle) fail(DLS_VALUE_ERROR, "launch() needs a stream, not -1");
+  const int device = cuda::device_of({assumed, *stream.handle});
+  if (required && device != assumed) {
+    fail(DLS_VALUE_ERROR, "launch(): the arguments are on cuda:", assumed,
+         ", but the stream belongs to cuda:", device);
+  }
+  return {std::move(stream), device};
+}
+
+Ref launch(PyObject* /*module*/, const Arguments& arguments) {
+  if (arguments.positional < leading_arguments ||
+      (arguments.keywords != nullptr && PyTuple_GET_SIZE(arguments.keywords) != 0)) {
+    fail(DLS_TYPE_ERROR,
+         "launch() takes a stream, a config, a kernel and the kernel's arguments, all by position");
+  }
+  cuda::LaunchConfig config = to_launch_config(arguments.values[1]);
+  PyObject* const* objects = arguments.values + leading_arguments;
+  const auto count = static_cast<std::size_t>(arguments.positional - leading_arguments);
+  Arena arena;
+  const std::span bytes(arena.take<cuda::Argument>(count), count);
+  const std::span pointees(arena.take<Pointee>(count), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    at_argument(i, [&] { read_argument(objects[i], bytes[i], pointees[i], arena); });
+  }
+
+  auto [stream, device] = place_launch(arguments.values[0], pointees);
+  const auto loaded = to_kernel(arguments.values[2], device);
+  config.is_cooperative |= loaded->is_cooperative;
+  const auto sizes = loaded->kernel.parameter_sizes();
+  for (std::size_t i = 0; i < count && count == sizes.size(); ++i) {
+    if (bytes[i].data != nullptr) continue;
+    at_argument(i, [&] { bytes[i] = read_number(objects[i], sizes[i], arena); });
+  }
+
+  Ordering ordering(device, std::move(stream));
+  for (const Pointee& pointee : pointees) {
+    if (pointee.owner != nullptr) ordering.join_once(*pointee.stream, pointee.device.id);
+  }
+  {
+    // A launch blocks while the stream's queue is full, perhaps behind a Python callback.
+    const GilRelease unlocked;
+    loaded->kernel.launch(ordering.stream(), config, bytes);
+  }
+  ordering.finish();
+  for (const Pointee& pointee : pointees) {
+    // No stream orders the release of pinned memory.
+    if (pointee.owner != nullptr && pointee.device.type == DLS_CUDA_HOST) {
+      hold_until_done(ordering.stream(), Ref::borrow(pointee.owner), {});
+    }
+  }
+  return none();
+}
+
+}  // namespace
+
+void add_launch(PyObject* module) {
+  add_mdspan(module);
+  add_launch_config(module);
+  static PyMethodDef functions[] = {
+      method<launch>(
+          "launch",
+          "launch(stream, config, kernel, /, *arguments)\n--\n\n"
+          "Queues a kernel of cuda.core or CuPy, or a handle to one, on `stream`.\n\n"
+          "The arguments are mdspans, buffers, Python and NumPy scalars and ctypes objects;\n"
+          "TypeError if their number or sizes are not the kernel's. The launch is ordered with\n"
+          "the stream of each view. A `stream` of None is chosen as for a kernel call."),
+      {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,11 @@
+// dlspan.launch
+#pragma once
+
+#include "python/support/ref.hpp"
+
+namespace dlspan::python {
+
+/// Adds `launch`, `LaunchConfig` and `Mdspan`.
+void add_launch(PyObject* module);
+
+}  // namespace dlspan::python
