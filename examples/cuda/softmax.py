@@ -1,0 +1,24 @@
+"""One CUDA kernel, called with PyTorch tensors and CuPy arrays. It needs nvcc and a GPU."""
+
+from pathlib import Path
+
+import cupy
+import torch
+
+import dlspan
+
+lib = dlspan.compile(Path(__file__).with_suffix(".cu"), flags=["-arch=native"])
+
+# The kernel runs on PyTorch's current stream, and the result comes from PyTorch's allocator.
+x = torch.randn(4, 100, 300, dtype=torch.bfloat16, device="cuda").transpose(1, 2)
+with torch.cuda.stream(side := torch.cuda.Stream()):
+    side.wait_stream(torch.cuda.default_stream())
+    y = lib.softmax(x)
+    torch.testing.assert_close(y, torch.softmax(x, -1))
+print("PyTorch:", type(y).__name__, y.dtype, tuple(y.shape))
+
+# The same binary serves CuPy, here with a negative stride.
+a = cupy.arange(12, dtype="float32").reshape(3, 4)[:, ::-1]
+b = lib.softmax(a, scale=0.5)
+cupy.testing.assert_allclose(b, cupy.exp(a / 2) / cupy.exp(a / 2).sum(-1, keepdims=True), rtol=1e-5)
+print("CuPy:", type(b).__name__, b.dtype, b.shape)
