@@ -12,6 +12,7 @@ from .report import preamble, section
 from .timing import FULL, QUICK, measure
 
 TOPICS = ["calls", "views", "signatures", "sizes", "loops", "compiling", "copies"]
+TOPICS += ["cupy", "gpu"]
 
 
 def main() -> int:
@@ -24,8 +25,13 @@ def main() -> int:
     options = parser.parse_args()
 
     chosen = {}
-    for name in TOPICS:
+    # A topic that is asked for by name needs none of the others' packages.
+    for name in [options.only] if options.only in TOPICS else TOPICS:
         topic = importlib.import_module(f".topics.{name}", __package__)
+        if hasattr(topic, "missing") and (reason := topic.missing()):
+            if name == options.only:
+                parser.error(f"the topic {name} cannot run: {reason}")
+            continue
         if cases := [
             c for c in topic.CASES if options.only.lower() in f"{name}: {c.title}".lower()
         ]:
