@@ -29,6 +29,13 @@ def explain(tensor: torch.Tensor) -> str | None:
     return "the tensor has elements but no memory behind them"
 
 
+def to_capsule(tensor: torch.Tensor) -> object:
+    """For versions that have no exchange table."""
+    # Their export calls as_strided, whose result a mode or a transform would replace with its own.
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        return torch._C._to_dlpack(tensor)
+
+
 def cuda_bytes(size: int, device: int) -> object:
     """A capsule of memory from PyTorch's pool, for versions that have no exchange table."""
     return torch._C._to_dlpack(torch.empty(size, dtype=torch.uint8, device=f"cuda:{device}"))

@@ -166,6 +166,14 @@ def test_tensor_under_a_transform_is_refused(read, transform):
 
 
 @every_read
+def test_real_tensor_is_read_inside_a_mode_or_a_transform(read):
+    real = torch.arange(4096.0)[-1:].view(1, 1, 1, 1, 1, 1)  # Too many axes to read natively.
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        assert read(real).item() == 4095
+    assert torch.func.grad(lambda x: x * read(real).item())(torch.ones(())) == 4095
+
+
+@every_read
 @every_class
 @pytest.mark.parametrize("offset", [0, 3, 1 << 15])
 def test_tensor_whose_storage_was_freed_is_refused(read, cls, offset):

@@ -16,7 +16,7 @@ constinit const Constant storage_offset("torch", "Tensor.storage_offset");
 constinit const Constant no_hook("torch", "_C._disabled_torch_function_impl");
 constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
 constinit const Constant increment_version("torch", "_C._increment_version");
-constinit const Constant to_capsule("torch", "_C._to_dlpack");
+constinit const Constant to_capsule("dlspan._torch", "to_capsule");
 constinit const Constant explain("dlspan._torch", "explain");
 
 void check_no_grad(PyObject* object) {
@@ -61,7 +61,9 @@ void check_has_memory(PyObject* object, const TensorRef& tensor) {
   // Real memory is this low only in the heap of a position-dependent executable.
   if (tensor.address() >> 40 != 0 || tensor.size() == 0) return;
   const auto offset = static_cast<std::uintptr_t>(to_integer(call(storage_offset, object)));
-  if (tensor.address() == offset * itemsize(tensor.dtype)) check_is_plain(object);
+  if (tensor.address() != offset * itemsize(tensor.dtype)) return;
+  check_is_plain(object);
+  fail(DLS_BUFFER_ERROR, "PyTorch exported the tensor with no memory behind it");
 }
 
 /// The checks that need the description.
