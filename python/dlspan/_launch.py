@@ -11,6 +11,7 @@ from dlspan._types import Device
 
 # The values of cuda::HandleKind.
 _FUNCTION, _KERNEL, _UNKNOWN = range(3)
+_KINDS = {"CUfunction": _FUNCTION, "CUkernel": _KERNEL}
 
 
 class Handle(NamedTuple):
@@ -22,7 +23,7 @@ class Handle(NamedTuple):
 
 
 def _bare(handle: Any, is_owned: bool) -> Handle:
-    kind = {"CUfunction": _FUNCTION, "CUkernel": _KERNEL}.get(type(handle).__name__)
+    kind = _KINDS.get(type(handle).__name__)
     if kind is not None:
         return Handle(int(handle), kind, is_owned)
     if isinstance(handle, bool) or not hasattr(handle, "__index__"):
@@ -39,8 +40,9 @@ def kernel_handle(kernel: Any) -> Handle:
     if hasattr(kernel, "linear_launch"):
         return Handle(kernel.ptr, _FUNCTION, True)
     # Streams, buffers and modules have a `handle` too, and the driver would follow it.
-    if type(kernel).__name__.endswith("Kernel") and hasattr(kernel, "handle"):
-        return _bare(kernel.handle, True)
+    handle = getattr(kernel, "handle", None)
+    if type(handle).__name__ in _KINDS or (handle and type(kernel).__name__.endswith("Kernel")):
+        return _bare(handle, True)
     return _bare(kernel, False)
 
 

@@ -30,6 +30,8 @@ def handle_of(stream: Any) -> int:
     package = type(stream).__module__.partition(".")[0]
     if hasattr(stream, "cuda_stream"):
         return operator.index(stream.cuda_stream)
+    if package == "torch" and hasattr(stream, "native_handle") and stream.device.type == "cuda":
+        return operator.index(stream.native_handle)
     if package == "cupy" and hasattr(stream, "ptr"):
         return operator.index(stream.ptr)
     if type(stream).__name__ in ("CUstream", "cudaStream_t"):
@@ -48,6 +50,12 @@ def _device_id(device: object) -> int:
     return device if isinstance(device, int) else device_pair(device).id
 
 
+def _device_of(stream: object, handle: int) -> int:
+    # Every device's default stream has the same handle, but PyTorch's object says whose it is.
+    index: int = getattr(stream, "device_index", -1)
+    return index if index >= 0 else _core.stream_device(handle)
+
+
 def _choose(device: int, stream: object) -> None:
     _core.choose_stream(device, None if stream is None else handle_of(stream))
     _chosen.streams[device] = stream
@@ -58,12 +66,12 @@ def use_stream(stream: object, device: object = None) -> Iterator[None]:
     """Runs this thread's kernel calls on `stream` for the length of a `with` block.
 
     The choice holds for one device: `device`, else the stream's own, which for a default stream
-    is the current device.
+    that names none is the current device.
     """
     handle = handle_of(stream)
     if handle < 0:
         raise ValueError(f"use_stream needs a stream, not {handle}")
-    index = _core.stream_device(handle) if device is None else _device_id(device)
+    index = _device_of(stream, handle) if device is None else _device_id(device)
     previous = chosen_object(index)
     _choose(index, stream)
     try:

@@ -4,6 +4,7 @@ import ctypes
 import enum
 import itertools
 import struct
+import types
 import weakref
 
 import cuda.core
@@ -93,6 +94,7 @@ def test_a_cupy_array_arrives_as_an_mdspan(layout, index):
         driver.function,
         lambda name: CUkernel(driver.kernel(name)),
         lambda name: CUfunction(driver.function(name)),
+        lambda name: types.SimpleNamespace(handle=CUfunction(driver.function(name))),
     ],
 )
 def test_every_kind_of_kernel_is_launched(make):
@@ -102,7 +104,9 @@ def test_every_kind_of_kernel_is_launched(make):
     assert holds(y, 1.5)
 
 
-@pytest.mark.parametrize("kernel", [None, "fill", 1.0, True, print, dlspan.HostMemoryResource()])
+@pytest.mark.parametrize(
+    "kernel", [None, "fill", 1.0, True, dlspan.HostMemoryResource().allocate(8)]
+)
 def test_what_is_not_a_kernel_is_refused(kernel):
     with pytest.raises(TypeError, match="expected a kernel"):
         dlspan.launch(0, CONFIG, kernel)

@@ -1,9 +1,10 @@
 """Work is ordered with each tensor's stream, and each test fails without its fence."""
 
-import gc
-import threading
+import sys
+import types
 import weakref
 from ctypes import byref, c_void_p
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,44 +26,8 @@ from producers import (
 )
 
 import dlspan
-
-# Each of these queues y = 2 * x on `work`.
-
-
-def by_call(lib, work, x, y):
-    with dlspan.use_stream(work):
-        lib.twice(x, y=y)
-
-
-def by_launch(lib, work, x, y):
-    double(work, dlspan.view(x), y)
-
-
-def by_view_on_the_stream(lib, work, x, y):
-    view = dlspan.view(x, stream=work)
-    assert view.stream == work
-    double(work, dlspan.view(view, stream=-1), y)
-
-
-def by_copy(lib, work, x, y):
-    y.copy_from(x, stream=work)
-    double(work, y, y)
-
-
-def by_cupy_import(lib, work, x, y):
-    view = dlspan.view(x)
-    with cupy.cuda.Stream.from_external(Protocol(work)):
-        array = view.to("cupy")
-    double(work, dlspan.view(array, stream=-1), y)
-
-
-class Protocol:
-    def __init__(self, handle):
-        self.handle = handle
-
-    def __cuda_stream__(self):
-        return 0, self.handle
-
+from consumers import by_call, by_copy, by_cupy_import, by_launch, by_view_on_the_stream
+from cuda_headers import HOST_FLAGS
 
 CONSUMERS = [by_call, by_launch, by_view_on_the_stream, by_copy, by_cupy_import]
 fenced = pytest.mark.parametrize("fenced", [True, False], ids=["fenced", "fence_dropped"])
@@ -174,6 +139,13 @@ def test_a_call_may_mix_host_and_device_tensors(lib):
     assert peek(y).tolist() == [7] * 5
 
 
+def test_a_device_mdspan_parameter_takes_device_memory():
+    lib = dlspan.compile(
+        Path(__file__).resolve().parents[1] / "kernels/mdspans.cpp", flags=HOST_FLAGS
+    )
+    assert (lib.wrapped(unordered().T), lib.device_mdspan(unordered())) == (3, 2)
+
+
 def test_the_wrong_kind_of_memory_is_refused(lib):
     with pytest.raises(ValueError, match="cpu"):
         lib.where(np.zeros(3, "float32"))
@@ -212,6 +184,23 @@ def test_a_streamless_producer_is_held_until_the_work_is_done(lib, consume):
     assert holds(y, 6)
 
 
+def test_jax_is_never_given_minus_one_which_it_would_take_for_a_handle(monkeypatch):
+    class ArrayImpl(Streamless.Array):
+        def __dlpack__(self, stream=None):
+            streams.append(stream)
+            return super().__dlpack__(stream)
+
+    monkeypatch.setitem(sys.modules, "jax._src.array", types.SimpleNamespace(ArrayImpl=ArrayImpl))
+    streams, work, y = [], driver.stream(), unordered()
+    x = ArrayImpl(unordered(3))
+    view = dlspan.view(x, stream=-1)
+    double(work, view, y)
+    driver.synchronize(work)
+    assert (view.readonly, view.stream, holds(y, 6)) == (True, None, True)
+    assert (dlspan.view(x).stream, dlspan.view(x, stream=work).stream) == (0, work)
+    assert streams == [None, 1, work]
+
+
 # Exports
 
 
@@ -242,10 +231,11 @@ def test_dlpack_refuses_stream_zero_and_orders_nothing_for_minus_one():
     [
         np.asarray,
         memoryview,
+        np.from_dlpack,
         lambda view: view.to("numpy"),
         lambda view: np.from_dlpack(view, device="cpu"),
     ],
-    ids=["asarray", "memoryview", "to", "from_dlpack_on_cpu"],
+    ids=["asarray", "memoryview", "from_dlpack", "to", "from_dlpack_on_cpu"],
 )
 def test_the_host_waits_before_it_reads_managed_memory(read):
     view = dlspan.view(unordered(kind="managed"), stream=driver.stream())
@@ -283,147 +273,6 @@ def test_the_cuda_array_interface_names_the_views_stream():
     }
     assert dlspan.view(x, stream=0).__cuda_array_interface__["stream"] == 1
     assert x.__cuda_array_interface__["stream"] is None
-
-
-# Choosing a stream
-
-
-def test_a_stream_may_be_any_kind_of_object():
-    from cuda.bindings.driver import CUstream
-
-    class TorchLike:
-        cuda_stream = driver.stream()
-
-    handle, own = driver.stream(), cupy.cuda.Stream()
-    kinds = {handle: [handle, Protocol(handle), CUstream(handle), np.int64(handle)]}
-    kinds |= {own.ptr: [own], TorchLike.cuda_stream: [TorchLike()]}
-    for expected, streams in kinds.items():
-        for stream in streams:
-            assert on_stream(stream).stream == expected
-            with dlspan.use_stream(stream):
-                assert dlspan.current_stream() == expected
-    with pytest.raises(TypeError, match="stream"):
-        on_stream("default")
-
-
-def test_a_view_keeps_its_streams_object():
-    stream = Protocol(driver.stream())
-    alive = weakref.ref(stream)
-    with dlspan.use_stream(stream):
-        view = dlspan.empty(SHAPE, "float32", "cuda")[0]
-    del stream
-    assert alive() is not None
-    del view
-    gc.collect()
-    assert alive() is None
-
-
-def test_the_choice_is_per_thread_and_per_device_and_nests():
-    first, second, other = driver.stream(), driver.stream(), driver.stream(device=1)
-    seen = []
-    with dlspan.use_stream(first), dlspan.use_stream(other):
-        with dlspan.use_stream(second):
-            assert dlspan.current_stream(0) == second
-        thread = threading.Thread(target=lambda: seen.append(dlspan.current_stream(0)))
-        thread.start()
-        thread.join()
-        assert (dlspan.current_stream(0), dlspan.current_stream("cuda:1")) == (first, other)
-    assert (seen, dlspan.current_stream(0), dlspan.current_stream(1)) == ([0], 0, 0)
-
-
-# Two devices
-
-
-def test_a_call_makes_its_tensors_device_current_and_then_restores_the_callers(lib):
-    with driver.device(0):
-        x = unordered(1, device=1)
-        assert lib.where(x) == (0, 1, 1)
-        assert lib.add(x, x).device == dlspan.view(lib.add(x, x, like="cupy")).device == (2, 1)
-        double(0, x, x)
-        assert driver.last_launch().device == 1
-        assert driver.current_device() == 0
-
-
-def test_tensors_on_two_devices_are_refused(lib):
-    x, y = unordered(), unordered(device=1)
-    with pytest.raises(ValueError, match=r"cuda:1.*cuda:0"):
-        lib.add(x, y)
-    with pytest.raises(ValueError, match=r"argument 3 is on cuda:1.*cuda:0"):
-        double(0, x, y)
-
-
-def test_a_stream_of_another_device_is_refused(lib):
-    x, stream = unordered(), driver.stream(device=1)
-    with pytest.raises(ValueError, match="stream belongs to cuda:1"):
-        double(stream, x, x)
-    with dlspan.use_stream(stream, 0), pytest.raises(ValueError, match="belongs to cuda:1"):
-        lib.where(x)
-
-
-def test_a_copy_between_devices_waits_for_both():
-    x, y = on_stream(driver.stream()), on_stream(driver.stream(1), device=1)
-    driver.fill(x.stream, x.ptr, COUNT, 3)
-    driver.fill(y.stream, y.ptr, COUNT, 100)
-    y.copy_from(x)
-    driver.finish()
-    assert holds(y, 3)
-
-
-# Graphs
-
-
-@pytest.mark.parametrize("consume", [by_call, by_launch])
-def test_work_on_a_capturing_stream_is_not_fenced_with_other_streams(lib, producer, consume):
-    work, x, y = driver.stream(), producer.array(3), unordered()
-    waits = driver.calls("cuStreamWaitEvent")
-    graph = driver.capture(work, lambda: consume(lib, work, x, y))
-    driver.finish()
-    assert holds(y, 0)
-    assert driver.calls("cuStreamWaitEvent") == waits
-    for value in (3, 5):
-        peek(x)[:] = value
-        driver.replay(graph, work)
-        driver.synchronize(work)
-        assert holds(y, 2 * value)
-
-
-@pytest.mark.parametrize("consume", [by_call, by_launch, by_view_on_the_stream])
-def test_another_stream_joins_the_capture_of_a_tensors_stream(lib, producer, consume):
-    work, x, y = driver.stream(), producer.array(), unordered()
-
-    def record():
-        producer.fill(x, 3)
-        consume(lib, work, x, y)
-        producer.fill(x, 100)
-
-    graph = driver.capture(producer.stream, record)
-    driver.finish()
-    assert holds(y, 0)
-    driver.replay(graph, producer.stream)
-    driver.synchronize(producer.stream)
-    assert holds(y, 6)
-
-
-def test_a_graph_keeps_the_scratch_of_its_calls(lib):
-    work, x, results = driver.stream(), unordered(1), []
-    with dlspan.use_stream(work):
-        graph = driver.capture(work, lambda: results.append(lib.quadruple(x)))
-    for value in (1, 2):
-        peek(x)[:] = value
-        driver.replay(graph, work)
-        driver.synchronize(work)
-        assert holds(results[0], 4 * value)
-    lib.where(x)
-    live = driver.live_allocations()
-    driver.destroy_graph(graph)
-    lib.where(x)
-    assert driver.live_allocations() == live - 1
-
-
-def test_a_copy_to_the_host_is_refused_during_capture():
-    x = on_stream(driver.stream())
-    with pytest.raises(RuntimeError, match="captur"):
-        driver.capture(x.stream, lambda: x.copy_to(np.zeros(SHAPE, "float32")))
 
 
 # Other libraries
