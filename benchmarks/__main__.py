@@ -11,8 +11,19 @@ from .chart import chart
 from .report import preamble, section
 from .timing import FULL, QUICK, measure
 
-TOPICS = ["calls", "views", "signatures", "sizes", "loops", "compiling", "copies"]
-TOPICS += ["cupy", "gpu"]
+TOPICS = [
+    "calls",
+    "views",
+    "signatures",
+    "sizes",
+    "loops",
+    "compiling",
+    "copies",
+    "bindings",
+    "operators",
+    "cupy",
+    "gpu",
+]
 
 
 def main() -> int:
