@@ -15,6 +15,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-Wall -Wextra -fno-plt)
+# The hot loops run over a handful of axes, where unrolling and vectorising only add set-up. Those
+# of the strided copy are the exception.
+add_compile_options("$<$<CONFIG:Release>:-O2;-fno-tree-vectorize>")
+file(GLOB copy_sources CONFIGURE_DEPENDS src/core/copy/*.cpp)
+set_source_files_properties(${copy_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3;-ftree-vectorize>")
 
 add_library(dlspan_headers INTERFACE)
 target_include_directories(dlspan_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

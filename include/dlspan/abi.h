@@ -125,6 +125,7 @@ typedef struct DlsFunction {
   uint16_t parameter_count;
   uint16_t result_count;
   uint8_t returns_tuple;
+  uint8_t takes_context;  ///< If 0, the function never uses the context's `allocate`.
   const DlsType* parameters;
   const DlsType* results;
   /// Returns DLS_OK after filling `results`. Otherwise it has reported, and `results` owns nothing.

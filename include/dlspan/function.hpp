@@ -64,6 +64,7 @@ class Thunk {
             sizeof...(Arguments),
             Returned::count,
             Returned::is_tuple,
+            TakesContext,
             parameters,
             Returned::types,
             call,

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "core/layout.hpp"
 #include "core/managed.hpp"
 #include "core/tensor_ref.hpp"
 
@@ -21,6 +22,15 @@ struct Block {
 
 /// A type that asks for a layout and nothing else.
 constexpr DlsType plain_layout(std::uint8_t layout) { return {0, 0, layout, 0, {}, 0, 0}; }
+
+/// What `type` asks of the address of an element of `dtype`.
+inline std::size_t element_alignment(const DlsType& type, DType dtype) {
+  return type.alignment != 0 ? type.alignment : natural_alignment(dtype);
+}
+
+/// The tensor that a kernel asks its context for, on the CPU and not yet laid out. Throws if the
+/// rank or the dtype is impossible.
+TensorLayout requested_tensor(const DlsType& type, int rank, const std::int64_t* shape);
 
 /// Fills in the strides of `tensor` for the layout and the alignments of `type`. Throws a
 /// ValueError if an extent is negative or the size overflows.

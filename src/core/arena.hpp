@@ -33,11 +33,13 @@ class Arena {
   template <class T, class... Arguments>
   T& make(Arguments&&... arguments) {
     struct Node : Cleanup {
+      // With aggregate initialisation, GCC would clear the whole node first.
+      explicit Node(Arguments&&... parts) : object(std::forward<Arguments>(parts)...) {}
       T object;
     };
     static_assert(alignof(Node) <= unit);
     void* memory = take<std::byte>(sizeof(Node));
-    auto* node = new (memory) Node{{}, T(std::forward<Arguments>(arguments)...)};
+    auto* node = new (memory) Node(std::forward<Arguments>(arguments)...);
     node->run = [](Cleanup* self) { static_cast<Node*>(self)->~Node(); };
     node->next = std::exchange(cleanups_, node);
     return node->object;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <dlspan/error.hpp>
 
@@ -66,17 +65,15 @@ std::optional<DType> parse_as(std::uint8_t code, std::string_view text) {
 
 bool is_known(DType dtype) {
   const std::uint8_t code = without_padding(dtype).code;
-  if (code >= families.size() || dtype.bits == 0 || dtype.lanes == 0) return false;
-  if (is_padded(dtype) && dtype.bits >= 8) return false;
-  switch (code) {
-    case DLS_INT:
-    case DLS_UINT: return dtype.bits < 8 || std::has_single_bit(dtype.bits);
-    case DLS_FLOAT: return dtype.bits >= 16 && std::has_single_bit(dtype.bits);
-    case DLS_COMPLEX: return dtype.bits >= 32 && std::has_single_bit(dtype.bits);
-    case DLS_BFLOAT: return dtype.bits == 16;
-    case DLS_OPAQUE_HANDLE: return dtype.bits % 8 == 0;
-    default: return dtype.bits == families[code].bits;
-  }
+  const unsigned bits = dtype.bits;
+  if (code >= families.size() || bits == 0 || dtype.lanes == 0) return false;
+  if (is_padded(dtype) && bits >= 8) return false;
+  const bool power_of_two = (bits & (bits - 1)) == 0;
+  if (code == DLS_FLOAT) return bits >= 16 && power_of_two;
+  if (code == DLS_INT || code == DLS_UINT) return bits < 8 || power_of_two;
+  if (code == DLS_COMPLEX) return bits >= 32 && power_of_two;
+  if (code == DLS_OPAQUE_HANDLE) return bits % 8 == 0;
+  return bits == (code == DLS_BFLOAT ? 16 : families[code].bits);
 }
 
 std::int64_t natural_alignment(DType dtype) {

@@ -206,7 +206,7 @@ def test_many_arguments_arrive_in_order():
         (8, 2**64, OverflowError, "64 bits"),
         (8, -(2**63) - 1, OverflowError, "64 bits"),
         (4, 1e300, OverflowError, "too large"),
-        (8, "text", TypeError, r"got str\n.*argument 1"),
+        (8, "text", TypeError, r"argument 1: .*got str"),
         (8, np.zeros(1), TypeError, "as_mdspan"),
         (8, unordered(), TypeError, "as_mdspan"),
         (24, unordered().as_mdspan(), TypeError, "takes 24 bytes as argument 1, but got 40"),

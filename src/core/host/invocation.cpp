@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/layout.hpp"
+#include "core/allocation.hpp"
 
 namespace dlspan {
 namespace {
@@ -24,16 +24,6 @@ Owned allocate_from(MemoryResource& resource, TensorRef& tensor, Block block, vo
   tensor.data = align_up(memory.get(), block.alignment);
   tensor.device = resource.device();
   return manage(tensor, std::move(memory));
-}
-
-TensorLayout requested_tensor(const DlsType& type, int rank, const std::int64_t* shape) {
-  const int limit = (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
-  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > limit) {
-    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
-  }
-  if (!is_known(type.dtype)) fail(DLS_TYPE_ERROR, "cannot allocate ", to_string(type.dtype));
-  auto* extents = const_cast<std::int64_t*>(shape);
-  return TensorLayout({{nullptr, cpu, rank, type.dtype, extents, extents, 0}, false});
 }
 
 }  // namespace

@@ -9,6 +9,21 @@
 #include "core/validate.hpp"
 
 namespace dlspan {
+namespace {
+
+/// Finds the footprint in one pass, if the tensor has elements and exactly row-major strides.
+bool measure_row_major(Operand& tensor) {
+  std::int64_t size = 1;
+  for (int axis = tensor.rank - 1; axis >= 0; --axis) {
+    if (tensor.strides[axis] != size || __builtin_mul_overflow(size, tensor.shape[axis], &size))
+      return false;
+  }
+  if (size == 0 || size >> 40 != 0) return false;
+  tensor.footprint = {tensor.address(), tensor.address() + size * itemsize(tensor.dtype), true};
+  return true;
+}
+
+}  // namespace
 
 DlsValue& Binding::value_of(int parameter) const {
   DlsValue& value = arguments_[parameter];
@@ -18,34 +33,57 @@ DlsValue& Binding::value_of(int parameter) const {
 
 bool Binding::is_given(int parameter) const { return value_of(parameter).size >= 0; }
 
-void Binding::bind_any_tensor(const TensorRule& rule, Operand& tensor) {
+Binding::Binding(const Kernel& kernel, const Overload& overload, DlsValue* arguments, Arena& arena)
+    : kernel_(kernel),
+      overload_(overload),
+      arguments_(arguments),
+      arena_(arena),
+      slots_(arena.take<std::int64_t>(kernel.initial_slots.size())) {
+  std::ranges::copy(kernel.initial_slots, slots_);
+  if (kernel.has_relations) bind_scalars();
+  for (const int i : kernel.tensors) {
+    if (arguments[i].size == 0) bind_tensor(overload.rules[i], operand_of(arguments[i]));
+  }
+  if (kernel.has_relations) bind_relations();
+  if (kernel.tensor_lists.empty()) check_overlaps();
+  if (overload.has_results) plan_outputs(kernel.written_tensors);
+}
+
+inline void Binding::bind_extent(int slot, std::int64_t extent, int parameter) {
+  if (slots_[slot] == unbound) slots_[slot] = extent;
+  if (slots_[slot] != extent) fail_extent(parameter, slot);
+}
+
+void Binding::bind_tensor(const TensorRule& rule, Operand& tensor) {
   if ((rule.dtype != DType{} && tensor.dtype != rule.dtype) || !rule.takes(tensor.device) ||
       tensor.rank < rule.min_rank || tensor.rank > rule.max_rank ||
       (rule.written && tensor.readonly)) [[unlikely]] {
     fail_tensor(rule, tensor);
   }
-  tensor.footprint = footprint_of(tensor);
-  check_layout(rule.parameter, tensor);
+  if (!rule.takes_row_major || (tensor.address() & rule.misalignment) != 0 ||
+      !measure_row_major(tensor)) {
+    tensor.footprint = footprint_of(tensor);
+    check_layout(rule.parameter, tensor);
+  }
   if (rule.takes(cpu)) {
     reads_managed_memory_ |= tensor.device.type == DLS_CUDA_MANAGED;
   } else {
     bind_device(tensor.device, rule.parameter);
   }
-
-  const ShapeRule& shape = kernel_.parameters[rule.parameter].shape;
+  const ShapeRule& shape = *rule.shape;
   const int named = static_cast<int>(shape.slots.size());
   const int grouped = tensor.rank - named;
   for (int i = 0; i < named; ++i) {
     bind_extent(shape.slots[i], tensor.shape[i < shape.leading ? i : i + grouped], rule.parameter);
   }
-  if (shape.group >= 0) {
+  if (shape.group >= 0)
     bind_group(shape.group, tensor.extents().subspan(shape.leading, grouped), rule.parameter);
-  }
+  if (rule.written && !tensor.footprint.nested) check_self_overlap(rule.parameter);
 }
 
 // A stride that addresses nothing may be anything, so this gives it the value that the layout
 // promises. A kernel can then hand stride(0) to BLAS, say.
-void Binding::check_layout(int parameter, Operand& tensor) const {
+[[gnu::noinline]] void Binding::check_layout(int parameter, Operand& tensor) const {
   const DlsType& type = overload_.type(parameter);
   const bool empty = tensor.footprint.empty();
   int unit_axis = tensor.rank - 1;
@@ -63,8 +101,8 @@ void Binding::check_layout(int parameter, Operand& tensor) const {
     tensor.strides[unit_axis] = 1;
   }
   if (empty) return;
-  const std::uint64_t alignment = std::max<std::uint64_t>(
-      type.alignment != 0 ? type.alignment : natural_alignment(tensor.dtype), type.row_alignment);
+  const std::uint64_t alignment =
+      std::max<std::uint64_t>(element_alignment(type, tensor.dtype), type.row_alignment);
   if ((tensor.address() & (alignment - 1)) != 0) fail_alignment(parameter, alignment, "its data");
   for (int axis = 0; type.row_alignment != 0 && axis < tensor.rank; ++axis) {
     const std::int64_t bytes = byte_stride(tensor, axis);
@@ -74,7 +112,7 @@ void Binding::check_layout(int parameter, Operand& tensor) const {
   }
 }
 
-void Binding::bind_group(int group, Extents extents, int parameter) {
+inline void Binding::bind_group(int group, Extents extents, int parameter) {
   Group& known = groups_[group];
   if (known.rank < 0) {
     known = {extents.data(), static_cast<int>(extents.size())};
@@ -87,11 +125,8 @@ void Binding::bind_group(int group, Extents extents, int parameter) {
 }
 
 void Binding::bind_device(Device device, int parameter) {
-  if (device_ != cpu && device_.id != device.id) {
-    refuse(DLS_VALUE_ERROR, concat(label(parameter), " is on ", to_string(device),
-                                   ", but an earlier argument is on ", to_string(device_)));
-  }
-  device_ = {DLS_CUDA, device.id};
+  if (device_ == cpu) device_ = {DLS_CUDA, device.id};
+  if (device_.id != device.id) fail_device(parameter);
 }
 
 void Binding::bind_scalars() {
@@ -163,24 +198,14 @@ void Binding::solve_equations(std::span<const Equation> equations) {
 
 bool Binding::solve_equation(const Equation& equation) {
   if (value_of(equation.parameter).size == DLS_ABSENT) return true;
-  std::int64_t& extent = slots_[equation.slot];
-  std::int64_t value = unbound;
   Solution solution = Solution::undetermined;
   try {
-    value = evaluate(equation.expression, slots_);
-    if (value == unbound && extent != unbound && solvable_name(equation.expression, slots_)) {
-      solution = solve(equation.expression, extent, slots_);
-    }
+    solution = settle(equation.expression, slots_[equation.slot], slots_);
   } catch (const Error& error) {
-    refuse(error.status(),
-           concat("in ", label(equation.parameter), kernel_.parameters[equation.parameter].pattern,
-                  ", ", error.what(), bound_names(equation.expression, equation.parameter)));
+    fail_arithmetic(equation, error);
   }
-  if (extent == unbound) extent = value;
-  if (value == unbound ? solution == Solution::impossible : value != extent) {
-    fail_equation(equation, value);
-  }
-  return value != unbound || solution == Solution::found;
+  if (solution == Solution::impossible) fail_equation(equation);
+  return solution == Solution::found;
 }
 
 DType Binding::dtype_from(int source) const {
@@ -268,6 +293,19 @@ void Binding::check_overlap(int written, int other) const {
   const bool may_be_same = may_alias(written, other);
   if ((may_be_same && is_same_memory(a, b)) || !overlaps(a, b)) return;
   fail_overlap(label(written), label(other), may_be_same);
+}
+
+inline void Binding::check_overlaps() const {
+  for (const int written : kernel_.written_tensors) {
+    if (arguments_[written].size != 0) continue;
+    const Footprint& footprint = operand_of(arguments_[written]).footprint;
+    for (const int other : kernel_.tensors) {
+      if (other != written && arguments_[other].size == 0 &&
+          footprint.meets(operand_of(arguments_[other]).footprint)) [[unlikely]] {
+        check_overlap(written, other);
+      }
+    }
+  }
 }
 
 void Binding::check_all_overlaps() const {

@@ -42,30 +42,7 @@ class Binding {
  public:
   /// `arguments` has a value of the right kind for each parameter. Afterwards none is
   /// `to_allocate`. Throws a TypeError or a ValueError that names the kernel and the argument.
-  [[gnu::always_inline]] Binding(const Kernel& kernel, const Overload& overload,
-                                 DlsValue* arguments, Arena& arena)
-      : kernel_(kernel), overload_(overload), arguments_(arguments), arena_(arena) {
-    std::int64_t* slots = slots_ = arena.take<std::int64_t>(kernel.initial_slots.size());
-    for (const std::int64_t initial : kernel.initial_slots) {
-      // An opaque value keeps this from becoming a call to memcpy, which costs more than the loop.
-      std::int64_t value = initial;
-      asm("" : "+r"(value));
-      *slots++ = value;
-    }
-    if (kernel.has_relations) bind_scalars();
-    bool complete = true;
-    for (const TensorRule& rule : overload.tensor_rules) {
-      const DlsValue& value = arguments[rule.parameter];
-      if (value.size == 0) {
-        bind_tensor(rule, operand_of(value));
-      } else {
-        complete = false;
-      }
-    }
-    if (kernel.has_relations) bind_relations();
-    if (kernel.tensor_lists.empty()) check_overlaps();
-    if (!complete) plan_outputs(kernel.written_tensors);
-  }
+  Binding(const Kernel& kernel, const Overload& overload, DlsValue* arguments, Arena& arena);
 
   /// In no particular order.
   [[nodiscard]] NewOutput* new_outputs() const { return new_outputs_; }
@@ -82,44 +59,8 @@ class Binding {
     int rank;  // -1 until it is bound
   };
 
-  [[gnu::always_inline]] void bind_tensor(const TensorRule& rule, Operand& tensor) {
-    if (rule.simple && tensor.dtype == rule.dtype && tensor.rank == rule.min_rank &&
-        tensor.device.type == DLS_CPU && (tensor.address() & rule.misalignment) == 0 &&
-        !(rule.written && tensor.readonly)) [[likely]] {
-      tensor.footprint = footprint_of(tensor, rule.item_bytes);
-      for (int axis = 0; axis < tensor.rank; ++axis) {
-        bind_extent(rule.slots[axis], tensor.shape[axis], rule.parameter);
-      }
-    } else {
-      bind_any_tensor(rule, tensor);
-    }
-    if (rule.written && !tensor.footprint.nested) [[unlikely]] {
-      check_self_overlap(rule.parameter);
-    }
-  }
-
-  [[gnu::always_inline]] void bind_extent(int slot, std::int64_t extent, int parameter) {
-    if (slots_[slot] == extent) return;
-    if (slots_[slot] != unbound) [[unlikely]] {
-      fail_extent(parameter, slot);
-    }
-    slots_[slot] = extent;
-  }
-
-  [[gnu::always_inline]] void check_overlaps() const {
-    for (const int written : kernel_.written_tensors) {
-      if (arguments_[written].size != 0) continue;
-      const Footprint footprint = operand_of(arguments_[written]).footprint;
-      for (const int other : kernel_.tensors) {
-        if (other != written && arguments_[other].size == 0 &&
-            footprint.meets(operand_of(arguments_[other]).footprint)) [[unlikely]] {
-          check_overlap(written, other);
-        }
-      }
-    }
-  }
-
-  void bind_any_tensor(const TensorRule& rule, Operand& tensor);
+  void bind_tensor(const TensorRule& rule, Operand& tensor);
+  void bind_extent(int slot, std::int64_t extent, int parameter);
   void bind_group(int group, Extents extents, int parameter);
   void bind_device(Device device, int parameter);
   void bind_scalars();
@@ -131,6 +72,7 @@ class Binding {
   void check_dtype_source(int parameter) const;
   void check_self_overlap(int parameter) const;
   void check_overlap(int written, int other) const;
+  void check_overlaps() const;
   void check_all_overlaps() const;
   void plan_outputs(std::span<const int> parameters);
   void plan_output(int parameter, DlsValue& value);
@@ -149,11 +91,13 @@ class Binding {
   [[nodiscard]] std::string bound_names(const Expression& expression, int parameter) const;
   [[noreturn]] void refuse(int status, const std::string& message) const;
   [[noreturn]] void fail_tensor(const TensorRule& rule, const Operand& tensor) const;
+  [[noreturn]] void fail_device(int parameter) const;
   [[noreturn]] void fail_layout(int parameter, const char* expected) const;
   [[noreturn]] void fail_alignment(int parameter, std::uint64_t alignment, const char* what) const;
   [[noreturn]] void fail_extent(int parameter, int slot) const;
   [[noreturn]] void fail_group(int parameter, int group) const;
-  [[noreturn]] void fail_equation(const Equation& equation, std::int64_t value) const;
+  [[noreturn]] void fail_equation(const Equation& equation) const;
+  [[noreturn]] void fail_arithmetic(const Equation& equation, const Error& error) const;
   [[noreturn]] void fail_overlap(const std::string& written, const std::string& other,
                                  bool may_be_same) const;
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/kernel/binding.hpp"
+#include "core/kernel/overloads.hpp"
 
 namespace dlspan {
 
@@ -75,6 +76,8 @@ std::string Binding::bound_names(const Expression& expression, int parameter) co
 }
 
 void Binding::fail_tensor(const TensorRule& rule, const Operand& tensor) const {
+  // If no other overload would do either, the list of them says more.
+  if (kernel_.overloaded) search_overloads(kernel_, arguments_);
   const std::string name = label(rule.parameter);
   if (rule.dtype != DType{} && tensor.dtype != rule.dtype) {
     refuse(DLS_TYPE_ERROR, concat(name, " has dtype ", to_string(tensor.dtype), ", but must be ",
@@ -94,6 +97,12 @@ void Binding::fail_tensor(const TensorRule& rule, const Operand& tensor) const {
   }
   refuse(DLS_VALUE_ERROR,
          concat(name, " is read-only, but the kernel writes to it; pass a writable copy"));
+}
+
+void Binding::fail_device(int parameter) const {
+  refuse(DLS_VALUE_ERROR,
+         concat(label(parameter), " is on ", to_string(value_of(parameter).tensor->device),
+                ", but an earlier argument is on ", to_string(device_)));
 }
 
 void Binding::fail_layout(int parameter, const char* expected) const {
@@ -137,7 +146,14 @@ void Binding::fail_group(int parameter, int group) const {
                                  origin.empty() ? "" : concat(" (from ", origin, ")")));
 }
 
-void Binding::fail_equation(const Equation& equation, std::int64_t value) const {
+void Binding::fail_arithmetic(const Equation& equation, const Error& error) const {
+  refuse(error.status(),
+         concat("in ", label(equation.parameter), kernel_.parameters[equation.parameter].pattern,
+                ", ", error.what(), bound_names(equation.expression, equation.parameter)));
+}
+
+void Binding::fail_equation(const Equation& equation) const {
+  const std::int64_t value = evaluate(equation.expression, slots_);
   const std::string& text = equation.expression.text;
   refuse(DLS_VALUE_ERROR, concat(label(equation.parameter), " has ",
                                  size_of(equation.parameter, equation.slot), ", but ", text,

@@ -60,6 +60,26 @@ int default_source(const Kernel& kernel, const Entry& entry, const Param& output
                               output.name, output.pattern, ": name' with a DType or a tensor"));
 }
 
+/// Whether a tensor's dtype or device can change the choice, given those of the deciders so far.
+bool decides(const Kernel& kernel, int parameter) {
+  const auto kind = [](const Overload& overload, int i) {
+    return std::pair(overload.type(i).dtype, overload.type(i).flags & DLS_TYPE_ON_DEVICE);
+  };
+  const auto is_constant = [&](const Overload& overload) {
+    return kind(overload, parameter) == kind(kernel.overloads[0], parameter);
+  };
+  const auto is_twin = [&](int other) {
+    const Param& declared = kernel.parameters[other];
+    return !declared.output && !declared.optional && !declared.is_list() &&
+           std::ranges::all_of(kernel.overloads, [&](const Overload& overload) {
+             return kind(overload, parameter) == kind(overload, other);
+           });
+  };
+  if (std::ranges::count(kernel.parameters, parameter, &Param::dtype_source) > 0) return true;
+  if (std::ranges::all_of(kernel.overloads, is_constant)) return false;
+  return is_erased(kernel, parameter) || std::ranges::none_of(kernel.deciders, is_twin);
+}
+
 }  // namespace
 
 void plan_dtypes(Kernel& kernel, std::span<const Entry> entries) {
@@ -81,6 +101,9 @@ void plan_dtypes(Kernel& kernel, std::span<const Entry> entries) {
       parameter.dtype_source = default_source(kernel, entries[i], parameter);
     }
     if (parameter.dtype_source >= 0) kernel.dtype_followers.push_back(i);
+  }
+  for (int i = 0; i < std::ssize(entries); ++i) {
+    if (kernel.parameters[i].holds_tensors() && decides(kernel, i)) kernel.deciders.push_back(i);
   }
 }
 

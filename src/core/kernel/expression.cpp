@@ -23,6 +23,35 @@ std::int64_t divide(const Expression& expression, std::int64_t a, std::int64_t b
   return a / b + ((a < 0) == (b < 0) ? 1 : 0);
 }
 
+Solution solve(const Expression& expression, std::int64_t target, std::int64_t* slots) {
+  if (expression.op == Op::name) {
+    if (target < 0) return Solution::impossible;
+    slots[expression.value] = target;
+    return Solution::found;
+  }
+  const bool left = has_unbound(expression.operands[0], slots);
+  const std::int64_t known = evaluate(expression.operands[left ? 1 : 0], slots);
+  std::int64_t next = 0;
+  bool overflow = false;
+  if (expression.op == Op::add) {
+    overflow = __builtin_sub_overflow(target, known, &next);
+  } else if (expression.op == Op::subtract) {
+    overflow = left ? __builtin_add_overflow(target, known, &next)
+                    : __builtin_sub_overflow(known, target, &next);
+  } else if (expression.op == Op::divide && left) {
+    overflow = known == 0 || __builtin_mul_overflow(target, known, &next);
+  } else {
+    const std::int64_t product = expression.op == Op::multiply ? target : known;
+    const std::int64_t factor = expression.op == Op::multiply ? known : target;
+    if (factor == 0) return product == 0 ? Solution::undetermined : Solution::impossible;
+    if (product % factor != 0) return Solution::impossible;
+    next = product / factor;
+    if (expression.op == Op::divide && next == 0) return Solution::impossible;
+  }
+  if (overflow || next == unbound) return Solution::impossible;
+  return solve(expression.operands[left ? 0 : 1], next, slots);
+}
+
 }  // namespace
 
 std::int64_t evaluate(const Expression& expression, const std::int64_t* slots) {
@@ -60,33 +89,14 @@ const Expression* solvable_name(const Expression& expression, const std::int64_t
   }
 }
 
-Solution solve(const Expression& expression, std::int64_t target, std::int64_t* slots) {
-  if (expression.op == Op::name) {
-    if (target < 0) return Solution::impossible;
-    slots[expression.value] = target;
-    return Solution::found;
+Solution settle(const Expression& expression, std::int64_t& extent, std::int64_t* slots) {
+  const std::int64_t value = evaluate(expression, slots);
+  if (value != unbound) {
+    if (extent == unbound) extent = value;
+    return extent == value ? Solution::found : Solution::impossible;
   }
-  const bool left = has_unbound(expression.operands[0], slots);
-  const std::int64_t known = evaluate(expression.operands[left ? 1 : 0], slots);
-  std::int64_t next = 0;
-  bool overflow = false;
-  if (expression.op == Op::add) {
-    overflow = __builtin_sub_overflow(target, known, &next);
-  } else if (expression.op == Op::subtract) {
-    overflow = left ? __builtin_add_overflow(target, known, &next)
-                    : __builtin_sub_overflow(known, target, &next);
-  } else if (expression.op == Op::divide && left) {
-    overflow = known == 0 || __builtin_mul_overflow(target, known, &next);
-  } else {
-    const std::int64_t product = expression.op == Op::multiply ? target : known;
-    const std::int64_t factor = expression.op == Op::multiply ? known : target;
-    if (factor == 0) return product == 0 ? Solution::undetermined : Solution::impossible;
-    if (product % factor != 0) return Solution::impossible;
-    next = product / factor;
-    if (expression.op == Op::divide && next == 0) return Solution::impossible;
-  }
-  if (overflow || next == unbound) return Solution::impossible;
-  return solve(expression.operands[left ? 0 : 1], next, slots);
+  const bool solvable = extent != unbound && solvable_name(expression, slots) != nullptr;
+  return solvable ? solve(expression, extent, slots) : Solution::undetermined;
 }
 
 }  // namespace dlspan

@@ -32,13 +32,13 @@ struct Expression {
 /// zero or an overflow.
 std::int64_t evaluate(const Expression& expression, const std::int64_t* slots);
 
-/// The one unbound name that `solve` can find, or null.
+/// The one unbound name that `settle` can solve for, or null.
 const Expression* solvable_name(const Expression& expression, const std::int64_t* slots);
 
 enum class Solution { found, impossible, undetermined };
 
-/// Binds the solvable name so that the expression equals `target`. A name is an extent, so a
-/// negative solution is none.
-Solution solve(const Expression& expression, std::int64_t target, std::int64_t* slots);
+/// Makes `extent == expression` hold, by binding the extent or the solvable name if either is
+/// unbound. A name is an extent too, so a negative solution is none. Throws as `evaluate` does.
+Solution settle(const Expression& expression, std::int64_t& extent, std::int64_t* slots);
 
 }  // namespace dlspan

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <variant>
 
+#include "core/allocation.hpp"
 #include "core/device.hpp"
 #include "core/kernel/dtype_plan.hpp"
 #include "core/kernel/extent_plan.hpp"
@@ -173,18 +174,16 @@ TensorRule rule_for(const Param& parameter, int index, const DlsType& type) {
   int max_rank = min_rank;
   if (parameter.shape.group >= 0) max_rank = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
   if (type.rank != DLS_ANY_RANK) min_rank = max_rank = std::uint8_t(type.rank);
-  const bool simple = type.dtype != DType{} && parameter.shape.group < 0 && !on_device &&
-                      type.layout == DLS_LAYOUT_STRIDED && type.row_alignment == 0;
-  return {type.dtype,
-          device_mask(on_device ? is_cuda_memory : is_host_accessible),
-          std::max({type.alignment, type.row_alignment, 1U}) - 1,
-          static_cast<std::uint32_t>(itemsize(type.dtype)),
-          static_cast<std::uint8_t>(index),
-          static_cast<std::uint8_t>(min_rank),
-          static_cast<std::uint8_t>(max_rank),
-          parameter.written,
-          simple,
-          parameter.shape.slots.data()};
+  return {
+      type.dtype,
+      device_mask(on_device ? is_cuda_memory : is_host_accessible),
+      static_cast<std::uint8_t>(index),
+      static_cast<std::uint8_t>(min_rank),
+      static_cast<std::uint8_t>(max_rank),
+      parameter.written,
+      type.dtype != DType{} && type.layout != DLS_LAYOUT_COLUMN_MAJOR && type.row_alignment == 0,
+      static_cast<std::uint32_t>(element_alignment(type, type.dtype) - 1),
+      &parameter.shape};
 }
 
 class Builder {
@@ -215,7 +214,7 @@ class Builder {
     kernel_.has_relations = !kernel_.equations.empty() || !kernel_.families.empty() ||
                             !kernel_.sizing_scalars.empty() || !kernel_.dtype_followers.empty() ||
                             !kernel_.group_names.empty();
-    kernel_.has_lists_or_dtypes = !kernel_.tensor_lists.empty() || !kernel_.dtypes.empty();
+
     kernel_.overloaded = kernel_.overloads.size() > 1;
   }
 
@@ -278,7 +277,7 @@ class Builder {
       const Param& parameter = kernel_.parameters[i];
       const DlsType& type = overload.type(i);
       overload.rules.push_back(rule_for(parameter, i, type));
-      if (type.kind == DLS_KIND_TENSOR) overload.tensor_rules.push_back(overload.rules.back());
+
       overload.uses_device |= has(type, DLS_TYPE_ON_DEVICE);
       const auto value = parameter.default_value ? value_of(*parameter.default_value, type)
                                                  : std::optional(DlsValue{});
@@ -347,7 +346,7 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
       if (entry->doc != nullptr && doc.empty()) doc = entry->doc;
       keeps_gil |= (entry->flags & DLS_EXPORT_KEEPS_GIL) != 0;
       for (const DlsFunction* function : std::span(entry->functions, entry->function_count)) {
-        overloads.push_back({function, {}, {}, {}});
+        overloads.push_back({function, {}, {}});
       }
     }
     if (!is_python_name(name)) throw SignatureError(0, "Python cannot spell this kernel's name");

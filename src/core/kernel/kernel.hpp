@@ -67,17 +67,16 @@ struct Family {
 
 /// What one overload asks of one tensor, gathered where a call reads it.
 struct TensorRule {
-  DType dtype;                 ///< All zero for any.
-  std::uint32_t devices;       ///< A bit for each device type.
-  std::uint32_t misalignment;  ///< Address bits that must be clear.
-  std::uint32_t item_bytes;
+  DType dtype;            ///< All zero for any.
+  std::uint32_t devices;  ///< A bit for each device type.
   std::uint8_t parameter;
   std::uint8_t min_rank;
   std::uint8_t max_rank;
   bool written;
-  /// It has a fixed dtype and rank, lives on the host, and takes any strides.
-  bool simple;
-  const int* slots;
+  /// Whether every row-major tensor that is aligned for its elements has the right layout.
+  bool takes_row_major;
+  std::uint32_t misalignment;  ///< The address bits that such a tensor has clear.
+  const ShapeRule* shape;
 
   [[nodiscard]] bool takes(Device device) const { return (devices >> (device.type & 31) & 1) != 0; }
 };
@@ -85,7 +84,6 @@ struct TensorRule {
 struct Overload {
   const DlsFunction* function;
   std::vector<TensorRule> rules;  ///< By parameter. Only those of tensors and their lists count.
-  std::vector<TensorRule> tensor_rules;  ///< Those of `Kernel::tensors` again, side by side.
   std::vector<DlsValue> defaults;
   bool uses_device = false;
   bool has_results = false;  ///< Outputs or returned values.
@@ -121,6 +119,8 @@ struct Kernel {
   std::vector<int> scalars;  ///< All the rest.
   std::vector<int> sizing_scalars;
   std::vector<int> dtype_followers;
+  /// The tensors and lists whose dtypes and devices, with the DType arguments, choose an overload.
+  std::vector<int> deciders;
 
   std::vector<std::int64_t> initial_slots;
   std::vector<std::string> slot_names;
@@ -132,10 +132,9 @@ struct Kernel {
   std::vector<Family> families;
   /// Whether a call has more to bind than its tensors' own extents.
   bool has_relations = false;
-  bool has_lists_or_dtypes = false;
 
   /// Remembers which overload a set of dtypes and devices chose.
-  mutable std::array<std::atomic<std::uint64_t>, 64> choices{};
+  mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
 };
 
 /// Whether an integer of type `dtype` holds `value`.

@@ -81,4 +81,19 @@ std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments) {
   fail_no_overload(status, kernel, arguments);
 }
 
+const Overload& choose_overload(const Kernel& kernel, const DlsValue* arguments) {
+  if (!kernel.overloaded) return kernel.overloads.front();
+  ChoiceKey key;
+  for (const int i : kernel.deciders) {
+    const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
+    key.add(tensor != nullptr ? kind_of(tensor->dtype, tensor->device) : 0);
+  }
+  for (const int i : kernel.dtypes)
+    key.add(arguments[i].size == 0 ? kind_of(arguments[i].dtype, {}) : 0);
+  if (const int known = key.recall(kernel); known >= 0) return kernel.overloads[known];
+  const std::size_t index = search_overloads(kernel, arguments);
+  key.remember(kernel, index);
+  return kernel.overloads[index];
+}
+
 }  // namespace dlspan

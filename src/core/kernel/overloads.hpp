@@ -16,37 +16,39 @@ inline const DlsTensor* first_tensor(const Param& parameter, const DlsValue& val
   return value.size == 0 ? value.tensor : nullptr;
 }
 
-/// Tries each overload in turn. Throws an error that lists them if none matches.
-std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments);
+/// A dtype and a kind of memory in one word. 0 stands for a tensor that is not there.
+constexpr std::uint64_t kind_of(DType dtype, Device device) {
+  return std::bit_cast<std::uint32_t>(dtype) | std::uint64_t(std::uint32_t(device.type)) << 32;
+}
+
+/// The kinds of a call's deciders, in their order, and then of its DType arguments. A kernel
+/// remembers which overload each such sequence chose, by 48 bits of its hash. The choice is still
+/// checked in full, so a collision could only cause a refusal.
+class ChoiceKey {
+ public:
+  void add(std::uint64_t kind) { hash_ = (std::rotl(hash_, 29) ^ kind ^ 1) * 0x9e3779b97f4a7c15; }
+
+  /// The overload's index, or -1 if the kernel does not remember.
+  [[nodiscard]] int recall(const Kernel& kernel) const {
+    const std::uint64_t entry = kernel.choices[hash_ >> 56].load(std::memory_order_relaxed);
+    return (entry ^ hash_) <= index_mask ? static_cast<int>(entry & index_mask) : -1;
+  }
+
+  void remember(const Kernel& kernel, std::size_t overload) const {
+    kernel.choices[hash_ >> 56].store((hash_ & ~index_mask) | overload, std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr std::uint64_t index_mask = 0xffff;
+
+  std::uint64_t hash_ = ~std::uint64_t{0};
+};
 
 /// The first overload that takes the dtypes and devices of the tensors and DType arguments given.
-/// A lone overload is returned unchecked, since the call's own checks explain a mismatch better.
-inline const Overload& choose_overload(const Kernel& kernel, const DlsValue* arguments) {
-  if (!kernel.overloaded) return kernel.overloads.front();
-  std::uint64_t hash = 0;
-  const auto mix = [&hash](DType dtype, std::uint64_t device_type) {
-    const std::uint64_t word = std::bit_cast<std::uint32_t>(dtype) | device_type << 32;
-    hash = (std::rotl(hash, 29) ^ word ^ 1) * 0x9e3779b97f4a7c15;
-  };
-  const auto mix_tensor = [&](const DlsTensor* tensor) {
-    tensor != nullptr ? mix(tensor->dtype, tensor->device.type) : mix({}, 0);
-  };
-  for (const int i : kernel.tensors)
-    mix_tensor(arguments[i].size == 0 ? arguments[i].tensor : nullptr);
-  for (const int i : kernel.tensor_lists)
-    mix_tensor(first_tensor(kernel.parameters[i], arguments[i]));
-  for (const int i : kernel.dtypes) mix(arguments[i].size == 0 ? arguments[i].dtype : DType{}, 0);
+/// Throws an error that lists them all if none does.
+std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments);
 
-  // An entry is the hash's top 48 bits over the overload's index. The choice is still checked in
-  // full, so a collision could only cause a refusal.
-  constexpr std::uint64_t index_mask = 0xffff;
-  auto& remembered = kernel.choices[hash >> 58];
-  std::uint64_t entry = remembered.load(std::memory_order_relaxed);
-  if ((entry ^ hash) > index_mask) [[unlikely]] {
-    entry = (hash & ~index_mask) | search_overloads(kernel, arguments);
-    remembered.store(entry, std::memory_order_relaxed);
-  }
-  return kernel.overloads[entry & index_mask];
-}
+/// The same, but quickly: it may return an overload that Binding then refuses.
+const Overload& choose_overload(const Kernel& kernel, const DlsValue* arguments);
 
 }  // namespace dlspan

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "core/kernel/kernel.hpp"
-#include "python/support/ref.hpp"
+#include "python/kernel/shortcut_plan.hpp"
+#include "python/readers/reader.hpp"
 
 namespace dlspan::python {
 
@@ -21,6 +22,7 @@ struct KernelState {
   Ref result_type;  ///< The named tuple, if the results form one.
   Ref path;         ///< Path-like: a `dlspan._library.File`.
   std::atomic<bool> release_gil;
+  Shortcuts shortcuts{kernel};
 };
 
 struct KernelHead {
@@ -40,6 +42,9 @@ inline KernelState& state_of(PyObject* kernel) {
 /// A kernel's vectorcall.
 PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
                       PyObject* keywords);
+
+/// Any call, with every check and every message. `like` may be null.
+PyObject* call_in_general(const KernelState& state, Objects objects, PyObject* like);
 
 void add_kernels(PyObject* module);
 

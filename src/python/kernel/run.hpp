@@ -5,6 +5,7 @@
 
 #include "core/kernel/binding.hpp"
 #include "python/kernel/inputs.hpp"
+#include "python/kernel/kernel_object.hpp"
 #include "python/support/gil.hpp"
 
 namespace dlspan::python {
@@ -61,6 +62,7 @@ class Run : DlsContext {
   [[nodiscard]] const Framework& framework_for(const DlsType& type) const;
   [[nodiscard]] Device device_for(const DlsType& type) const;
   [[nodiscard]] StreamRef ready_stream(const Framework& framework, const TensorRef& tensor) const;
+  bool join_pool(const Framework& framework);
   Owned allocate_result(const Framework& framework, const TensorRef& tensor, Block block);
   void allocate_output(NewOutput& output);
   Ref take_output(const DlsValue& value) const;

@@ -1,7 +1,7 @@
 // What a running kernel may ask of its caller. It may not have the GIL.
 #include <optional>
 
-#include "core/layout.hpp"
+#include "core/allocation.hpp"
 #include "python/exporters/framework.hpp"
 #include "python/kernel/run.hpp"
 
@@ -19,18 +19,11 @@ DlsManagedTensor* Run::allocate_for_kernel(DlsContext* self, const DlsType* type
   Run& run = *static_cast<Run*>(self);
   std::optional<GilAcquire> gil;
   try {
-    const bool on_device = (type->flags & DLS_TYPE_ON_DEVICE) != 0;
-    const int limit = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
-    if (type->rank != DLS_ANY_RANK ? rank != type->rank : rank < 0 || rank > limit) {
-      fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
-    }
-    if (!is_known(type->dtype)) fail(DLS_TYPE_ERROR, "cannot allocate ", to_string(type->dtype));
-    auto* extents = const_cast<std::int64_t*>(shape);
-    TensorLayout tensor(
-        {{nullptr, run.device_for(*type), rank, type->dtype, extents, extents, 0}, false});
+    TensorLayout tensor = requested_tensor(*type, rank, shape);
+    tensor.device = run.device_for(*type);
     const Block block = lay_out(tensor, *type);
     const Framework& framework = run.framework_for(*type);
-    if (on_device || framework.allocation_needs_gil()) gil.emplace();
+    if (tensor.device != cpu || framework.allocation_needs_gil()) gil.emplace();
     return run.allocate_result(framework, tensor, block).release();
   } catch (const PythonError&) {
     // Set aside, since the kernel may recover and return normally.

@@ -3,18 +3,13 @@
 
 #include "core/validate.hpp"
 #include "python/exporters/framework.hpp"
+#include "python/kernel/new_tensor.hpp"
 #include "python/kernel/run.hpp"
+#include "python/kernel/scalars.hpp"
 #include "python/support/ordering.hpp"
 
 namespace dlspan::python {
 namespace {
-
-/// A new output: the framework's object, or else memory that it has yet to wrap.
-struct Output {
-  const Framework* framework = nullptr;
-  Ref object;
-  Keep memory;
-};
 
 /// Owns the tensors among a function's results until each is taken.
 class Returned {
@@ -84,38 +79,34 @@ StreamRef Run::ready_stream(const Framework& framework, const TensorRef& tensor)
   return own.handle ? own : ordering_->work();
 }
 
+/// A framework's pool may hand out memory that earlier work on its own stream still uses.
+bool Run::join_pool(const Framework& framework) {
+  return ordering_->join(framework.current_stream(device.id), device.id);
+}
+
 Owned Run::allocate_result(const Framework& framework, const TensorRef& tensor, Block block) {
   if (tensor.device == cpu) return framework.allocate(tensor, block, {});
   Owned owned = framework.allocate(tensor, block, ordering_->work());
-  // The framework's pool may hand out memory that earlier work on its own stream still uses.
-  if (!ordering_->join(framework.current_stream(device.id), device.id)) return owned;
-  // For the same reason it must not get the memory back before the call's last fence.
+  if (!join_pool(framework)) return owned;
+  // The kernel may drop it, but the pool must not get it back before the call's last fence.
   auto& shared = arena_.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
   return manage(describe(*shared), shared);
 }
 
 void Run::allocate_output(NewOutput& output) {
-  Output& made = arena_.make<Output>();
+  auto& made = arena_.make<NewTensor>();
   output.owner = &made;
-  output.data = nullptr;
   output.device = device_for(*output.type);
-  made.framework = &framework_for(*output.type);
-  made.object = made.framework->create(output, output.block);
-  if (made.object) {
-    if (output.device != cpu) ordering_->join(made.framework->current_stream(device.id), device.id);
-    return;
-  }
-  made.framework->check(output);
-  made.memory.managed = allocate_result(*made.framework, output, output.block);
-  output.data = made.memory.managed->tensor.data;
+  const Framework& framework = framework_for(*output.type);
+  if (output.device == cpu) return made.allocate(framework, output, output.block, {});
+  made.allocate(framework, output, output.block, ordering_->work());
+  join_pool(framework);
 }
 
 Ref Run::take_output(const DlsValue& value) const {
   const auto& output = static_cast<const NewOutput&>(operand_of(value));
-  Output& made = *static_cast<Output*>(output.owner);
-  if (made.object) return std::move(made.object);
-  return made.framework->wrap(std::move(made.memory.managed),
-                              ready_stream(*made.framework, output));
+  auto& made = *static_cast<NewTensor*>(output.owner);
+  return made.take(ready_stream(*made.framework, output));
 }
 
 Ref Run::output(int parameter) const {
@@ -145,15 +136,8 @@ Ref Run::returned(DlsValue& value, const DlsType& type) const {
 Ref Run::run_with_results(const Binding& binding) {
   const Kernel& kernel = inputs_.kernel;
   const DlsFunction& function = *inputs_.overload->function;
-  const auto in_results = [&](auto step) {
-    try {
-      return step();
-    } catch (const std::exception&) {
-      rethrow_at(concat(kernel.name, "(): the result"));
-    }
-  };
   for (NewOutput* next = binding.new_outputs(); next != nullptr; next = next->next) {
-    in_results([&] { allocate_output(*next); });
+    at_result(kernel, [&] { allocate_output(*next); });
   }
   DlsValue* values = arena_.take<DlsValue>(function.result_count);
   invoke(values);
@@ -163,7 +147,7 @@ Ref Run::run_with_results(const Binding& binding) {
   const int outputs = static_cast<int>(state_.parameter_count) - kernel.input_count;
   const int count = outputs + function.result_count;
   const auto item = [&](Py_ssize_t i) {
-    return in_results([&] {
+    return at_result(kernel, [&] {
       return i < outputs ? output(kernel.input_count + int(i))
                          : returned(values[i - outputs], function.results[i - outputs]);
     });

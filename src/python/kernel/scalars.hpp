@@ -21,6 +21,10 @@ inline bool read_plain_scalar(PyObject* object, const DlsType& type, DlsValue& v
     value.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     return overflow == 0 && fits(type.dtype, value.integer);
   }
+  if (object == Py_None) {
+    value.size = DLS_ABSENT;
+    return (type.flags & DLS_TYPE_OPTIONAL) != 0;
+  }
   value.integer = object == Py_True ? 1 : 0;
   return type.kind == DLS_KIND_BOOL && PyBool_Check(object);
 }

@@ -76,7 +76,7 @@ class CupyLayout {
     const auto shape = load<Vector>(array, at_.shape);
     const auto* strides = load<Vector>(array, at_.strides).begin;
     const auto rank = static_cast<int>(shape.end - shape.begin);
-    tensor.dtype = known_dtype(*descr);
+    tensor.dtype = std::bit_cast<DType>(known_dtype_bits(*descr));
     tensor.data = load<void*>(pointer, at_.address);
     if (tensor.dtype.lanes == 0 || rank > DLS_MAX_RANK || tensor.data == nullptr) return false;
     const auto device = load<std::int32_t>(pointer, at_.device);

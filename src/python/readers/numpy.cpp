@@ -6,6 +6,7 @@
 #include "core/overlap.hpp"
 #include "core/validate.hpp"
 #include "python/exporters/framework.hpp"
+#include "python/kernel/shortcut.hpp"
 #include "python/readers/protocols.hpp"
 #include "python/readers/registry.hpp"
 #include "python/support/numpy_api.hpp"
@@ -13,12 +14,19 @@
 namespace dlspan::python {
 namespace {
 
-// Set on the results of np.broadcast_arrays, which NumPy's own exports treat as read-only.
-constexpr unsigned warn_on_write = 1U << 31;
+const PyArrayObject_fields& fields_of(PyObject* object) {
+  return *reinterpret_cast<const PyArrayObject_fields*>(object);
+}
+
+bool is_readonly(const PyArrayObject_fields& array) {
+  // Set on the results of np.broadcast_arrays, which NumPy's own exports treat as read-only.
+  constexpr unsigned warn_on_write = 1U << 31;
+  return (array.flags & (NPY_ARRAY_WRITEABLE | warn_on_write)) != NPY_ARRAY_WRITEABLE;
+}
 
 [[gnu::always_inline]] inline bool read_struct(PyObject* object, TensorRef& tensor, Arena& arena) {
-  const auto& array = *reinterpret_cast<const PyArrayObject_fields*>(object);
-  const DType dtype = known_dtype(*array.descr);
+  const PyArrayObject_fields& array = fields_of(object);
+  const auto dtype = std::bit_cast<DType>(known_dtype_bits(*array.descr));
   if (dtype.lanes == 0) return false;
   const int rank = array.nd;
   const int shift = std::countr_zero((dtype.bits + 7U) / 8);
@@ -26,7 +34,7 @@ constexpr unsigned warn_on_write = 1U << 31;
   tensor.device = cpu;
   tensor.dtype = dtype;
   tensor.byte_offset = 0;
-  tensor.readonly = (array.flags & (NPY_ARRAY_WRITEABLE | warn_on_write)) != NPY_ARRAY_WRITEABLE;
+  tensor.readonly = is_readonly(array);
   make_axes(tensor, rank, arena);
   std::int64_t* shape = tensor.shape;
   std::int64_t all_strides = 0;
@@ -57,6 +65,21 @@ class NumpyReader final : public Reader {
   explicit NumpyReader(bool native) noexcept
       : Reader(native ? "NumPy (native)" : "NumPy (buffer protocol)", &numpy_framework()),
         native_(native) {}
+
+  PyObject* call_kernel(const KernelState& state, Objects objects) const override {
+    return native_ ? take_shortcut(*this, state, objects) : Reader::call_kernel(state, objects);
+  }
+
+  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) {
+    const PyArrayObject_fields& array = fields_of(object);
+    tensor = {array.data,
+              array.dimensions,
+              nullptr,
+              array.nd,
+              known_dtype_bits(*array.descr) | kind_of({}, cpu),
+              is_readonly(array)};
+    return (array.flags & NPY_ARRAY_C_CONTIGUOUS) != 0;
+  }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool /*writes*/) const override {
     return native_ && read_struct(object, tensor, arena);

@@ -13,6 +13,7 @@
 namespace dlspan::python {
 
 class Framework;
+struct KernelState;
 
 /// What keeps a tensor's memory alive, besides the object that it came from.
 struct Keep {
@@ -50,9 +51,34 @@ struct Request {
   const StreamRef* stream;
 };
 
+/// A call's arguments in the order of the parameters.
+struct Objects {
+  PyObject* const* items;
+  Py_ssize_t count;
+
+  /// Null where nothing was passed.
+  PyObject* operator[](Py_ssize_t parameter) const {
+    return parameter < count ? items[parameter] : nullptr;
+  }
+};
+
+/// A tensor as its producer holds it. The producer vouches that, if it is row-major, it is valid.
+struct Glimpse {
+  void* data;
+  const std::int64_t* shape;
+  const std::int64_t* strides;  ///< Null if it is known to be row-major.
+  std::int64_t rank;
+  std::uint64_t kind;  ///< The `kind_of` its dtype and device.
+  bool readonly;
+};
+
 /// Readers are never destroyed. What they describe is validated, and refused with a BufferError.
 class Reader {
  public:
+  /// Makes a whole call whose first tensor is this reader's. A native reader overrides it with
+  /// `take_shortcut`.
+  virtual PyObject* call_kernel(const KernelState& state, Objects objects) const;
+
   /// The quick way, for a call: the description is good until Python code next runs. It runs none
   /// of the object's hooks, and declines if it would have to, or if anything is unusual.
   virtual bool borrow(PyObject* /*object*/, TensorRef& /*tensor*/, Arena& /*arena*/,
@@ -63,6 +89,9 @@ class Reader {
   /// The description is good for as long as `object` and `claim` live.
   virtual void read(PyObject* object, TensorRef& tensor, Claim& claim,
                     const Request& request) const = 0;
+
+  /// Whether `read` can run Python code, which may change what was borrowed before it.
+  [[nodiscard]] virtual bool may_run_hooks() const { return true; }
 
   /// For a tensor in CUDA memory that was borrowed; `read` leaves the same in its claim.
   [[nodiscard]] virtual Home home(PyObject* object, int device) const;

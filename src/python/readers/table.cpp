@@ -73,6 +73,8 @@ class TableReader final : public Reader {
     if (is_cuda_memory(tensor.device)) claim.home = home(object, tensor.device.id);
   }
 
+  [[nodiscard]] bool may_run_hooks() const override { return false; }
+
  private:
   const DlsExchangeTable& table_;
 };

@@ -1,6 +1,7 @@
 // Torch tensors: what their exports leave out, and what autograd must know about a write.
 #include "core/validate.hpp"
 #include "python/exporters/framework.hpp"
+#include "python/kernel/shortcut.hpp"
 #include "python/readers/protocols.hpp"
 #include "python/readers/registry.hpp"
 #include "python/readers/torch_layout.hpp"
@@ -19,10 +20,14 @@ constinit const Constant increment_version("torch", "_C._increment_version");
 constinit const Constant to_capsule("dlspan._torch", "to_capsule");
 constinit const Constant explain("dlspan._torch", "explain");
 
-void check_no_grad(PyObject* object) {
+bool is_recording_grad(PyObject* object) {
   PyObject* getter = requires_grad;
-  if (!is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, object, nullptr)))) return;
-  if (!is_true(call(is_grad_enabled))) return;
+  return is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, object, nullptr))) &&
+         is_true(call(is_grad_enabled));
+}
+
+void check_no_grad(PyObject* object) {
+  if (!is_recording_grad(object)) return;
   fail(DLS_VALUE_ERROR,
        "the tensor requires grad, and autograd would not see the kernel's write; call the kernel "
        "under torch.no_grad(), or pass x.detach()");
@@ -94,6 +99,18 @@ class TorchReader final : public Reader {
         layout_(layout),
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
+  PyObject* call_kernel(const KernelState& state, Objects objects) const override {
+    return direct_ != nullptr ? take_shortcut(*this, state, objects)
+                              : Reader::call_kernel(state, objects);
+  }
+
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool writes) const {
+    if (writes && direct_->has_autograd_data(object) &&
+        (route_ != Route::plain || is_recording_grad(object)))
+      return false;
+    return direct_->glimpse(object, tensor);
+  }
+
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     if (direct_ != nullptr && direct_->read(object, tensor, arena)) [[likely]] {
       if (!writes || !direct_->has_autograd_data(object)) return true;
@@ -140,7 +157,7 @@ class TorchReader final : public Reader {
     if (table_->borrow_tensor(object, &borrowed) != 0) fail_export(object);
     import_tensor(borrowed, 0, tensor, arena);
     check_exported(object, tensor);
-    if (direct_ != nullptr) direct_->learn(object, tensor, arena);
+    if (direct_ != nullptr) direct_->learn(object, tensor);
     return true;
   }
 
@@ -163,7 +180,7 @@ class TorchReader final : public Reader {
       fail_export(object);
     }
     check_exported(object, tensor);
-    if (direct_ != nullptr) direct_->learn(object, tensor, arena);
+    if (direct_ != nullptr) direct_->learn(object, tensor);
   }
 
   static void read_override(PyObject* object, TensorRef& tensor, Claim& claim,

@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/kernel/overloads.hpp"
 #include "core/validate.hpp"
-#include "python/support/ref.hpp"
+#include "python/readers/reader.hpp"
 
 namespace dlspan::python {
 
@@ -20,14 +21,24 @@ class TorchLayout {
   static const TorchLayout* find();
 
   /// Declines a tensor of a kind that it has not learnt, and any that is unusual.
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor) const {
+    const std::byte* impl = impl_of(object);
+    const Kind* kind = find_kind(impl);
+    return kind != nullptr && glimpse_as(*kind, impl, tensor);
+  }
+
+  /// The same, as a copy.
   bool read(PyObject* object, TensorRef& tensor, Arena& arena) const {
     const std::byte* impl = impl_of(object);
     const Kind* kind = find_kind(impl);
-    return kind != nullptr && read_as(*kind, impl, tensor, arena);
+    Glimpse seen;
+    if (kind == nullptr || !glimpse_as(*kind, impl, seen)) return false;
+    copy_description(describe(*kind, seen), tensor, arena);
+    return true;
   }
 
   /// `expected` is what the public protocol gave for `object`, which passed every check.
-  void learn(PyObject* object, const TensorRef& expected, Arena& arena) const;
+  void learn(PyObject* object, const TensorRef& expected) const;
 
   /// False proves that the tensor does not require grad.
   bool has_autograd_data(PyObject* object) const {
@@ -61,6 +72,7 @@ class TorchLayout {
     DType dtype;
     Device device;
     std::int64_t item_bytes;
+    std::uint64_t word;  // kind_of(dtype, device)
   };
 
   explicit TorchLayout(const Offsets& offsets) : at_(offsets) {}
@@ -86,27 +98,26 @@ class TorchLayout {
     }
   }
 
-  bool read_as(const Kind& kind, const std::byte* impl, TensorRef& tensor, Arena& arena) const {
+  bool glimpse_as(const Kind& kind, const std::byte* impl, Glimpse& tensor) const {
     const auto rank = load<std::int64_t>(impl, at_.rank);
     const auto* storage = load<std::byte*>(impl, at_.storage);
     if (rank > at_.inline_rank || storage == nullptr) return false;
     // A guarded storage is copy-on-write, or must not be touched.
     auto* data = load<std::byte*>(storage, at_.data);
     if (data == nullptr || load<std::uint8_t>(storage, at_.guarded) != 0) return false;
-    tensor.data = data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes;
-    tensor.device = kind.device;
-    tensor.dtype = kind.dtype;
-    tensor.byte_offset = 0;
-    tensor.readonly = false;
-    const std::byte* sizes = impl + at_.sizes;
-    const std::byte* strides = impl + at_.strides;
-    make_axes(tensor, static_cast<int>(rank), arena);
-    std::int64_t* axes = tensor.shape;
-    for (int axis = 0; axis < rank; ++axis) {
-      axes[axis] = load<std::int64_t>(sizes, 8 * axis);
-      axes[rank + axis] = load<std::int64_t>(strides, 8 * axis);
-    }
+    tensor = {data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes,
+              reinterpret_cast<const std::int64_t*>(impl + at_.sizes),
+              reinterpret_cast<const std::int64_t*>(impl + at_.strides),
+              rank,
+              kind.word,
+              false};
     return true;
+  }
+
+  static TensorRef describe(const Kind& kind, const Glimpse& seen) {
+    return {{seen.data, kind.device, static_cast<int>(seen.rank), kind.dtype,
+             const_cast<std::int64_t*>(seen.shape), const_cast<std::int64_t*>(seen.strides), 0},
+            false};
   }
 
   Offsets at_;

@@ -3,6 +3,7 @@
 
 #include "core/validate.hpp"
 #include "python/exporters/framework.hpp"
+#include "python/kernel/shortcut.hpp"
 #include "python/readers/registry.hpp"
 
 namespace dlspan::python {
@@ -11,6 +12,17 @@ namespace {
 class ViewReader final : public Reader {
  public:
   ViewReader() noexcept : Reader("dlspan view", &view_framework(), true) {}
+
+  PyObject* call_kernel(const KernelState& state, Objects objects) const override {
+    return take_shortcut(*this, state, objects);
+  }
+
+  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) {
+    const TensorRef& own = view_of(object).tensor;
+    tensor = {own.data,    own.shape, own.strides, own.rank, kind_of(own.dtype, own.device),
+              own.readonly};
+    return true;
+  }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool /*writes*/) const override {
     copy_description(view_of(object).tensor, tensor, arena);

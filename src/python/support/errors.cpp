@@ -7,6 +7,16 @@ namespace {
 
 PyObject* load_error = nullptr;
 
+void name_place(PyObject* exception, const std::string& place) {
+  PyObject* type = as_object(Py_TYPE(exception));
+  if (type != PyExc_BufferError && type != PyExc_TypeError && type != PyExc_ValueError) {
+    call(attribute(exception, "add_note"), to_python("in " + place));
+    return;
+  }
+  const Ref message = to_python(concat(place, ": ", to_text(Ref::own(PyObject_Str(exception)))));
+  checked(PyObject_SetAttrString(exception, "args", make_tuple(message)));
+}
+
 }  // namespace
 
 PyObject* exception_class(int status) noexcept {
@@ -65,10 +75,12 @@ void rethrow_at(const std::string& place) {
   } catch (const Error& error) {
     fail(error.status(), place, ": ", error.what());
   } catch (const PythonError&) {
-    const std::string note = "in " + place;
     Ref exception = take_exception();
-    // Restoring the original also discards any failure of this call.
-    Ref::steal(PyObject_CallMethod(exception, "add_note", "s", note.c_str()));
+    try {
+      name_place(exception, place);
+    } catch (const PythonError&) {
+      PyErr_Clear();
+    }
     restore_exception(std::move(exception));
     throw;
   }

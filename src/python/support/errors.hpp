@@ -43,8 +43,8 @@ Ref take_exception() noexcept;
 /// The inverse. Null does nothing.
 void restore_exception(Ref exception) noexcept;
 
-/// Rethrows the exception that is being handled with `place` before its message. Another library's
-/// exception keeps its class and its message, and gets a note.
+/// Rethrows the exception that is being handled with `place` before its message. An exception of
+/// another library's own class gets a note instead.
 [[noreturn]] void rethrow_at(const std::string& place);
 
 /// Replaces the Python exception that is set with a BufferError: `what`, then the first line of its

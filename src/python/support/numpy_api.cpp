@@ -26,7 +26,8 @@ DType dtype_of_descr(PyObject* descr) {
          "; pass plain numbers, as x.view(dtype), x.astype(dtype) or x[field] give");
   }
   if (!is_true(attribute(descr, "isnative")) && dtype.bits > 8) fail_byte_order();
-  if (number - NPY_USERDEF < user_dtypes.size()) user_dtypes[number - NPY_USERDEF] = dtype;
+  if (number - NPY_USERDEF < user_dtypes.size())
+    user_dtypes[number - NPY_USERDEF] = std::bit_cast<std::uint32_t>(dtype);
   return dtype;
 }
 

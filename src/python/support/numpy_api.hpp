@@ -12,6 +12,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 
 #include "core/dtype.hpp"
 
@@ -43,15 +44,18 @@ inline constexpr auto builtin_dtypes = [] {
 }();
 
 /// By type number less NPY_USERDEF. ml_dtypes' types get theirs when it is imported, and keep them.
-inline std::array<std::atomic<DType>, 64> user_dtypes;
+inline std::array<std::atomic<std::uint32_t>, 64> user_dtypes;
 
 /// The dtype of a `numpy.dtype`, by its struct alone. All zero unless it is one of NumPy's own in
 /// this machine's byte order, or one that `dtype_of_descr` has seen.
-inline DType known_dtype(const PyArray_Descr& descr) {
+/// It comes as one word, which compilers would otherwise take apart and put together again.
+inline std::uint32_t known_dtype_bits(const PyArray_Descr& descr) {
   const auto number = static_cast<unsigned>(descr.type_num);
-  if (descr.byteorder == NPY_OPPBYTE) return {};
-  if (number < builtin_dtypes.size()) return builtin_dtypes[number];
-  if (number - NPY_USERDEF >= user_dtypes.size()) return {};
+  if (descr.byteorder == NPY_OPPBYTE) return 0;
+  if (number < builtin_dtypes.size()) [[likely]] {
+    return std::bit_cast<std::uint32_t>(builtin_dtypes[number]);
+  }
+  if (number - NPY_USERDEF >= user_dtypes.size()) return 0;
   return user_dtypes[number - NPY_USERDEF].load(std::memory_order_relaxed);
 }
 
