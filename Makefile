@@ -11,10 +11,11 @@ export DLSPAN_CACHE_DIR ?= $(abspath $(BUILD))/kernels
 export DLSPAN_STANDIN_DRIVER := $(abspath $(BUILD))/cmake/tests/cuda/libcuda.so.1
 
 python := "$(VENV)/bin/python"
+pytest := $(python) -m pytest $(PYTEST_FLAGS)
 configure := cmake -S . -B $(BUILD)/cmake -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DPython_EXECUTABLE=$(python) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: demo build test test-cpp test-python bench lint format clean
+.PHONY: demo build test test-cpp test-python test-packaging test-gpu bench lint format clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -27,7 +28,7 @@ build: $(BUILD)/installed/build
 	rm -rf $(BUILD)/site
 	cmake --install $(BUILD)/cmake --prefix $(BUILD)/site > /dev/null
 
-test: test-cpp test-python
+test: test-cpp test-python test-packaging
 
 test-cpp: $(BUILD)/installed/test
 	$(configure) -DDLSPAN_TESTS=ON
@@ -35,8 +36,19 @@ test-cpp: $(BUILD)/installed/test
 	ctest --test-dir $(BUILD)/cmake --output-on-failure --no-tests=error -j $(JOBS)
 
 test-python: $(BUILD)/installed/test build
-	$(python) -m pytest $(PYTEST_FLAGS)
-	DLSPAN_NATIVE_READERS=0 $(python) -m pytest -m readers $(PYTEST_FLAGS)
+	$(configure) -DDLSPAN_TESTS=ON
+	cmake --build $(BUILD)/cmake --target cuda_standin
+	$(pytest) tests/python
+	DLSPAN_NATIVE_READERS=0 $(pytest) tests/python -m readers
+	$(pytest) tests/standin
+	DLSPAN_NATIVE_READERS=0 $(pytest) tests/standin
+
+test-packaging: $(BUILD)/installed/test build
+	$(pytest) tests/packaging
+
+test-gpu: $(BUILD)/installed/gpu build
+	$(pytest) tests/gpu
+	$(python) -m benchmarks --only gpu
 
 bench: $(BUILD)/installed/test build
 	$(python) -m benchmarks $(BENCH_FLAGS)
