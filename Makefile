@@ -60,6 +60,8 @@ lint: $(BUILD)/installed/lint
 format: $(BUILD)/installed/lint
 	$(python) tools/lint.py --fix
 
+include $(wildcard tools/*.mk)
+
 clean:
 	rm -rf $(BUILD)
 
