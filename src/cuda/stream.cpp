@@ -18,8 +18,7 @@ void wait_for(Stream waiter, Stream awaited) {
 
 }  // namespace
 
-void fence_before(Stream work, Stream home) {
-  if (work == home) return;
+void detail::fence_before(Stream work, Stream home) {
   if (!is_capturing(home)) {
     if (is_capturing(work)) return;
   } else if (work.is_legacy()) {
@@ -30,10 +29,10 @@ void fence_before(Stream work, Stream home) {
   wait_for(work, home);
 }
 
-void fence_after(Stream work, Stream home) {
+void detail::fence_after(Stream work, Stream home) {
   // `home` alone is capturing if it began after fence_before. Waiting for work outside the graph
   // would invalidate its capture.
-  if (work != home && is_capturing(work) == is_capturing(home)) wait_for(home, work);
+  if (is_capturing(work) == is_capturing(home)) wait_for(home, work);
 }
 
 bool is_capturing(Stream stream) {

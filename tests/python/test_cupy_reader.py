@@ -76,6 +76,11 @@ def test_strides_that_split_an_element_are_refused():
         dlspan.view(over(np.zeros(8, "float32")[:2], strides=(2,)), stream=-1)
 
 
+def test_strides_that_leave_the_address_space_are_refused():
+    with pytest.raises(BufferError, match="address"):
+        dlspan.view(cupy.lib.stride_tricks.as_strided(over(np.zeros(1)), (9,), (2**60,)), stream=-1)
+
+
 def test_a_dtype_that_dlpack_lacks_is_refused():
     with pytest.raises(BufferError, match="no dtype"):
         dlspan.view(over(np.zeros(2, "i4,f4")), stream=-1)

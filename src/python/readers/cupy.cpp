@@ -88,13 +88,18 @@ class CupyLayout {
     make_axes(tensor, rank, arena);
     const int shift = std::countr_zero((tensor.dtype.bits + 7U) / 8);
     std::int64_t* axes = tensor.shape;
+    std::int64_t all_extents = 0;
     std::int64_t all_strides = 0;
     for (int axis = 0; axis < rank; ++axis) {
       axes[axis] = shape.begin[axis];
       axes[rank + axis] = strides[axis] >> shift;
+      all_extents |= shape.begin[axis];
       all_strides |= strides[axis];
     }
-    return (all_strides & ((1 << shift) - 1)) == 0;
+    if ((all_strides & ((1 << shift) - 1)) != 0) return false;
+    // as_strided takes any strides, but only large or negative ones can leave the address space.
+    if (((all_extents | all_strides) >> 24) != 0) footprint_of(tensor);
+    return true;
   }
 
  private:
@@ -139,8 +144,6 @@ class CupyReader final : public Reader {
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
     if (!borrow(object, tensor, request.arena, false)) read_public(object, tensor, request.arena);
-    // CuPy vouches for all the rest, but as_strided takes any strides.
-    footprint_of(tensor);
     if (request.stream != nullptr && !request.stream->handle) return;
     // Field by field, since loading the whole of what was just stored in parts stalls.
     auto [handle, stream] = framework->current_stream(tensor.device.id);
