@@ -1,6 +1,7 @@
-// The usual call, compiled once for each native reader: row-major host tensors of one framework,
-// and Python's own numbers. It makes the same checks as the general call, but can only say yes. At
-// the first doubt, and before it has any effect, it leaves the call to `call_in_general`.
+// The usual call, compiled once for each reader that has one: row-major host tensors of one
+// framework, and Python's own numbers. It makes the same checks as the general call, but can only
+// say yes. At the first doubt, and before it has any effect, it leaves the call to
+// `call_in_general`.
 #pragma once
 
 #include <cstdint>
@@ -100,12 +101,11 @@ struct ShortcutFrame {
   std::size_t new_bytes;                     ///< Of the output, if it is to be allocated.
 };
 
-/// `Native` is a final Reader with `bool glimpse(PyObject*, Glimpse&, bool writes)`, which runs
-/// none of the object's hooks.
-template <class Native>
+/// See `take_shortcut`.
+template <auto Look, class Final>
 class ShortcutCall {
  public:
-  ShortcutCall(const Native& reader, const KernelState& state, Objects objects)
+  ShortcutCall(const Final& reader, const KernelState& state, Objects objects)
       : reader_(reader),
         state_(state),
         objects_(objects),
@@ -116,7 +116,7 @@ class ShortcutCall {
     if (plan == nullptr || !admit(*plan, frame)) [[unlikely]] {
       return Ref::steal(call_in_general(state_, objects_, nullptr));
     }
-    if constexpr (!std::is_same_v<decltype(&Native::mark_written),
+    if constexpr (!std::is_same_v<decltype(&Final::mark_written),
                                   decltype(&Reader::mark_written)>) {
       for (const int i : plan->written) {
         if (is_given(objects_[i])) reader_.mark_written(objects_[i]);
@@ -131,7 +131,7 @@ class ShortcutCall {
   [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool writes) const {
     return object != nullptr &&
            (Py_TYPE(object) == type_ || cached_reader(Py_TYPE(object)) == &reader_) &&
-           reader_.glimpse(object, seen, writes);
+           (reader_.*Look)(object, seen, writes);
   }
 
   [[nodiscard, gnu::always_inline]] const Shortcut* choose() const {
@@ -180,18 +180,20 @@ class ShortcutCall {
     return true;
   }
 
-  const Native& reader_;
+  const Final& reader_;
   const KernelState& state_;
   Objects objects_;
   PyTypeObject* type_;
 };
 
-template <class Native>
-[[gnu::always_inline]] inline PyObject* take_shortcut(const Native& reader,
-                                                      const KernelState& state, Objects objects) {
+/// `Look` is a member `bool (PyObject*, Glimpse&, bool writes) const` of a final reader. It runs
+/// none of the object's hooks, and declines whatever the reader would refuse.
+template <auto Look, class Final>
+[[gnu::always_inline]] inline PyObject* take_shortcut(const Final& reader, const KernelState& state,
+                                                      Objects objects) {
   return guarded([&]() __attribute__((always_inline)) {
     ShortcutFrame frame;
-    return ShortcutCall(reader, state, objects)(frame);
+    return ShortcutCall<Look, Final>(reader, state, objects)(frame);
   });
 }
 

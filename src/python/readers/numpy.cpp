@@ -67,10 +67,11 @@ class NumpyReader final : public Reader {
         native_(native) {}
 
   PyObject* call_kernel(const KernelState& state, Objects objects) const override {
-    return native_ ? take_shortcut(*this, state, objects) : Reader::call_kernel(state, objects);
+    return native_ ? take_shortcut<&NumpyReader::glimpse>(*this, state, objects)
+                   : Reader::call_kernel(state, objects);
   }
 
-  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) {
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) const {
     const PyArrayObject_fields& array = fields_of(object);
     tensor = {array.data,
               array.dimensions,

@@ -61,10 +61,14 @@ void check_is_plain(PyObject* object) {
   fail_exchange("PyTorch cannot export this tensor");
 }
 
-/// A tensor with no memory exports its storage offset as an address.
+/// A tensor with no memory exports its storage offset as an address. Real memory is this low only
+/// in the heap of a position-dependent executable.
+bool may_have_no_memory(const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) >> 40 == 0;
+}
+
 void check_has_memory(PyObject* object, const TensorRef& tensor) {
-  // Real memory is this low only in the heap of a position-dependent executable.
-  if (tensor.address() >> 40 != 0 || tensor.size() == 0) return;
+  if (!may_have_no_memory(tensor.data) || tensor.size() == 0) return;
   const auto offset = static_cast<std::uintptr_t>(to_integer(call(storage_offset, object)));
   if (tensor.address() != offset * itemsize(tensor.dtype)) return;
   check_is_plain(object);
@@ -100,15 +104,8 @@ class TorchReader final : public Reader {
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
   PyObject* call_kernel(const KernelState& state, Objects objects) const override {
-    return direct_ != nullptr ? take_shortcut(*this, state, objects)
-                              : Reader::call_kernel(state, objects);
-  }
-
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool writes) const {
-    if (writes && direct_->has_autograd_data(object) &&
-        (route_ != Route::plain || is_recording_grad(object)))
-      return false;
-    return direct_->glimpse(object, tensor);
+    if (direct_ != nullptr) return take_shortcut<&TorchReader::glimpse>(*this, state, objects);
+    return can_borrow_public() ? call_public(state, objects) : Reader::call_kernel(state, objects);
   }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
@@ -149,9 +146,41 @@ class TorchReader final : public Reader {
     return table != nullptr ? "PyTorch (exchange table)" : "PyTorch (capsule)";
   }
 
-  [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena) const {
-    if (route_ != Route::plain || table_ == nullptr || table_->borrow_tensor == nullptr)
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool writes) const {
+    if (writes && direct_->has_autograd_data(object) &&
+        (route_ != Route::plain || is_recording_grad(object))) {
       return false;
+    }
+    return direct_->glimpse(object, tensor);
+  }
+
+  [[nodiscard]] bool can_borrow_public() const {
+    return route_ == Route::plain && table_ != nullptr && table_->borrow_tensor != nullptr;
+  }
+
+  [[gnu::noinline]] PyObject* call_public(const KernelState& state, Objects objects) const {
+    return take_shortcut<&TorchReader::glimpse_public>(*this, state, objects);
+  }
+
+  bool glimpse_public(PyObject* object, Glimpse& tensor, bool writes) const {
+    if (is_true(call(is_neg, object)) || (writes && is_recording_grad(object))) return false;
+    DlsTensor borrowed;
+    if (table_->borrow_tensor(object, &borrowed) != 0) {
+      PyErr_Clear();
+      return false;
+    }
+    tensor = {borrowed.data,
+              borrowed.shape,
+              borrowed.strides,
+              borrowed.rank,
+              kind_of(borrowed.dtype, borrowed.device),
+              false};
+    return borrowed.byte_offset == 0 && borrowed.dtype.code != DLS_COMPLEX &&
+           !may_have_no_memory(borrowed.data);
+  }
+
+  [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena) const {
+    if (!can_borrow_public()) return false;
     check_not_negated(object);
     DlsTensor borrowed{};
     if (table_->borrow_tensor(object, &borrowed) != 0) fail_export(object);

@@ -14,10 +14,10 @@ class ViewReader final : public Reader {
   ViewReader() noexcept : Reader("dlspan view", &view_framework(), true) {}
 
   PyObject* call_kernel(const KernelState& state, Objects objects) const override {
-    return take_shortcut(*this, state, objects);
+    return take_shortcut<&ViewReader::glimpse>(*this, state, objects);
   }
 
-  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) {
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) const {
     const TensorRef& own = view_of(object).tensor;
     tensor = {own.data,    own.shape, own.strides, own.rank, kind_of(own.dtype, own.device),
               own.readonly};

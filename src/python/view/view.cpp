@@ -48,9 +48,15 @@ void View::describe(const TensorRef& from) {
     const bool idle = from.strides[axis] < 0 && (empty || from.shape[axis] == 1);
     axes[from.rank + axis] = idle ? 1 : from.strides[axis];
   }
-  tensor = {
-      {from.data, from.device, from.rank, from.dtype, axes, axes + from.rank, from.byte_offset},
-      from.readonly};
+  // Field by field, as the reader has just written them: wider loads would stall on its stores.
+  tensor.data = from.data;
+  tensor.device = from.device;
+  tensor.rank = from.rank;
+  tensor.dtype = from.dtype;
+  tensor.shape = axes;
+  tensor.strides = axes + from.rank;
+  tensor.byte_offset = from.byte_offset;
+  tensor.readonly = from.readonly;
 }
 
 void View::order(Home home, const StreamRef* requested) {
