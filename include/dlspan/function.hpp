@@ -32,10 +32,8 @@ struct ResultList {
   }
 };
 
-template <class Return>
-struct Results : ResultList<false, std::remove_cvref_t<Return>> {
-  static_assert(!std::is_base_of_v<MemoryResource, Return>, "return a resource by reference");
-};
+template <class Value>
+struct Results : ResultList<false, Value> {};
 
 template <>
 struct Results<void> : ResultList<false> {};
@@ -57,6 +55,10 @@ class Thunk {
   static_assert((parameter<Arguments> && ...),
                 "a kernel takes spans, numbers, bools, strings, dlspan::DType, lists of spans or "
                 "of integers, and optionals of these; dlspan::Context& may come first");
+  static_assert(TakesContext ? std::is_invocable_v<Target, Context&, Arguments...>
+                             : std::is_invocable_v<Target, Arguments...>,
+                "a kernel takes its parameters by value or by const reference; a span of non-const "
+                "elements is writable either way");
 
  public:
   static DlsFunction describe(Target target) {
@@ -72,31 +74,40 @@ class Thunk {
   }
 
  private:
-  using Returned = Results<Return>;
+  using Value = std::remove_cvref_t<Return>;
+  using Returned = Results<Value>;
+  static constexpr bool is_resource = std::is_base_of_v<MemoryResource, Value>;
+  static_assert(!is_resource || std::is_same_v<Return, std::add_lvalue_reference_t<Value>>,
+                "return a resource by non-const reference");
+  static_assert(is_resource || !std::is_lvalue_reference_v<Return> ||
+                    std::is_copy_constructible_v<Value>,
+                "return a Tensor by value, since the caller takes it over");
   static constexpr DlsType parameters[] = {Parameter<Arguments>::type..., {}};
 
-  template <std::size_t... I>
-  static Return invoke(Target target, [[maybe_unused]] DlsContext* context,
-                       [[maybe_unused]] const DlsValue* arguments,
-                       std::index_sequence<I...> /*indices*/) {
-    if constexpr (TakesContext) {
-      Context wrapped(context);
-      return target(wrapped, Parameter<Arguments>::from(arguments[I])...);
+  // One full expression, so that the arguments outlive a result that points into them.
+  template <std::size_t... I, class... Leading>
+  static void invoke(Target target, [[maybe_unused]] DlsContext* context,
+                     [[maybe_unused]] const DlsValue* arguments, [[maybe_unused]] DlsValue* results,
+                     std::index_sequence<I...> /*indices*/, Leading&... leading) {
+    if constexpr (std::is_void_v<Return>) {
+      target(leading..., Parameter<Arguments>::from(arguments[I])...);
     } else {
-      return target(Parameter<Arguments>::from(arguments[I])...);
+      [&](std::conditional_t<is_resource, Value&, Value> returned) {
+        Returned::store(results, context, returned);
+      }(target(leading..., Parameter<Arguments>::from(arguments[I])...));
     }
   }
 
   static int call(const DlsFunction* self, DlsContext* context, const DlsValue* arguments,
-                  [[maybe_unused]] DlsValue* results) noexcept {
+                  DlsValue* results) noexcept {
     const auto target = reinterpret_cast<Target>(self->target);
     constexpr std::index_sequence_for<Arguments...> indices;
     try {
-      if constexpr (std::is_void_v<Return>) {
-        invoke(target, context, arguments, indices);
+      if constexpr (TakesContext) {
+        Context wrapped(context);
+        invoke(target, context, arguments, results, indices, wrapped);
       } else {
-        Return returned = invoke(target, context, arguments, indices);
-        Returned::store(results, context, returned);
+        invoke(target, context, arguments, results, indices);
       }
       return DLS_OK;
     } catch (const AlreadyReported&) {

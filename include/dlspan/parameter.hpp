@@ -78,6 +78,9 @@ class List {
   }
 
   struct Iterator {
+    using value_type = Item;
+    using difference_type = std::int64_t;
+
     const List* list;
     std::int64_t index;
 
@@ -86,6 +89,7 @@ class List {
       ++index;
       return *this;
     }
+    Iterator operator++(int) { return {list, index++}; }
     bool operator==(const Iterator&) const = default;
   };
 
@@ -168,7 +172,7 @@ struct Parameter<T> {
   static constexpr DlsType type = Parameter<List<typename T::value_type>>::type;
   static T from(const DlsValue& value) {
     T list;
-    list.reserve(value.size);
+    list.reserve(static_cast<std::size_t>(value.size));
     for (const auto& item : List<typename T::value_type>(value)) list.push_back(item);
     return list;
   }

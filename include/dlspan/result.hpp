@@ -63,7 +63,11 @@ template <parameter T>
   requires(Parameter<T>::type.kind == DLS_KIND_STRING && std::is_convertible_v<T, std::string_view>)
 struct Result<T> {
   static constexpr DlsType type = Parameter<T>::type;
-  static void store(std::string_view value, DlsValue& out, DlsContext* context) {
+  static void store(const T& returned, DlsValue& out, DlsContext* context) {
+    if constexpr (std::is_pointer_v<T>) {
+      if (returned == nullptr) fail(DLS_RUNTIME_ERROR, "returned a null const char*");
+    }
+    const std::string_view value = returned;
     char* text = reserve<char>(context, value.size());
     value.copy(text, value.size());
     out.text = text;

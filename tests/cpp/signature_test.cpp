@@ -1,11 +1,14 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <dlspan/function.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/kernel/binding.hpp"
 #include "core/kernel/kernel.hpp"
+#include "core/kernel/overloads.hpp"
 
 namespace dlspan {
 namespace {
@@ -17,19 +20,25 @@ using std::optional;
 template <class... Parameters>
 void takes(Parameters... /*unused*/) {}
 
+Kernel load(const std::vector<std::string>& signatures, const std::vector<DlsFunction>& functions) {
+  std::vector<const DlsFunction*> pointers(functions.size());
+  std::ranges::transform(functions, pointers.begin(), [](const auto& each) { return &each; });
+  std::vector<DlsExport> entries;
+  std::vector<const DlsExport*> exports;
+  entries.reserve(signatures.size());
+  for (const std::string& signature : signatures) {
+    entries.push_back({sizeof(DlsExport), 0, nullptr, "f", signature.c_str(), nullptr, "f.cpp", 7,
+                       static_cast<std::uint32_t>(pointers.size()), pointers.data()});
+    exports.push_back(&entries.back());  // NOLINT(performance-inefficient-vector-operation)
+  }
+  return {"f", exports};
+}
+
 /// What a load says: the message, then '@' and the text from the caret on. Empty if it loads.
-template <class... Functions>
-std::string fault(const std::string& signature, Functions... functions) {
-  const std::vector<DlsFunction> described{detail::describe(+functions)...};
-  std::vector<const DlsFunction*> pointers;
-  pointers.reserve(described.size());
-  for (const DlsFunction& function : described) pointers.push_back(&function);
-  const DlsExport entry{
-      sizeof entry,   0, nullptr, "f", signature.c_str(), nullptr, "f.cpp", 7, sizeof...(functions),
-      pointers.data()};
-  const DlsExport* exports[] = {&entry};
+std::string fault_of(const std::vector<std::string>& signatures,
+                     const std::vector<DlsFunction>& functions) {
   try {
-    const Kernel kernel("f", exports);
+    load(signatures, functions);
     return "";
   } catch (const Error& error) {
     const std::string text = error.what();
@@ -40,6 +49,11 @@ std::string fault(const std::string& signature, Functions... functions) {
     const std::size_t place = line + (text.size() - 1 - caret);
     return text.substr(0, line) + " @" + text.substr(place, caret - place);
   }
+}
+
+template <class... Functions>
+std::string fault(const std::string& signature, Functions... functions) {
+  return fault_of({signature}, {detail::describe(+functions)...});
 }
 
 testing::AssertionResult says(const std::string& fault, const std::string& message,
@@ -72,7 +86,7 @@ TEST(Signature, SyntaxErrorsPointAtThePlace) {
   EXPECT_TRUE(says(fault("x[_ + 1]", takes<In>), "'_' cannot stand", "_ + 1]"));
   EXPECT_TRUE(says(fault("x[n]?", takes<In>), "'= None'", "?"));
   EXPECT_TRUE(says(fault("x[n] ->", takes<In>), "expected a name", ""));
-  EXPECT_TRUE(says(fault("s = 'open", takes<std::string>), "never ends", "'open"));
+  EXPECT_TRUE(says(fault("s = 'open", takes<std::string_view>), "never ends", "'open"));
   EXPECT_TRUE(
       says(fault("k = 99999999999999999999", takes<int>), "overflows", "99999999999999999999"));
   EXPECT_TRUE(says(fault("k = true", takes<bool>), "True, False", "true"));
@@ -136,6 +150,77 @@ TEST(Signature, OverloadsMustAgreeAndBeDistinct) {
   EXPECT_TRUE(says(fault("x[n]", takes<In>, takes<Span<double>>), "disagree on x", "x[n]"));
   EXPECT_TRUE(says(fault("x[n]", takes<In>, [](Span<const double> /*x*/) { return 1; }),
                    "different numbers of values", "x[n]"));
+}
+
+TEST(Signature, ReturnedNamesStandAlone) {
+  const auto count = [](In /*x*/) { return 1; };
+  EXPECT_EQ(fault("x[n] -> k", count), "");
+  EXPECT_TRUE(says(fault("x[n] -> k?", count), "stands alone", "k?"));
+  EXPECT_TRUE(says(fault("x[n] -> k: x", count), "stands alone", "k: x"));
+}
+
+TEST(Signature, ExportsOfOneNameDifferOnlyInSpacing) {
+  const std::vector functions{detail::describe(takes<std::string_view>)};
+  EXPECT_TRUE(says(fault_of({"s = 'a b'", "s\r\n='a b'"}, functions), "take the same dtypes"));
+  EXPECT_TRUE(says(fault_of({"s = 'a b'", "s = 'ab'"}, functions), "another signature"));
+  EXPECT_TRUE(says(fault_of({R"(s = '\' ')", R"(s = '\'')"}, functions), "another signature"));
+}
+
+TEST(Signature, ManagedMemoryLeavesTheChoiceToTheOtherTensors) {
+  const std::vector functions{
+      detail::describe(takes<In, In>),
+      detail::describe(takes<DeviceSpan<const float>, DeviceSpan<const float>>)};
+  const Kernel kernel = load({"x[], y[]"}, functions);
+  const auto choice = [&](int device_of_y) {
+    const DlsTensor x{nullptr, {DLS_CUDA_MANAGED, 0}, 0, dtype_of<float>, nullptr, nullptr, 0};
+    DlsTensor y = x;
+    y.device.type = device_of_y;
+    const DlsValue arguments[] = {{.tensor = &x, .size = 0}, {.tensor = &y, .size = 0}};
+    return choose_overload(kernel, arguments).function - functions.data();
+  };
+  EXPECT_EQ(choice(DLS_CPU), 0);
+  EXPECT_EQ(choice(DLS_CUDA), 1);
+  EXPECT_EQ(choice(DLS_CPU), 0);
+}
+
+TEST(Signature, EachOfTheMostOverloadsIsChosenAndOneMoreIsRefused) {
+  std::vector<DlsType> types(1025, Parameter<In>::type);
+  std::vector functions(types.size(), detail::describe(takes<In>));
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    types[i].dtype.lanes = static_cast<std::uint16_t>(i + 1);
+    functions[i].parameters = &types[i];
+  }
+  EXPECT_TRUE(says(fault_of({"x[]"}, functions), "at most 1024 overloads"));
+  functions.pop_back();
+  EXPECT_TRUE(says(fault_of({"x[]", "x[]"}, functions), "at most 1024 overloads"));
+  const Kernel kernel = load({"x[]"}, functions);
+  for (const DlsFunction& function : functions) {
+    const DlsTensor x{nullptr, {DLS_CPU, 0}, 0, function.parameters->dtype, nullptr, nullptr, 0};
+    const DlsValue argument{.tensor = &x, .size = 0};
+    EXPECT_EQ(choose_overload(kernel, &argument).function, &function);
+    EXPECT_EQ(choose_overload(kernel, &argument).function, &function);  // now from memory
+  }
+}
+
+TEST(Signature, ADeviceSpanOfAnyRankTakesEightAxes) {
+  const std::vector functions{detail::describe(takes<DeviceSpan<const float>>)};
+  const Kernel kernel = load({"x[...]"}, functions);
+  const auto refusal = [&](int rank) -> std::string {
+    std::vector<std::int64_t> ones(rank, 1);
+    float element = 0;
+    Operand x{{{&element, {DLS_CUDA, 0}, rank, dtype_of<float>, ones.data(), ones.data(), 0}, true},
+              {}};
+    DlsValue argument{.tensor = &x, .size = 0};
+    Arena arena;
+    try {
+      const Binding binding(kernel, kernel.overloads[0], &argument, arena);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  EXPECT_EQ(refusal(8), "");
+  EXPECT_TRUE(says(refusal(9), "needs rank 8 or less"));
 }
 
 TEST(Signature, LimitsAreRefusedClearly) {

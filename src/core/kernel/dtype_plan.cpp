@@ -75,6 +75,11 @@ bool decides(const Kernel& kernel, int parameter) {
              return kind(overload, parameter) == kind(overload, other);
            });
   };
+  // Managed memory suits a host and a device span alike, so it leaves the choice to its twin.
+  const auto moves = [&](const Overload& overload) {
+    return kind(overload, parameter).second != kind(kernel.overloads[0], parameter).second;
+  };
+  if (std::ranges::any_of(kernel.overloads, moves)) return true;
   if (std::ranges::count(kernel.parameters, parameter, &Param::dtype_source) > 0) return true;
   if (std::ranges::all_of(kernel.overloads, is_constant)) return false;
   return is_erased(kernel, parameter) || std::ranges::none_of(kernel.deciders, is_twin);

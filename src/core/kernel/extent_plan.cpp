@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <dlspan/error.hpp>
 #include <iterator>
+#include <map>
 #include <utility>
 
 namespace dlspan {
@@ -15,6 +16,11 @@ int intern(std::vector<std::string>& names, const std::string& name) {
   auto found = name == "_" || name == "..._" ? names.end() : std::ranges::find(names, name);
   if (found == names.end()) found = names.insert(found, name);
   return static_cast<int>(found - names.begin());
+}
+
+/// Whether two resolved expressions say the same, however they are spaced.
+bool is_same(const Expression& a, const Expression& b) {
+  return a.op == b.op && a.value == b.value && std::ranges::equal(a.operands, b.operands, is_same);
 }
 
 class Planner {
@@ -31,6 +37,7 @@ class Planner {
         parameter.shape = std::move(rule);
       } else {
         parameter.slot = rule.slots[0];
+        if (parameter.is_list()) share_length(i);
       }
     }
     for (const int i : kernel_.tensor_lists) claim_scalars(entries_[i].brackets[1]);
@@ -45,6 +52,15 @@ class Planner {
   }
 
  private:
+  /// Lists whose lengths are written alike are one family, be the length a name, 2 or t + 1.
+  void share_length(int list) {
+    const auto length_of = [&](int i) -> auto& { return entries_[i].brackets[0].extents[0]; };
+    const int first = *std::ranges::find_if(
+        kernel_.tensor_lists, [&](int i) { return is_same(length_of(i), length_of(list)); });
+    const int slot = kernel_.parameters[list].slot = kernel_.parameters[first].slot;
+    if (!length_of(list).operands.empty()) kernel_.equations.back().slot = slot;
+  }
+
   Family& family_of(int length_slot) {
     const auto found = std::ranges::find(kernel_.families, length_slot, &Family::length_slot);
     if (found != kernel_.families.end()) return *found;
@@ -120,9 +136,8 @@ class Planner {
     std::vector<bool> groups;
   };
 
-  /// What the required inputs determine, with `extra` given as well.
-  [[nodiscard]] Known run(int extra) const {
-    Known known{kernel_.initial_slots, std::vector<bool>(kernel_.group_names.size())};
+  /// Adds what the required inputs determine, with the parameter `extra` given as well, if any.
+  [[nodiscard]] Known run(Known known, int extra = -1) const {
     const auto is_given = [&](int i) {
       const Param& parameter = kernel_.parameters[i];
       return !parameter.output && (!parameter.optional || i == extra);
@@ -153,7 +168,7 @@ class Planner {
       if (parameter.kind == DLS_KIND_TENSOR) bind(parameter.shape, 0, 0);
     }
     settle(kernel_.equations, 0);
-    if (!kernel_.parameters[extra].is_list()) return known;
+    if (extra < 0 || !kernel_.parameters[extra].is_list()) return known;
     const Family& family =
         *std::ranges::find(kernel_.families, kernel_.parameters[extra].slot, &Family::length_slot);
     for (const int i : family.parameters) {
@@ -164,22 +179,38 @@ class Planner {
     return known;
   }
 
+  // The required parameters go first, so that their equations are solved once for each family and
+  // not once for each parameter.
   void prove() const {
-    for (int i = 0; i < std::ssize(entries_); ++i) {
-      if (entries_[i].brackets.empty()) continue;
-      const Known known = run(i);
-      const bool output = kernel_.parameters[i].output;
-      for (const ShapePattern& pattern : entries_[i].brackets) {
-        for (const Expression& extent : pattern.extents) {
-          if (extent.op == Op::name && !output) continue;
-          Expression::for_each_name(extent, [&](const Expression& name) {
-            if (known.slots[name.value] == unbound) fail_undetermined(name.text, name.column);
-          });
-        }
-        if (output && pattern.ellipsis && !known.groups[kernel_.parameters[i].shape.group]) {
-          fail_undetermined(pattern.ellipsis->text, pattern.ellipsis->column);
-        }
+    const Known shared =
+        run({kernel_.initial_slots, std::vector<bool>(kernel_.group_names.size())});
+    std::map<int, Known> by_family;
+    for (const bool optional : {false, true}) {
+      for (int i = 0; i < std::ssize(entries_); ++i) {
+        const Param& parameter = kernel_.parameters[i];
+        if (entries_[i].brackets.empty() || parameter.optional != optional) continue;
+        const int family = parameter.is_list() ? parameter.slot : -1;
+        Known& required = by_family.try_emplace(family, shared).first->second;
+        const Known known = run(required, i);
+        check_determined(i, known);
+        if (!optional) required = known;
       }
+    }
+  }
+
+  void check_determined(int index, const Known& known) const {
+    const Param& parameter = kernel_.parameters[index];
+    for (const ShapePattern& pattern : entries_[index].brackets) {
+      for (const Expression& extent : pattern.extents) {
+        if (extent.op == Op::name && !parameter.output) continue;
+        Expression::for_each_name(extent, [&](const Expression& name) {
+          if (known.slots[name.value] == unbound) fail_undetermined(name.text, name.column);
+        });
+      }
+    }
+    const std::optional<Name>& ellipsis = entries_[index].brackets.back().ellipsis;
+    if (ellipsis && parameter.output && !known.groups[parameter.shape.group]) {
+      fail_undetermined(ellipsis->text, ellipsis->column);
     }
   }
 

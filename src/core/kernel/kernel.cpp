@@ -14,6 +14,8 @@
 namespace dlspan {
 namespace {
 
+constexpr std::size_t max_overloads = 1024;
+
 template <class... Parts>
 [[noreturn]] void fail_at(const Name& name, const Parts&... parts) {
   throw SignatureError(name.column, concat(parts...));
@@ -57,9 +59,13 @@ std::vector<std::string> take_returned_names(std::vector<Entry>& entries,
   std::vector<std::string> names;
   while (entries.size() > function.parameter_count && entries.back().after_arrow &&
          entries.back().brackets.empty()) {
-    names.insert(names.begin(), entries.back().name.text);
+    const Entry& last = entries.back();
+    if (last.optional_output || last.dtype_source || !last.aliases.empty()) {
+      fail_at(last.name, "the name of a returned value stands alone, and an output has a shape");
+    }
+    names.insert(names.begin(), last.name.text);
     if (names.size() > function.result_count) {
-      fail_at(entries.back().name, "the function has no parameter or returned value for this name");
+      fail_at(last.name, "the function has no parameter or returned value for this name");
     }
     entries.pop_back();
   }
@@ -325,9 +331,21 @@ class Builder {
        "\n    ", std::string(error.column - start, ' '), "^");
 }
 
-std::string without_spaces(std::string text) {
-  std::erase_if(text, [](char c) { return c == ' ' || c == '\n' || c == '\t'; });
-  return text;
+/// Those inside a quoted default stay.
+std::string without_spaces(std::string_view text) {
+  std::string kept;
+  char quote = 0;
+  bool escaped = false;
+  for (const char c : text) {
+    if (quote != 0 || std::string_view(" \t\r\n").find(c) == text.npos) kept += c;
+    if (quote == 0 && (c == '\'' || c == '"')) {
+      quote = c;
+    } else if (c == quote && !escaped) {
+      quote = 0;
+    }
+    escaped = c == '\\' && !escaped;
+  }
+  return kept;
 }
 
 }  // namespace
@@ -343,6 +361,9 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
                                        exports[0]->line, ", with another signature"));
       }
       if (entry->function_count == 0) throw SignatureError(0, "the export names no function");
+      if (overloads.size() + entry->function_count > max_overloads) {
+        throw SignatureError(0, concat("a kernel has at most ", max_overloads, " overloads"));
+      }
       if (entry->doc != nullptr && doc.empty()) doc = entry->doc;
       keeps_gil |= (entry->flags & DLS_EXPORT_KEEPS_GIL) != 0;
       for (const DlsFunction* function : std::span(entry->functions, entry->function_count)) {

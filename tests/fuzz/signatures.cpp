@@ -1,0 +1,311 @@
+// The input is a signature. It is loaded against functions whose types mostly fit it, and called
+// with arguments that often do. An accepted call must satisfy the signature as it was written.
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/kernel/binding.hpp"
+#include "core/kernel/overloads.hpp"
+#include "core/validate.hpp"
+#include "fuzz.hpp"
+
+namespace dlspan::fuzz {
+namespace {
+
+using Op = Expression::Op;
+using Numbers = std::vector<std::int64_t>;
+
+constexpr DType float32{DLS_FLOAT, 32, 1};
+constexpr DType int8{DLS_INT, 8, 1};
+
+std::uint8_t any_kind(const Entry& entry, Choices& choices) {
+  if (choices.one_in(64)) return choices.below(DLS_KIND_RESOURCE);
+  if (entry.brackets.size() == 2) return DLS_KIND_TENSOR_LIST;
+  const std::size_t literal = entry.default_value ? entry.default_value->index() : 0;
+  constexpr std::uint8_t by_literal[] = {DLS_KIND_TENSOR, DLS_KIND_BOOL,   DLS_KIND_INTEGER,
+                                         DLS_KIND_REAL,   DLS_KIND_STRING, DLS_KIND_INTEGER_LIST};
+  if (entry.name.text == "dtype") return DLS_KIND_DTYPE;
+  if (literal != 0 || !entry.brackets.empty()) return by_literal[literal];
+  return choices.among<std::uint8_t>({DLS_KIND_INTEGER, DLS_KIND_INTEGER, DLS_KIND_INTEGER_LIST});
+}
+
+/// The part of a type that all overloads share.
+DlsType any_type(const Entry& entry, Choices& choices) {
+  DlsType type{any_kind(entry, choices), 0, 0, DLS_ANY_RANK, {DLS_INT, 64, 1}, 0, 0};
+  const bool none = entry.default_value && std::holds_alternative<None>(*entry.default_value);
+  if (none || entry.optional_output || choices.one_in(32)) type.flags |= DLS_TYPE_OPTIONAL;
+  if (type.kind > DLS_KIND_TENSOR_LIST) return type;
+  if (entry.after_arrow || !entry.aliases.empty() || choices.one_in(4)) {
+    type.flags |= DLS_TYPE_WRITABLE;
+  }
+  if (choices.one_in(4)) type.layout = choices.below(4);
+  if (choices.one_in(16)) type.rank = static_cast<std::int8_t>(choices.below(4));
+  if (type.layout != DLS_LAYOUT_STRIDED && choices.one_in(4)) type.row_alignment = 8;
+  return type;
+}
+
+std::vector<DlsType> any_overload(std::vector<DlsType> types, Choices& choices) {
+  const DType usual = choices.among({float32, float32, int8, DType{}});
+  const bool on_device = choices.one_in(3);
+  for (DlsType& type : types) {
+    if (type.kind > DLS_KIND_TENSOR_LIST) continue;
+    type.dtype = choices.one_in(8) ? choices.among({float32, int8, DType{}}) : usual;
+    if (on_device != choices.one_in(16)) type.flags |= DLS_TYPE_ON_DEVICE;
+  }
+  return types;
+}
+
+/// Makes arguments that mostly agree with each other.
+class Caller {
+ public:
+  Caller(const Kernel& kernel, Choices& choices, Arena& arena)
+      : kernel_(kernel), choices_(choices), arena_(arena) {}
+
+  DlsValue argument(int index) {
+    const Param& parameter = kernel_.parameters[index];
+    if (parameter.optional && choices_.one_in(2)) return {.integer = 0, .size = DLS_ABSENT};
+    if (parameter.output && can_allocate(parameter) && !choices_.one_in(4)) {
+      return {.integer = 0, .size = to_allocate};
+    }
+    if (parameter.kind == DLS_KIND_TENSOR) return tensor(index);
+    if (parameter.kind == DLS_KIND_DTYPE) return {.dtype = dtype(), .size = 0};
+    const bool has_items = parameter.is_list() || parameter.kind == DLS_KIND_INTEGER_LIST;
+    if (!has_items) return {.integer = number(), .size = 0};
+    const std::int64_t length = extent();
+    if (!parameter.is_list()) {
+      auto* integers = arena_.take<std::int64_t>(length);
+      std::generate_n(integers, length, [&] { return number(); });
+      return {.integers = integers, .size = length};
+    }
+    auto* items = arena_.take<DlsValue>(length);
+    std::generate_n(items, length, [&] { return tensor(index); });
+    return {.items = items, .size = length};
+  }
+
+ private:
+  /// A list whose length comes from anything but another list could take gigabytes.
+  [[nodiscard]] bool can_allocate(const Param& output) const {
+    return !output.is_list() || std::ranges::any_of(kernel_.parameters, [&](const Param& other) {
+      return other.is_list() && !other.output && !other.optional && other.slot == output.slot;
+    });
+  }
+
+  std::int64_t extent() { return choices_.one_in(6) ? choices_.below(5) : extent_; }
+  std::int64_t number() { return choices_.one_in(8) ? choices_.extreme() : extent(); }
+  DType dtype() { return choices_.one_in(16) ? int8 : dtype_; }
+
+  DlsValue tensor(int index) {
+    const ShapeRule& shape = kernel_.parameters[index].shape;
+    const int rank = static_cast<int>(shape.slots.size()) + (shape.group >= 0 ? grouped_ : 0);
+    Operand& made = *arena_.take<Operand>();
+    made = {};
+    make_axes(made, choices_.one_in(32) || rank > 8 ? choices_.below(10) : rank, arena_);
+    std::generate_n(made.shape, made.rank, [&] { return extent(); });
+    fill_row_major_strides(made.extents(), made.strides);
+    if (made.rank > 0 && choices_.one_in(8)) made.strides[0] = choices_.below(7) - 3;
+    address_ += choices_.one_in(8) ? choices_.below(3) : 1 << 24;
+    made.data = reinterpret_cast<void*>(address_);
+    made.dtype = dtype();
+    made.device = {choices_.one_in(6) ? DLS_CUDA_MANAGED : device_, 0};
+    made.readonly = choices_.one_in(32);
+    return {.tensor = &made, .size = 0};
+  }
+
+  const Kernel& kernel_;
+  Choices& choices_;
+  Arena& arena_;
+  std::int64_t extent_ = choices_.among({2, 2, 2, 1, 0});
+  int grouped_ = choices_.below(3);
+  DType dtype_ = choices_.among({float32, float32, int8});
+  int device_ = choices_.among({DLS_CPU, DLS_CPU, DLS_CUDA});
+  std::uintptr_t address_ = std::uintptr_t{1} << 32;
+};
+
+/// Reads the entries again, by name and with none of the plans, against an accepted call.
+class Referee {
+ public:
+  Referee(std::span<const Entry> entries, const Overload& overload, const DlsValue* arguments) {
+    for (const Entry& entry : entries) {
+      if (!entry.brackets.empty()) note_shared(entry.brackets[0]);
+    }
+    for (int i = 0; i < overload.function->parameter_count; ++i) {
+      const std::uint8_t kind = overload.type(i).kind;
+      if (kind == DLS_KIND_INTEGER) shared_.insert(entries[i].name.text);
+      if (kind == DLS_KIND_INTEGER_LIST) shared_.insert("..." + entries[i].name.text);
+    }
+    for (int i = 0; i < overload.function->parameter_count; ++i) {
+      REQUIRE(arguments[i].size != to_allocate);
+      if (arguments[i].size != DLS_ABSENT) read(entries[i], overload.type(i), arguments[i]);
+    }
+    for (const auto& [expression, scope, extent] : claims_) {
+      REQUIRE(value_of(*expression, scope).value_or(extent) == extent);
+    }
+    for (const Given& a : tensors_) {
+      for (const Given& b : tensors_) {
+        if (!a.written || a.tensor->data == nullptr || b.tensor->data == nullptr) continue;
+        if (&a == &b) REQUIRE(!overlaps_itself(*a.tensor));
+        if (&a == &b || !overlaps(*a.tensor, *b.tensor)) continue;
+        REQUIRE((a.has_aliases || b.has_aliases) && is_same_memory(*a.tensor, *b.tensor));
+      }
+    }
+  }
+
+ private:
+  struct Claim {
+    const Expression* expression;
+    std::string scope;
+    std::int64_t extent;
+  };
+  struct Given {
+    const TensorRef* tensor;
+    bool written;
+    bool has_aliases;
+  };
+
+  void note_shared(const ShapePattern& pattern) {
+    for (const Expression& extent : pattern.extents) {
+      Expression::for_each_name(extent, [&](const Expression& name) { shared_.insert(name.text); });
+    }
+    if (pattern.ellipsis) shared_.insert(pattern.ellipsis->text);
+  }
+
+  void read(const Entry& entry, const DlsType& type, const DlsValue& value) {
+    if (type.kind == DLS_KIND_TENSOR) return read_tensor(entry, type, value, "");
+    if (type.kind == DLS_KIND_INTEGER) bind(entry.name.text, "", {value.integer});
+    if (!entry.brackets.empty()) match(entry.brackets[0], "", {&value.size, 1});
+    if (type.kind == DLS_KIND_INTEGER_LIST) {
+      bind("..." + entry.name.text, "", Numbers(value.integers, value.integers + value.size));
+    }
+    for (int i = 0; type.kind == DLS_KIND_TENSOR_LIST && i < value.size; ++i) {
+      const std::string& length = entry.brackets[0].extents[0].text;
+      const std::string family = length == "_" ? "_ " + entry.name.text : length;
+      read_tensor(entry, type, value.items[i], concat(family, "#", i, "#"));
+    }
+  }
+
+  void read_tensor(const Entry& entry, const DlsType& type, const DlsValue& value,
+                   const std::string& scope) {
+    const Operand& tensor = operand_of(value);
+    const bool written = (type.flags & DLS_TYPE_WRITABLE) != 0;
+    REQUIRE(value.size == 0 && is_known(tensor.dtype) && !(written && tensor.readonly));
+    REQUIRE(type.dtype == DType{} || type.dtype == tensor.dtype);
+    REQUIRE(type.rank == DLS_ANY_RANK || type.rank == tensor.rank);
+    REQUIRE(type.layout != DLS_LAYOUT_CONTIGUOUS || is_row_major(tensor));
+    REQUIRE(tensor.size() == 0 || tensor.address() % itemsize(tensor.dtype) == 0);
+    match(entry.brackets.back(), scope, tensor.extents());
+    tensors_.push_back({&tensor, written, !entry.aliases.empty()});
+  }
+
+  void match(const ShapePattern& pattern, const std::string& scope, Extents extents) {
+    const auto grouped = std::ssize(extents) - std::ssize(pattern.extents);
+    REQUIRE(pattern.ellipsis ? grouped >= 0 : grouped == 0);
+    if (pattern.ellipsis) {
+      const Extents group = extents.subspan(pattern.ellipsis_at, grouped);
+      bind(pattern.ellipsis->text, scope, Numbers(group.begin(), group.end()));
+    }
+    for (int i = 0; i < std::ssize(pattern.extents); ++i) {
+      const Expression& written = pattern.extents[i];
+      const std::int64_t extent = extents[i < pattern.ellipsis_at ? i : i + grouped];
+      REQUIRE(extent >= 0);
+      if (written.op == Op::name) bind(written.text, scope, {extent});
+      claims_.push_back({&written, scope, extent});
+    }
+  }
+
+  [[nodiscard]] std::string key(const std::string& name, const std::string& scope) const {
+    return shared_.contains(name) ? name : scope + name;
+  }
+
+  void bind(const std::string& name, const std::string& scope, const Numbers& values) {
+    if (name == "_" || name == "..._") return;
+    REQUIRE(known_.emplace(key(name, scope), values).first->second == values);
+  }
+
+  /// Nothing if a name in it was only solved for.
+  [[nodiscard]] std::optional<std::int64_t> value_of(const Expression& expression,
+                                                     const std::string& scope) const {
+    if (expression.op == Op::constant) return expression.value;
+    if (expression.op == Op::name) {
+      const auto found = known_.find(key(expression.text, scope));
+      return found != known_.end() ? std::optional(found->second[0]) : std::nullopt;
+    }
+    const auto a = value_of(expression.operands[0], scope);
+    const auto b = value_of(expression.operands[1], scope);
+    if (!a || !b) return {};
+    // The sanitizer reports an overflow or a division by zero that the call let through.
+    switch (expression.op) {
+      case Op::add: return *a + *b;
+      case Op::subtract: return *a - *b;
+      case Op::multiply: return *a * *b;
+      case Op::min: return std::min(*a, *b);
+      case Op::max: return std::max(*a, *b);
+      case Op::divide: REQUIRE(*a % *b == 0); return *a / *b;
+      default: return *a / *b + (*a % *b != 0 && (*a % *b > 0) == (*b > 0) ? 1 : 0);
+    }
+  }
+
+  std::set<std::string> shared_;  // the names that hold for every index of a list
+  std::map<std::string, Numbers> known_;
+  std::vector<Claim> claims_;
+  std::vector<Given> tensors_;
+};
+
+void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices) {
+  Arena arena;
+  Caller caller(kernel, choices, arena);
+  std::vector<DlsValue> arguments(kernel.parameters.size());
+  for (int i = 0; i < std::ssize(arguments); ++i) arguments[i] = caller.argument(i);
+  succeeds({DLS_TYPE_ERROR, DLS_VALUE_ERROR}, [&] {
+    const Overload& chosen = choose_overload(kernel, arguments.data());
+    if (kernel.overloaded) {
+      REQUIRE(&chosen == &kernel.overloads[search_overloads(kernel, arguments.data())]);
+    }
+    const Binding binding(kernel, chosen, arguments.data(), arena);
+    for (NewOutput* output = binding.new_outputs(); output != nullptr; output = output->next) {
+      output->data = nullptr;
+      REQUIRE(std::int64_t(output->block.bytes) >= size_in_bytes(*output));
+    }
+    const Referee referee(entries, chosen, arguments.data());
+  });
+}
+
+}  // namespace
+
+void run(std::string_view input) {
+  const std::string text(input.substr(0, input.find('\0')));
+  Choices choices({}, std::hash<std::string_view>()(input));
+  std::vector<Entry> entries;
+  try {
+    entries = parse_signature(text);
+  } catch (const SignatureError& error) {
+    REQUIRE(0 <= error.column && error.column <= std::ssize(text));
+  }
+  std::vector<DlsType> shared;
+  std::vector<DlsType> results;
+  for (const Entry& entry : entries) {
+    const bool returned = entry.after_arrow && entry.brackets.empty();
+    (returned ? results : shared).push_back(any_type(entry, choices));
+  }
+  const int count = choices.among({1, 1, 2, 3});
+  std::vector<DlsType> types[3];
+  DlsFunction functions[3];
+  const DlsFunction* pointers[3];
+  for (int i = 0; i < count; ++i) {
+    types[i] = any_overload(shared, choices);
+    pointers[i] = &(functions[i] = {sizeof(DlsFunction), std::uint16_t(shared.size()),
+                                    std::uint16_t(results.size()), results.size() > 1, 0,
+                                    types[i].data(), results.data(), nullptr, nullptr});
+  }
+  const DlsExport entry{sizeof entry,         0,       nullptr, "f",
+                        text.c_str(),         nullptr, "f.cpp", 1,
+                        std::uint32_t(count), pointers};
+  const DlsExport* exports[] = {&entry};
+  std::optional<Kernel> kernel;
+  succeeds({DLS_LOAD_ERROR}, [&] { kernel.emplace("f", exports); });
+  for (int i = 0; kernel && i < 16; ++i) call(*kernel, entries, choices);
+}
+
+}  // namespace dlspan::fuzz
