@@ -1,0 +1,133 @@
+// What a C++ program passes to a kernel that it has loaded.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <dlspan/parameter.hpp>
+#include <dlspan/span.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace dlspan {
+
+/// A row-major span over `data`, which must hold the product of the extents.
+template <Memory Where = Memory::host, element T, std::integral... Extent>
+[[nodiscard]] auto make_span(T* data, Extent... extents) {
+  constexpr int rank = sizeof...(Extent);
+  const std::int64_t shape[] = {static_cast<std::int64_t>(extents)..., 1};
+  std::int64_t strides[rank + 1] = {};
+  std::uint64_t stride = 1;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    strides[axis] = static_cast<std::int64_t>(stride);
+    stride *= static_cast<std::uint64_t>(shape[axis]);
+  }
+  return BasicSpan<T, rank, Contiguous, Where>(data, rank, shape, strides);
+}
+
+namespace detail {
+
+struct IntegerArgument {
+  template <integer T>
+  explicit IntegerArgument(T value)
+      : bits(static_cast<std::int64_t>(value)),  // NOLINT(bugprone-signed-char-misuse)
+        is_unsigned(std::is_unsigned_v<T>) {}
+
+  std::int64_t bits;
+  bool is_unsigned;
+};
+
+/// A tensor's description, with its own copy of the extents and then the strides, if it has any.
+struct TensorArgument {
+  explicit TensorArgument(const DlsTensor& from, std::uint64_t managed_flags = 0);
+  explicit TensorArgument(const DlsManagedTensor& from);
+
+  template <class T, int Rank, class Layout, Memory Where>
+  explicit TensorArgument(const BasicSpan<T, Rank, Layout, Where>& span)
+      : TensorArgument({const_cast<std::remove_const_t<T>*>(span.data_handle()),
+                        {Where == Memory::host ? DLS_CPU : DLS_CUDA, 0},
+                        span.rank(),
+                        span.dtype(),
+                        const_cast<std::int64_t*>(span.shape()),
+                        const_cast<std::int64_t*>(span.strides()),
+                        0},
+                       std::is_const_v<T> ? DLS_FLAG_READ_ONLY : 0) {
+    on_calls_device = Where == Memory::device;
+  }
+
+  DlsTensor tensor;
+  std::uint64_t flags;
+  std::vector<std::int64_t> axes;
+  bool on_calls_device = false;
+};
+
+template <class Range, class Item>
+concept range_of = !std::is_convertible_v<Range, std::string_view> &&
+                   requires(const Range& range) { Item(*std::begin(range)); };
+
+}  // namespace detail
+
+/// One argument of a call. It converts from anything below, and borrows only a tensor's elements.
+struct Argument {
+  /// None.
+  Argument(std::nullopt_t none) : value(none) {}
+
+  template <std::same_as<bool> T>
+  Argument(T flag) : value(flag) {}
+
+  template <detail::integer T>
+  Argument(T number) : value(detail::IntegerArgument(number)) {}
+
+  template <detail::real T>
+  Argument(T number) : value(static_cast<double>(number)) {}
+
+  template <std::convertible_to<std::string_view> T>
+    requires(!std::is_null_pointer_v<T>)
+  Argument(const T& text) : value(std::string(std::string_view(text))) {}
+
+  Argument(DType dtype) : value(dtype) {}
+
+  /// A Span, DeviceSpan, Tensor, DlsTensor or DlsManagedTensor. Const elements are read-only.
+  template <class T>
+    requires std::is_constructible_v<detail::TensorArgument, const T&>
+  Argument(const T& tensor) : value(detail::TensorArgument(tensor)) {}
+
+  /// A list: any range of tensors, or of integers.
+  template <detail::range_of<detail::TensorArgument> T>
+  Argument(const T& tensors) : value(collect<detail::TensorArgument>(tensors)) {}
+
+  template <detail::range_of<detail::IntegerArgument> T>
+  Argument(const T& numbers) : value(collect<detail::IntegerArgument>(numbers)) {}
+
+  template <class T>
+  Argument(const std::optional<T>& maybe) : Argument(maybe ? Argument(*maybe) : std::nullopt) {}
+
+  std::string name;  ///< Empty for an argument by position.
+  std::variant<std::nullopt_t, bool, detail::IntegerArgument, double, std::string, DType,
+               detail::TensorArgument, std::vector<detail::TensorArgument>,
+               std::vector<detail::IntegerArgument>>
+      value;
+
+ private:
+  template <class Item, class Range>
+  static std::vector<Item> collect(const Range& range) {
+    std::vector<Item> items;
+    for (const auto& item : range) items.emplace_back(item);
+    return items;
+  }
+};
+
+/// An argument by name.
+[[nodiscard]] inline Argument keyword(std::string_view name, Argument value) {
+  value.name = std::string(name);  // GCC 12 warns falsely of assigning the view itself.
+  return value;
+}
+
+}  // namespace dlspan

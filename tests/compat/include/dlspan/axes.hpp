@@ -1,0 +1,79 @@
+// How a span stores its extents and strides.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstdint>
+#include <dlspan/config.hpp>
+
+namespace dlspan {
+
+/// The rank of a span that takes tensors of every rank.
+DLSPAN_HIDDEN inline constexpr int any_rank = DLS_ANY_RANK;
+
+enum class Memory { host, device };
+
+namespace detail {
+
+template <int Rank, Memory>
+class Axes {
+  static_assert(0 <= Rank && Rank <= DLS_MAX_RANK, "a rank is between 0 and 64");
+
+ public:
+  DLSPAN_HOST_DEVICE static constexpr int rank() { return Rank; }
+
+ protected:
+  Axes() = default;
+  DLSPAN_HOST_DEVICE constexpr Axes(int /*rank*/, const std::int64_t* extents,
+                                    const std::int64_t* strides) {
+    for (int axis = 0; axis < Rank; ++axis) {
+      extents_[axis] = extents[axis];
+      strides_[axis] = strides[axis];
+    }
+  }
+
+  std::int64_t extents_[Rank == 0 ? 1 : Rank]{};
+  std::int64_t strides_[Rank == 0 ? 1 : Rank]{};
+};
+
+// Room for 64 axes would make every copy a kilobyte, so this one borrows them, like its data.
+template <>
+class Axes<any_rank, Memory::host> {
+ public:
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr int rank() const { return rank_; }
+
+ protected:
+  Axes() = default;
+  DLSPAN_HOST_DEVICE constexpr Axes(int rank, const std::int64_t* extents,
+                                    const std::int64_t* strides)
+      : extents_(extents), strides_(strides), rank_(rank) {}
+
+  const std::int64_t* extents_ = nullptr;
+  const std::int64_t* strides_ = nullptr;
+  int rank_ = 0;
+};
+
+// A GPU cannot follow pointers into the caller's stack.
+template <>
+class Axes<any_rank, Memory::device> {
+ public:
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr int rank() const { return rank_; }
+
+ protected:
+  Axes() = default;
+  DLSPAN_HOST_DEVICE constexpr Axes(int rank, const std::int64_t* extents,
+                                    const std::int64_t* strides)
+      : rank_(rank) {
+    for (int axis = 0; axis < rank; ++axis) {
+      extents_[axis] = extents[axis];
+      strides_[axis] = strides[axis];
+    }
+  }
+
+  std::int64_t extents_[DLS_MAX_DEVICE_RANK]{};
+  std::int64_t strides_[DLS_MAX_DEVICE_RANK]{};
+  int rank_ = 0;
+};
+
+}  // namespace detail
+}  // namespace dlspan

@@ -1,0 +1,13 @@
+// All that a kernel library needs.
+#pragma once
+
+#include <dlspan/context.hpp>
+#include <dlspan/cuda_types.hpp>
+#include <dlspan/dtype.hpp>
+#include <dlspan/error.hpp>
+#include <dlspan/export.hpp>
+#include <dlspan/floats.hpp>
+#include <dlspan/memory.hpp>
+#include <dlspan/parameter.hpp>
+#include <dlspan/span.hpp>
+#include <dlspan/tensor.hpp>

@@ -1,0 +1,85 @@
+// Element types: their run-time description, and the trait that gives a C++ type one.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <dlspan/config.hpp>
+#include <type_traits>
+
+DLSPAN_HOST_DEVICE constexpr bool operator==(DlsDType a, DlsDType b) {
+  return __builtin_bit_cast(std::uint32_t, a) == __builtin_bit_cast(std::uint32_t, b);
+}
+
+DLSPAN_HOST_DEVICE constexpr bool operator==(DlsDevice a, DlsDevice b) {
+  return a.type == b.type && a.id == b.id;
+}
+
+namespace dlspan {
+
+/// An element type known at run time. Compare it with `dtype_of<T>`.
+using DType = DlsDType;
+
+/// Where memory lives.
+using Device = DlsDevice;
+
+/// The bits from one element to the next.
+DLSPAN_HOST_DEVICE constexpr int storage_bits(DType dtype) {
+  return ((dtype.code & DLS_PADDED) != 0 ? 8 : dtype.bits) * dtype.lanes;
+}
+
+/// The bytes that one element takes, rounded up.
+DLSPAN_HOST_DEVICE constexpr std::int64_t itemsize(DType dtype) {
+  return (storage_bits(dtype) + 7) / 8;
+}
+
+/// Specialise this to use your own type as a span's element:
+///
+///     template <> struct dlspan::Element<__half> {
+///       static constexpr DType dtype{DLS_FLOAT, 16, 1};
+///     };
+template <class T>
+struct Element {};
+
+template <>
+struct Element<void> {
+  static constexpr DType dtype{};
+};
+
+template <>
+struct Element<bool> {
+  static constexpr DType dtype{DLS_BOOL, 8, 1};
+};
+
+template <>
+struct Element<std::byte> {
+  static constexpr DType dtype{DLS_UINT, 8, 1};
+};
+
+template <class T>
+  requires std::is_integral_v<T>
+struct Element<T> {
+  static constexpr DType dtype{std::is_signed_v<T> ? DLS_INT : DLS_UINT, 8 * sizeof(T), 1};
+};
+
+template <class T>
+  requires std::is_same_v<T, float> || std::is_same_v<T, double>
+struct Element<T> {
+  static constexpr DType dtype{DLS_FLOAT, 8 * sizeof(T), 1};
+};
+
+/// std::complex and its CUDA twins, recognised by their members so that <complex> stays out.
+template <class T>
+  requires std::is_floating_point_v<typename T::value_type> && requires(T z) { z.imag(); }
+struct Element<T> {
+  static constexpr DType dtype{DLS_COMPLEX, 8 * sizeof(T), 1};
+};
+
+template <class T>
+concept element = requires { Element<std::remove_cv_t<T>>::dtype; };
+
+template <element T>
+DLSPAN_HIDDEN inline constexpr DType dtype_of = Element<std::remove_cv_t<T>>::dtype;
+
+}  // namespace dlspan

@@ -1,0 +1,77 @@
+// Errors, and how they cross the C boundary.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <dlspan/config.hpp>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace dlspan {
+
+/// An exception that picks its Python class by a status such as DLS_TYPE_ERROR.
+class Error : public std::runtime_error {
+ public:
+  Error(int status, const std::string& message) : runtime_error(message), status_(status) {}
+  [[nodiscard]] int status() const noexcept { return status_; }
+
+ private:
+  int status_;
+};
+
+/// Joins strings and numbers into a message.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  [[maybe_unused]] const auto append = [&text]<class Part>(const Part& part) {
+    if constexpr (std::is_arithmetic_v<Part> && !std::is_same_v<Part, char>) {
+      text += std::to_string(part);
+    } else {
+      text += part;
+    }
+  };
+  (append(parts), ...);
+  return text;
+}
+
+/// Throws an Error whose message is `concat(parts...)`.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(int status, const Parts&... parts) {
+  throw Error(status, concat(parts...));
+}
+
+/// A status and its message. The message lives as long as the exception that it came from.
+struct Failure {
+  int status;
+  const char* message;
+};
+
+/// Classifies the exception that is being handled.
+[[gnu::cold]] DLSPAN_HIDDEN inline Failure current_failure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {error.status(), error.what()};
+  } catch (const std::invalid_argument& error) {
+    return {DLS_VALUE_ERROR, error.what()};
+  } catch (const std::out_of_range& error) {
+    return {DLS_INDEX_ERROR, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {DLS_MEMORY_ERROR, "out of memory"};
+  } catch (const std::exception& error) {
+    return {DLS_RUNTIME_ERROR, error.what()};
+  } catch (...) {
+    return {DLS_RUNTIME_ERROR, "an exception that is no std::exception"};
+  }
+}
+
+}  // namespace dlspan
+
+/// Raises ValueError, with the file and line, unless `condition` holds. Any further arguments are
+/// strings and numbers that join into the message.
+#define DLSPAN_CHECK(condition, ...)                                     \
+  ((condition) ? void()                                                  \
+               : ::dlspan::fail(DLS_VALUE_ERROR, __FILE__ ":", __LINE__, \
+                                ": check failed: " #condition __VA_OPT__(": ", ) __VA_ARGS__))

@@ -1,0 +1,136 @@
+// Turns a C++ function into a DlsFunction.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstddef>
+#include <dlspan/context.hpp>
+#include <dlspan/error.hpp>
+#include <dlspan/parameter.hpp>
+#include <dlspan/result.hpp>
+#include <type_traits>
+#include <utility>
+
+#pragma GCC visibility push(hidden)
+namespace dlspan::detail {
+
+/// The results of a function that returns `Values...`, in a tuple or alone.
+template <bool IsTuple, class... Values>
+struct ResultList {
+  static_assert((result<Values> && ...),
+                "a kernel returns numbers, bools, strings, dtypes, dlspan::Tensors, vectors of "
+                "integers or of Tensors, optionals of these, or a tuple of them");
+  static constexpr bool is_tuple = IsTuple;
+  static constexpr std::size_t count = sizeof...(Values);
+  static constexpr DlsType types[] = {Result<Values>::type..., {}};
+
+  template <class... Stored>
+  static void store([[maybe_unused]] DlsValue* out, [[maybe_unused]] DlsContext* context,
+                    Stored&... values) {
+    (Result<Values>::store(values, *out++ = {}, context), ...);
+    (disown(values), ...);
+  }
+};
+
+template <class Value>
+struct Results : ResultList<false, Value> {};
+
+template <>
+struct Results<void> : ResultList<false> {};
+
+/// std::tuple and std::pair
+template <template <class...> class Tuple, class... Values>
+  requires requires { std::tuple_size<Tuple<Values...>>::value; }
+struct Results<Tuple<Values...>> : ResultList<true, Values...> {
+  static void store(DlsValue* out, DlsContext* context, Tuple<Values...>& tuple) {
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      using std::get;
+      ResultList<true, Values...>::store(out, context, get<I>(tuple)...);
+    }(std::index_sequence_for<Values...>{});
+  }
+};
+
+template <class Target, bool TakesContext, class Return, class... Arguments>
+class Thunk {
+  static_assert((parameter<Arguments> && ...),
+                "a kernel takes spans, numbers, bools, strings, dlspan::DType, lists of spans or "
+                "of integers, and optionals of these; dlspan::Context& may come first");
+  static_assert(TakesContext ? std::is_invocable_v<Target, Context&, Arguments...>
+                             : std::is_invocable_v<Target, Arguments...>,
+                "a kernel takes its parameters by value or by const reference; a span of non-const "
+                "elements is writable either way");
+
+ public:
+  static DlsFunction describe(Target target) {
+    return {sizeof(DlsFunction),
+            sizeof...(Arguments),
+            Returned::count,
+            Returned::is_tuple,
+            TakesContext,
+            parameters,
+            Returned::types,
+            call,
+            reinterpret_cast<void (*)()>(target)};
+  }
+
+ private:
+  using Value = std::remove_cvref_t<Return>;
+  using Returned = Results<Value>;
+  static constexpr bool is_resource = std::is_base_of_v<MemoryResource, Value>;
+  static_assert(!is_resource || std::is_same_v<Return, std::add_lvalue_reference_t<Value>>,
+                "return a resource by non-const reference");
+  static_assert(is_resource || !std::is_lvalue_reference_v<Return> ||
+                    std::is_copy_constructible_v<Value>,
+                "return a Tensor by value, since the caller takes it over");
+  static constexpr DlsType parameters[] = {Parameter<Arguments>::type..., {}};
+
+  // One full expression, so that the arguments outlive a result that points into them.
+  template <std::size_t... I, class... Leading>
+  static void invoke(Target target, [[maybe_unused]] DlsContext* context,
+                     [[maybe_unused]] const DlsValue* arguments, [[maybe_unused]] DlsValue* results,
+                     std::index_sequence<I...> /*indices*/, Leading&... leading) {
+    if constexpr (std::is_void_v<Return>) {
+      target(leading..., Parameter<Arguments>::from(arguments[I])...);
+    } else {
+      [&](std::conditional_t<is_resource, Value&, Value> returned) {
+        Returned::store(results, context, returned);
+      }(target(leading..., Parameter<Arguments>::from(arguments[I])...));
+    }
+  }
+
+  static int call(const DlsFunction* self, DlsContext* context, const DlsValue* arguments,
+                  DlsValue* results) noexcept {
+    const auto target = reinterpret_cast<Target>(self->target);
+    constexpr std::index_sequence_for<Arguments...> indices;
+    try {
+      if constexpr (TakesContext) {
+        Context wrapped(context);
+        invoke(target, context, arguments, results, indices, wrapped);
+      } else {
+        invoke(target, context, arguments, results, indices);
+      }
+      return DLS_OK;
+    } catch (const AlreadyReported&) {
+      return DLS_RUNTIME_ERROR;
+    } catch (...) {
+      const Failure failure = current_failure();
+      context->report(context, failure.status, failure.message);
+      return failure.status;
+    }
+  }
+};
+
+template <class Return, class... Arguments>
+DlsFunction describe(Return (*target)(Arguments...)) {
+  return Thunk<decltype(target), false, Return, std::remove_cvref_t<Arguments>...>::describe(
+      target);
+}
+
+template <class Return, class First, class... Arguments>
+  requires std::is_same_v<std::remove_cvref_t<First>, Context>
+DlsFunction describe(Return (*target)(First, Arguments...)) {
+  return Thunk<decltype(target), true, Return, std::remove_cvref_t<Arguments>...>::describe(target);
+}
+
+}  // namespace dlspan::detail
+#pragma GCC visibility pop

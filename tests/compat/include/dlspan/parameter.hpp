@@ -1,0 +1,191 @@
+// The C++ types that a kernel may take, and how each is made from a value of the C ABI.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <dlspan/tensor.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace dlspan {
+
+/// A specialisation has `static constexpr DlsType type` and `static T from(const DlsValue&)`.
+template <class T>
+struct Parameter {};
+
+template <class T>
+concept parameter = requires { Parameter<T>::type; };
+
+namespace detail {
+
+constexpr DlsType scalar_type(std::uint8_t kind, DType dtype = {}) {
+  return {kind, 0, 0, 0, dtype, 0, 0};
+}
+
+constexpr DlsType optional_of(DlsType type) {
+  type.flags |= DLS_TYPE_OPTIONAL;
+  return type;
+}
+
+constexpr DlsType list_of(DlsType type) {
+  type.kind = type.kind == DLS_KIND_TENSOR ? DLS_KIND_TENSOR_LIST : DLS_KIND_INTEGER_LIST;
+  return type;
+}
+
+template <class T>
+concept integer = std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8;
+
+/// float, double and the narrow types.
+template <class T>
+concept real = element<T> && !std::is_integral_v<T> && std::is_constructible_v<T, double> &&
+               std::is_constructible_v<double, T>;
+
+/// std::vector, recognised by its members so that <vector> stays out.
+template <class T>
+concept growable =
+    !std::is_same_v<T, std::string> &&
+    requires(T list, typename T::value_type item) { list.push_back(std::move(item)); };
+
+template <class T>
+concept list_item = integer<T> || (Parameter<T>::type.kind == DLS_KIND_TENSOR &&
+                                   (Parameter<T>::type.flags & DLS_TYPE_OPTIONAL) == 0);
+
+}  // namespace detail
+
+/// A list of spans or of integers that borrows from the call, so taking one allocates nothing.
+template <class Item>
+class List {
+  static_assert(detail::list_item<Item>, "a List holds spans or integers");
+
+ public:
+  using value_type = Item;
+
+  explicit List(const DlsValue& value) : value_(value) {}
+
+  [[nodiscard]] std::int64_t size() const { return value_.size; }
+  [[nodiscard]] bool empty() const { return value_.size == 0; }
+
+  Item operator[](std::int64_t index) const {
+    if constexpr (detail::integer<Item>) {
+      return static_cast<Item>(value_.integers[index]);
+    } else {
+      return Parameter<Item>::from(value_.items[index]);
+    }
+  }
+
+  struct Iterator {
+    using value_type = Item;
+    using difference_type = std::int64_t;
+
+    const List* list;
+    std::int64_t index;
+
+    Item operator*() const { return (*list)[index]; }
+    Iterator& operator++() {
+      ++index;
+      return *this;
+    }
+    Iterator operator++(int) { return {list, index++}; }
+    bool operator==(const Iterator&) const = default;
+  };
+
+  [[nodiscard]] Iterator begin() const { return {this, 0}; }
+  [[nodiscard]] Iterator end() const { return {this, size()}; }
+
+ private:
+  DlsValue value_;
+};
+
+template <class T, int Rank, class Layout, Memory Where>
+struct Parameter<BasicSpan<T, Rank, Layout, Where>> {
+  static constexpr DlsType type = detail::tensor_type<T, Rank, Layout, Where>();
+  static BasicSpan<T, Rank, Layout, Where> from(const DlsValue& value) {
+    const DlsTensor& tensor = *value.tensor;
+    return {static_cast<T*>(tensor.data), tensor.rank, tensor.shape, tensor.strides, tensor.dtype};
+  }
+};
+
+template <detail::integer T>
+struct Parameter<T> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_INTEGER, dtype_of<T>);
+  static T from(const DlsValue& value) { return static_cast<T>(value.integer); }
+};
+
+template <detail::real T>
+struct Parameter<T> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_REAL, dtype_of<T>);
+  static T from(const DlsValue& value) { return static_cast<T>(value.real); }
+};
+
+template <>
+struct Parameter<bool> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_BOOL, dtype_of<bool>);
+  static bool from(const DlsValue& value) { return value.integer != 0; }
+};
+
+template <>
+struct Parameter<DType> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_DTYPE);
+  static DType from(const DlsValue& value) { return value.dtype; }
+};
+
+template <class T>
+  requires std::is_same_v<T, std::string_view> || std::is_same_v<T, std::string>
+struct Parameter<T> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_STRING);
+  static T from(const DlsValue& value) { return {value.text, std::size_t(value.size)}; }
+};
+
+template <>
+struct Parameter<const char*> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_STRING);
+  static const char* from(const DlsValue& value) {
+    if (std::string_view(value.text).size() != std::size_t(value.size)) {
+      fail(DLS_VALUE_ERROR, "a string for a const char* parameter holds a NUL character");
+    }
+    return value.text;
+  }
+};
+
+template <parameter T>
+struct Parameter<std::optional<T>> {
+  static constexpr DlsType type = detail::optional_of(Parameter<T>::type);
+  static std::optional<T> from(const DlsValue& value) {
+    if (value.size == DLS_ABSENT) return std::nullopt;
+    return Parameter<T>::from(value);
+  }
+};
+
+template <class Item>
+struct Parameter<List<Item>> {
+  static constexpr DlsType type = detail::list_of(Parameter<Item>::type);
+  static List<Item> from(const DlsValue& value) { return List<Item>(value); }
+};
+
+template <detail::growable T>
+  requires detail::list_item<typename T::value_type>
+struct Parameter<T> {
+  static constexpr DlsType type = Parameter<List<typename T::value_type>>::type;
+  static T from(const DlsValue& value) {
+    T list;
+    list.reserve(static_cast<std::size_t>(value.size));
+    for (const auto& item : List<typename T::value_type>(value)) list.push_back(item);
+    return list;
+  }
+};
+
+/// std::span<const std::int64_t>
+template <template <class, std::size_t> class StdSpan>
+  requires requires { StdSpan<const std::int64_t, std::size_t(-1)>::extent; }
+struct Parameter<StdSpan<const std::int64_t, std::size_t(-1)>> {
+  static constexpr DlsType type = Parameter<List<std::int64_t>>::type;
+  static StdSpan<const std::int64_t, std::size_t(-1)> from(const DlsValue& value) {
+    return {value.integers, std::size_t(value.size)};
+  }
+};
+
+}  // namespace dlspan

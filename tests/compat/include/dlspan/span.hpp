@@ -1,0 +1,186 @@
+// A typed, non-owning, trivially copyable view of a tensor.
+#pragma once
+
+#include <cstdint>
+#include <dlspan/axes.hpp>
+#include <dlspan/config.hpp>
+#include <dlspan/dtype.hpp>
+#include <dlspan/error.hpp>
+#include <dlspan/layout.hpp>
+#include <type_traits>
+
+namespace dlspan {
+
+/// See Span and DeviceSpan. Strides count elements. Indices are not checked.
+template <element T, int Rank, class Layout, Memory Where>
+class BasicSpan : public detail::Axes<Rank, Where> {
+  using Axes = detail::Axes<Rank, Where>;
+  using Axes::extents_;
+  using Axes::strides_;
+
+  static constexpr bool erased = std::is_void_v<T>;
+  static constexpr bool borrows_axes = Rank == any_rank && Where == Memory::host;
+
+  template <class U>
+  using LikeT = std::conditional_t<std::is_const_v<T>, const U, U>;
+
+  template <class U, int R, class L>
+  static constexpr bool converts_from =
+      (std::is_same_v<std::remove_const_t<U>, std::remove_const_t<T>> || erased) &&
+      (std::is_const_v<T> || !std::is_const_v<U>) && detail::implies<L, Layout, R> &&
+      (R == Rank || (Rank == any_rank && (borrows_axes || R <= DLS_MAX_DEVICE_RANK)));
+
+ public:
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+  using index_type = std::int64_t;
+  using data_handle_type = T*;
+  using layout_type = Layout;
+  using Axes::rank;
+
+  BasicSpan() = default;
+
+  /// The caller vouches for the layout. A host span of any rank keeps the two pointers; every
+  /// other span copies from them. `dtype` matters only where T is void.
+  DLSPAN_HOST_DEVICE constexpr BasicSpan(T* data, int axes, const index_type* extents,
+                                         const index_type* strides,
+                                         DType dtype = Element<value_type>::dtype)
+      : Axes(axes, extents, strides), data_(data), dtype_(dtype) {}
+
+  /// Adds const, or forgets the element type, the rank or some of the layout.
+  template <class U, int R, class L>
+    requires converts_from<U, R, L>
+  DLSPAN_HOST_DEVICE constexpr BasicSpan(const BasicSpan<U, R, L, Where>& other)
+      : BasicSpan(other.data_handle(), other.rank(), other.shape(), other.strides(),
+                  other.dtype()) {}
+
+  /// This span would borrow the extents of a temporary.
+  template <class U, int R, class L>
+    requires(converts_from<U, R, L> && borrows_axes && R != any_rank)
+  BasicSpan(const BasicSpan<U, R, L, Where>&&) = delete;
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr T* data_handle() const { return data_; }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr DType dtype() const { return dtype_; }
+
+  /// All `rank()` extents, and all strides.
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr const index_type* shape() const { return extents_; }
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr const index_type* strides() const { return strides_; }
+
+  /// A negative axis counts from the end.
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type extent(int axis) const {
+    return extents_[axis < 0 ? axis + rank() : axis];
+  }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type stride(int axis) const {
+    if (axis < 0) axis += rank();
+    if (detail::unit_last_stride<Layout> && axis == rank() - 1) return 1;
+    if (Layout::code == DLS_LAYOUT_COLUMN_MAJOR && axis == 0) return 1;
+    return strides_[axis];
+  }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type size() const { return row_count<0>(); }
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr bool empty() const { return size() == 0; }
+
+  /// One index for each axis.
+  template <class... Index>
+    requires(!erased && (Rank == any_rank || sizeof...(Index) == Rank) &&
+             (std::is_integral_v<Index> && ...))
+  DLSPAN_HOST_DEVICE constexpr auto& operator()(Index... index) const {
+    index_type offset = 0;
+    [[maybe_unused]] int axis = 0;
+    ((offset += static_cast<index_type>(index) * stride(axis++)), ...);
+    return data_[offset];
+  }
+
+  DLSPAN_HOST_DEVICE constexpr auto& operator[](index_type index) const
+    requires(!erased && Rank == 1)
+  {
+    return (*this)(index);
+  }
+
+  /// Element `index` in row-major order, whatever the rank and the strides.
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto& flat(index_type index) const
+    requires(!erased)
+  {
+    return data_[Layout::code == DLS_LAYOUT_CONTIGUOUS ? index : offset_of(index, rank())];
+  }
+
+  /// How many rows there are, where a row is the last `K` axes.
+  template <int K = 1>
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type row_count() const {
+    index_type count = 1;
+    for (int axis = 0; axis < rank() - K; ++axis) count *= extents_[axis];
+    return count;
+  }
+
+  /// Row `index` in row-major order, as a span of rank `K`.
+  template <int K = 1>
+    requires(K >= 0 && (Rank == any_rank || K <= Rank))
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto row(index_type index) const {
+    using RowLayout =
+        std::conditional_t<Layout::code == DLS_LAYOUT_COLUMN_MAJOR || K == 0, Strided, Layout>;
+    const int leading = rank() - K;
+    return BasicSpan<T, K, RowLayout, Where>(advance(offset_of(index, leading)), K,
+                                             extents_ + leading, strides_ + leading, dtype());
+  }
+
+  /// Gives a dtype-erased span its type back. Raises TypeError if its dtype is not U's.
+  template <element U>
+    requires erased
+  [[nodiscard]] BasicSpan<LikeT<U>, Rank, Layout, Where> as() const {
+    if (!(dtype() == dtype_of<U>)) fail(DLS_TYPE_ERROR, "as<T>() on a span of another dtype");
+    return {static_cast<LikeT<U>*>(data_), rank(), extents_, strides_};
+  }
+
+ private:
+  struct StaticDType {
+    StaticDType() = default;
+    DLSPAN_HOST_DEVICE constexpr StaticDType(DType /*unused*/) {}
+    DLSPAN_HOST_DEVICE constexpr operator DType() const {
+      constexpr DType known = Element<value_type>::dtype;
+      return known;
+    }
+  };
+
+  /// The offset of the `index`th position of the first `axes` axes.
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type offset_of(index_type index,
+                                                                  int axes) const {
+    if (axes == 0) return 0;
+    index_type offset = 0;
+    for (int axis = axes - 1; axis > 0; --axis) {
+      offset += index % extents_[axis] * stride(axis);
+      index /= extents_[axis];
+    }
+    return offset + index * stride(0);
+  }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr T* advance(index_type offset) const {
+    if constexpr (erased) {
+      return static_cast<LikeT<char>*>(data_) + offset * storage_bits(dtype_) / 8;
+    } else {
+      return data_ + offset;
+    }
+  }
+
+  T* data_ = nullptr;
+  std::conditional_t<erased, DType, StaticDType> dtype_{};
+};
+
+/// A tensor in host, pinned or managed memory. `T` is const to read only, and void for any dtype.
+template <class T, int Rank = any_rank, class Layout = Strided>
+using Span = BasicSpan<T, Rank, Layout, Memory::host>;
+
+/// A tensor in CUDA or managed memory. Pass it by value into a `__global__` function.
+template <class T, int Rank = any_rank, class Layout = Strided>
+using DeviceSpan = BasicSpan<T, Rank, Layout, Memory::device>;
+
+/// Calls `visit` with the matching rows of spans that share their leading extents, as `x[..., d]`
+/// and `y[..., e]` do.
+template <class Visit, class First, class... Rest>
+constexpr void for_each_row(Visit&& visit, const First& first, const Rest&... rest) {
+  const std::int64_t count = first.row_count();
+  for (std::int64_t i = 0; i < count; ++i) visit(first.row(i), rest.row(i)...);
+}
+
+}  // namespace dlspan
