@@ -33,7 +33,17 @@ class TorchLayout {
     const Kind* kind = find_kind(impl);
     Glimpse seen;
     if (kind == nullptr || !glimpse_as(*kind, impl, seen)) return false;
-    copy_description(describe(*kind, seen), tensor, arena);
+    // Field by field, since copying a struct that was just built stalls on its stores.
+    tensor.data = seen.data;
+    tensor.device = kind->device;
+    tensor.dtype = kind->dtype;
+    tensor.byte_offset = 0;
+    tensor.readonly = false;
+    make_axes(tensor, static_cast<int>(seen.rank), arena);
+    for (int axis = 0; axis < seen.rank; ++axis) {
+      tensor.shape[axis] = seen.shape[axis];
+      tensor.strides[axis] = seen.strides[axis];
+    }
     return true;
   }
 
@@ -53,7 +63,7 @@ class TorchLayout {
     }
   }
 
-  /// The storage's Python object, for a tensor that `read` took. Null if it has none yet.
+  /// The storage's Python object, for a tensor that `read` took. Null if PyTorch must be asked.
   Ref storage_object(PyObject* object) const;
 
  private:
