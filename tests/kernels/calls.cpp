@@ -143,7 +143,7 @@ DLSPAN_EXPORT(meet, "arrivals[1], patience");
 namespace outer {
 
 template <class T>
-std::complex<T>::value_type magnitude(Span<const std::complex<T>, 0> z) {
+T magnitude(Span<const std::complex<T>, 0> z) {
   return std::abs(z());
 }
 

@@ -38,6 +38,10 @@ def kernels(name):
     return dlspan.compile(ROOT / "tests/kernels" / f"{name}.cpp", flags=STRICT)
 
 
+def has_gil():
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
 def run_python(script, **options):
     """The output of a script in a new process, which must exit cleanly and print no error."""
     command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)]

@@ -1,5 +1,6 @@
 """Buffers and memory resources."""
 
+import contextvars
 import gc
 import mmap
 import pickle
@@ -208,8 +209,8 @@ def test_with_block_chooses_the_resource(make):
         with Tracking() as inner:
             assert inner.holds(make())
         assert outer.holds(make())
-        with ThreadPoolExecutor(1) as pool:
-            assert not outer.holds(pool.submit(make).result())
+        # Where a new thread starts with a copy of its parent's context, it would inherit `outer`.
+        assert not outer.holds(contextvars.Context().run(make))
     assert not outer.holds(make())
     assert (outer.sizes, inner.sizes, outer.live, inner.live) == ([16], [16], {}, {})
 

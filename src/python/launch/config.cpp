@@ -78,9 +78,7 @@ cuda::LaunchConfig from_fields(const std::array<Object, field_count>& fields) {
 
 /// cuda.core's can be changed, so it is read anew each time. Older ones lack some fields.
 cuda::LaunchConfig from_attributes(PyObject* object) {
-  static constinit const auto names = []<std::size_t... I>(std::index_sequence<I...>) {
-    return std::array<Constant, field_count>{Constant(field_names[I])...};
-  }(std::make_index_sequence<field_count>());
+  static constinit const auto names = constants(field_names);
   std::array<Ref, field_count> fields;
   for (std::size_t i = 0; i < field_count; ++i) {
     fields[i] = Ref::steal(PyObject_GetAttr(object, names[i]));

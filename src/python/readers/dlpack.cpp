@@ -26,6 +26,7 @@ Owned take_capsule(PyObject* capsule) {
   if (!PyCapsule_CheckExact(capsule)) {
     fail(DLS_BUFFER_ERROR, "__dlpack__ returned ", type_name(capsule), ", not a capsule");
   }
+  const ObjectLock lock(capsule);
   const char* name = PyCapsule_GetName(capsule);
   const std::string_view kind = name != nullptr ? name : "";
   if (kind == "dltensor_versioned") {

@@ -38,11 +38,15 @@ void TorchLayout::learn(PyObject* object, const TensorRef& expected) const {
   }
 }
 
-Ref TorchLayout::storage_object(PyObject* object) const {
+Ref TorchLayout::storage_object([[maybe_unused]] PyObject* object) const {
+#ifdef Py_GIL_DISABLED
+  return {};  // Another thread may be making or dropping it, so only PyTorch can hand it out.
+#else
   const auto* storage = load<std::byte*>(impl_of(object), at_.storage);
   // Before 2.10, the low bit marks an object that only PyTorch may bring back to life.
   const auto word = load<std::uintptr_t>(storage, at_.storage_object);
   return (word & 1) == 0 ? Ref::borrow(reinterpret_cast<PyObject*>(word)) : Ref();
+#endif
 }
 
 }  // namespace dlspan::python

@@ -25,31 +25,33 @@ void arrange(std::string_view function, std::span<PyObject* const> names, int ma
 
 [[noreturn]] void fail_missing(std::string_view function, std::string_view parameter);
 
-/// The parameters of one function. Make it a static local.
+/// The parameters of one function. Make it a static local: it is initialised at compile time, since
+/// a thread that waits at a static's guard would hold up free-threaded Python's collector.
 template <std::size_t N>
 class Parameters {
  public:
-  Parameters(const char* function, const char* const (&names)[N], int required,
-             int max_positional = N)
-      : function_(function), required_(required), max_positional_(max_positional) {
-    for (std::size_t i = 0; i < N; ++i) {
-      names_[i] = Ref::own(PyUnicode_InternFromString(names[i])).release();
-    }
-  }
+  constexpr Parameters(const char* function, const char* const (&names)[N], int required,
+                       int max_positional = N)
+      : function_(function),
+        names_(constants(names)),
+        required_(required),
+        max_positional_(max_positional) {}
 
   /// Borrowed references, null where nothing was passed.
   std::array<PyObject*, N> operator()(const Arguments& arguments) const {
+    std::array<PyObject*, N> names;
+    for (std::size_t i = 0; i < N; ++i) names[i] = names_[i];
     std::array<PyObject*, N> slots;
-    arrange(function_, names_, max_positional_, arguments, slots.data());
+    arrange(function_, names, max_positional_, arguments, slots.data());
     for (int i = 0; i < required_; ++i) {
-      if (slots[i] == nullptr) fail_missing(function_, to_text(names_[i]));
+      if (slots[i] == nullptr) fail_missing(function_, to_text(names[i]));
     }
     return slots;
   }
 
  private:
   std::string_view function_;
-  std::array<PyObject*, N> names_;
+  std::array<Constant, N> names_;
   int required_;
   int max_positional_;
 };

@@ -4,7 +4,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <string_view>
@@ -77,6 +79,31 @@ class Constant {
   const char* module_ = nullptr;
   const char* name_;
   mutable std::atomic<PyObject*> object_{nullptr};
+};
+
+/// An interned string for each text.
+template <std::size_t N>
+constexpr std::array<Constant, N> constants(const char* const (&texts)[N]) noexcept {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array<Constant, N>{Constant(texts[I])...};
+  }(std::make_index_sequence<N>());
+}
+
+/// Keeps other threads out of an object's scope where there is no GIL to do so. Like the GIL, it is
+/// let go while the thread waits, so it guards only steps with no Python code between them.
+class ObjectLock {
+ public:
+  ObjectLock(const ObjectLock&) = delete;
+  ObjectLock& operator=(const ObjectLock&) = delete;
+#ifdef Py_GIL_DISABLED
+  explicit ObjectLock(PyObject* object) { PyCriticalSection_Begin(&section_, object); }
+  ~ObjectLock() { PyCriticalSection_End(&section_); }
+
+ private:
+  PyCriticalSection section_;
+#else
+  explicit ObjectLock(PyObject* /*object*/) {}
+#endif
 };
 
 inline Ref none() { return Ref::borrow(Py_None); }
