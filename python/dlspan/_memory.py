@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
@@ -51,13 +52,14 @@ class Buffer:
             device = _core.locate(address) if mr is None else device_of(mr)
         where = device_pair(device)
         buffer = object.__new__(cls)
-        # Last, so that the memory stays the caller's if anything fails.
-        lease = None
-        if mr is not None:
-            lease = _core.on_release(functools.partial(mr.deallocate, address, size, stream=stream))
+        duties: list[Callable[[], object]] = []
+        lease = None if mr is None else _core.on_release(lambda: duties and duties[0]())
         # A tuple lets go of its last item first, so the owner outlives the deallocation.
         buffer._region = Region((owner, lease), address, size, where, False, stream)
         buffer._resource = mr
+        if mr is not None:
+            # Last, so that the memory stays the caller's if anything fails.
+            duties.append(functools.partial(mr.deallocate, address, size, stream=stream))
         return buffer
 
     def close(self, stream: object = None) -> None:
@@ -188,7 +190,11 @@ class NativeResource(MemoryResource):
         if stream is None and self.is_device_accessible:
             stream = chosen_object(self._device.id) or 0
         ptr = _core.resource_allocate(self._capsule, size, _handle(stream))
-        return Buffer.from_handle(ptr, size, self, stream=stream)
+        try:
+            return Buffer.from_handle(ptr, size, self, stream=stream)
+        except Exception:
+            self.deallocate(ptr, size, stream=stream)
+            raise
 
     def deallocate(self, ptr: int, size: int, *, stream: Any = None) -> None:
         _core.resource_deallocate(self._capsule, ptr, size, _handle(stream))

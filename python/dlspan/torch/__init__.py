@@ -8,6 +8,7 @@ import functools
 import hashlib
 import inspect
 import itertools
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -26,6 +27,9 @@ from dlspan.torch._schema import Schema
 __all__ = ["register"]
 
 _lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 # By operator name: what it runs, and the library whose end would undefine it.
 _registered: dict[str, tuple[object, torch.library.Library]] = {}
 
