@@ -1,0 +1,12 @@
+# For CMAKE_PROJECT_dlspan_INCLUDE. An unoptimised build spends most of its time on these headers.
+function(precompile_headers)
+  target_precompile_headers(dlspan_core PRIVATE
+    <algorithm> <atomic> <deque> <dlspan/error.hpp> <filesystem> <memory> <mutex> <optional> <span>
+    <vector>)
+  target_precompile_headers(dlspan_cuda REUSE_FROM dlspan_core)
+  if(TARGET _core)
+    target_precompile_headers(_core PRIVATE
+      <python/readers/registry.hpp> <python/support/function.hpp> <algorithm> <vector>)
+  endif()
+endfunction()
+cmake_language(DEFER CALL precompile_headers)
