@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <dlspan/error.hpp>
+#include <memory>
 
 namespace dlspan::cuda {
 namespace {
@@ -52,10 +54,16 @@ struct Library {
   }
 };
 
-// Never destroyed: tensors may be released by other static destructors.
+// Never destroyed: tensors may be released by other static destructors. Loading takes seconds, and
+// a fork in that time would leave a static's guard locked for good, so threads race instead.
 const Library& library() {
-  static const auto* const instance = new Library;
-  return *instance;
+  static constinit std::atomic<const Library*> instance = nullptr;
+  const Library* known = instance.load(std::memory_order_acquire);
+  if (known != nullptr) [[likely]] {
+    return *known;
+  }
+  auto loaded = std::make_unique<const Library>();
+  return instance.compare_exchange_strong(known, loaded.get()) ? *loaded.release() : *known;
 }
 
 }  // namespace

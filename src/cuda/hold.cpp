@@ -7,6 +7,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "core/fork_safe_mutex.hpp"
 #include "cuda/stream.hpp"
 
 namespace dlspan::cuda {
@@ -39,7 +40,7 @@ struct Queue {
 };
 
 struct Registry {
-  std::mutex mutex;
+  ForkSafeMutex<Registry> mutex;
   std::list<Queue> queues;
 };
 

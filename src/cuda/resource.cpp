@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/fork_safe_mutex.hpp"
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
 
@@ -97,7 +98,7 @@ class DeviceResource final : public MemoryResource {
     postponed_.clear();
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex<DeviceResource> mutex_;
   std::vector<void*> postponed_;
 };
 

@@ -17,7 +17,12 @@ Ref make_capsule(std::unique_ptr<Managed, CallDeleter> tensor) {
     const ExceptionScope pending;
     CallDeleter{}(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Name)));
   };
-  Ref capsule = Ref::own(PyCapsule_New(tensor.get(), Name, destroy));
+  Ref capsule = Ref::steal(PyCapsule_New(tensor.get(), Name, destroy));
+  if (!capsule) {
+    const ExceptionScope pending;
+    tensor.reset();
+    throw PythonError();
+  }
   static_cast<void>(tensor.release());
   return capsule;
 }

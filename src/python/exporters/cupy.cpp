@@ -93,9 +93,10 @@ class CupyFramework final : public Framework {
   [[nodiscard]] Ref wrap(Owned owned, const StreamRef& /*ready*/) const override {
     const TensorRef tensor = describe(*owned);
     const Footprint footprint = footprint_of(tensor);
+    const Ref owner = owner_object(std::move(owned));
     const Ref memory =
         call(unowned_type, to_python(footprint.begin), to_python(footprint.end - footprint.begin),
-             owner_object(std::move(owned)), to_python(tensor.device.id));
+             owner, to_python(tensor.device.id));
     const std::uintptr_t offset = footprint.empty() ? 0 : tensor.address() - footprint.begin;
     return new_array(tensor, call(pointer_type, memory, to_python(offset)));
   }

@@ -33,9 +33,9 @@ class NumpyFramework final : public Framework {
     for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = byte_stride(tensor, axis);
     // Given a null pointer, NumPy would allocate.
     void* data = tensor.data != nullptr ? tensor.data : owned.get();
+    Ref owner = owner_object(std::move(owned));
     Ref array = new_array(tensor, strides.data(), data, tensor.readonly ? 0 : NPY_ARRAY_WRITEABLE);
-    checked(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.get()),
-                                  owner_object(std::move(owned)).release()));
+    checked(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.get()), owner.release()));
     return array;
   }
 

@@ -9,10 +9,12 @@ namespace {
 class ViewFramework final : public Framework {
  public:
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
+    Keep keep;
+    keep.managed = std::move(tensor);
     Ref object = new_view(view_type);
     View& view = view_of(object);
-    view.describe(describe(*tensor));
-    view.keep.managed = std::move(tensor);
+    view.describe(describe(*keep.managed));
+    view.keep = std::move(keep);
     if (is_cuda_memory(view.tensor.device)) view.stream = ready;
     return object;
   }

@@ -3,7 +3,6 @@
 #include "core/kernel/library.hpp"
 #include "python/kernel/description.hpp"
 #include "python/support/function.hpp"
-#include "python/support/gil.hpp"
 
 // It needs Python.h first.
 #include <structmember.h>
@@ -84,10 +83,8 @@ Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) throw_python_error();
   const Ref bytes = Ref::steal(encoded);
   const std::filesystem::path file = PyBytes_AS_STRING(encoded);
-  const auto& kernels = [&]() -> const auto& {
-    const GilRelease unlocked;
-    return Library::load(file).kernels();
-  }();
+  // With the GIL, as for an import, so that no other thread forks with a library half loaded.
+  const auto& kernels = Library::load(file).kernels();
   return tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); });
 }
 

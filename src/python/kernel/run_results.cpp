@@ -36,7 +36,9 @@ class Returned {
 
 template <class Item>
 Ref list_of(std::int64_t size, Item item) {
-  return Ref::own(PySequence_List(tuple_of(size, item)));
+  Ref list = Ref::own(PyList_New(size));
+  for (Py_ssize_t i = 0; i < size; ++i) PyList_SET_ITEM(list.get(), i, item(i).release());
+  return list;
 }
 
 bool is_on_device(const DlsType& type) { return (type.flags & DLS_TYPE_ON_DEVICE) != 0; }
@@ -89,7 +91,8 @@ Owned Run::allocate_result(const Framework& framework, const TensorRef& tensor, 
   Owned owned = framework.allocate(tensor, block, ordering_->work());
   if (!join_pool(framework)) return owned;
   // The kernel may drop it, but the pool must not get it back before the call's last fence.
-  auto& shared = arena_.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
+  const std::shared_ptr<DlsManagedTensor> shared = std::move(owned);
+  arena_.make<Keep>().managed = manage(describe(*shared), shared);
   return manage(describe(*shared), shared);
 }
 
@@ -120,12 +123,14 @@ Ref Run::output(int parameter) const {
 
 Ref Run::returned(DlsValue& value, const DlsType& type) const {
   const auto take = [&](const DlsValue& item) {
-    Owned owned(std::exchange(const_cast<DlsValue&>(item).owned, nullptr));
-    const TensorRef tensor = describe(*owned);
+    Keep keep;
+    keep.managed.reset(std::exchange(const_cast<DlsValue&>(item).owned, nullptr));
+    const TensorRef tensor = describe(*keep.managed);
     const Framework& framework = framework_for(type);
     validate(tensor);
     framework.check(tensor);
-    return framework.wrap(std::move(owned), ready_stream(framework, tensor));
+    const StreamRef ready = ready_stream(framework, tensor);
+    return framework.wrap(std::move(keep.managed), ready);
   };
   if (value.size == DLS_ABSENT) return none();
   if (type.kind == DLS_KIND_TENSOR) return take(value);

@@ -16,7 +16,7 @@ class JaxReader final : public Reader {
     if (const Ref buffer = Ref::steal(PyMemoryView_FromObject(object))) {
       read_buffer(buffer, tensor, claim.keep, request.arena);
     } else {
-      PyErr_Clear();
+      ignore_refusal();
       read_through_dlpack(object, tensor, claim, request);
     }
     tensor.readonly = true;

@@ -58,7 +58,7 @@ class TableReader final : public Reader {
     if (writes || table_.borrow_tensor == nullptr) return false;
     DlsTensor borrowed{};
     if (table_.borrow_tensor(object, &borrowed) != 0) {
-      PyErr_Clear();
+      ignore_refusal();
       return false;
     }
     if (borrowed.dtype.bits < 8) return false;

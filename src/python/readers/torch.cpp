@@ -219,7 +219,8 @@ class TorchReader final : public Reader {
     read_dlpack(object, tensor, claim, request);
     check_has_memory(object, tensor);
     claim.keep.object = Ref::steal(PyObject_CallOneArg(untyped_storage, object));
-    PyErr_Clear();  // A wrapper subclass has no storage of its own to hold.
+    // A wrapper subclass has no storage of its own to hold.
+    if (!claim.keep.object) ignore_refusal();
   }
 
   Route route_;

@@ -7,6 +7,11 @@ namespace {
 
 PyObject* load_error = nullptr;
 
+bool is_refusal() {
+  return PyErr_ExceptionMatches(PyExc_Exception) != 0 &&
+         PyErr_ExceptionMatches(PyExc_MemoryError) == 0;
+}
+
 void name_place(PyObject* exception, const std::string& place) {
   PyObject* type = as_object(Py_TYPE(exception));
   if (type != PyExc_BufferError && type != PyExc_TypeError && type != PyExc_ValueError) {
@@ -86,14 +91,19 @@ void rethrow_at(const std::string& place) {
   }
 }
 
+void ignore_refusal() {
+  if (PyErr_Occurred() != nullptr && !is_refusal()) throw_python_error();
+  PyErr_Clear();
+}
+
 void fail_exchange(std::string_view what) {
-  if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
-      PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
-    throw_python_error();
-  }
+  if (!is_refusal()) throw_python_error();
   const Ref message = Ref::own(PyObject_Str(take_exception()));
   const std::string_view text = to_text(message);
-  fail(DLS_BUFFER_ERROR, what, ": ", text.substr(0, text.find('\n')));
+  // PyTorch reports a lack of memory as a RuntimeError.
+  const bool no_memory = text.starts_with("Failed to allocate") || text == "std::bad_alloc";
+  fail(no_memory ? DLS_MEMORY_ERROR : DLS_BUFFER_ERROR, what, ": ",
+       text.substr(0, text.find('\n')));
 }
 
 void add_errors(PyObject* module) {

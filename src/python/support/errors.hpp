@@ -47,6 +47,10 @@ void restore_exception(Ref exception) noexcept;
 /// another library's own class gets a note instead.
 [[noreturn]] void rethrow_at(const std::string& place);
 
+/// Clears the Python exception that is set, if any. An interrupt or a MemoryError is thrown
+/// instead.
+void ignore_refusal();
+
 /// Replaces the Python exception that is set with a BufferError: `what`, then the first line of its
 /// message, since some libraries append a C++ trace. An interrupt or a MemoryError passes through.
 [[noreturn]] void fail_exchange(std::string_view what);

@@ -26,7 +26,7 @@ class GilAcquire {
   ~GilAcquire() { PyGILState_Release(state_); }
 
  private:
-  PyGILState_STATE state_{};
+  PyGILState_STATE state_;
 };
 
 /// Whether this thread may still take the GIL. While the interpreter exits, only its own may.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <tuple>
 
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
@@ -26,9 +27,15 @@ void release_owner(void* owner) noexcept {
 
 void hold_until_done(cuda::Stream stream, Ref object, Keep keep) {
   if (!cuda::driver_state().problem.empty()) return;
-  auto owner = std::make_unique<Owner>(Owner{std::move(object), std::move(keep)});
-  cuda::hold_until_done(stream, release_owner, owner.get());
-  static_cast<void>(owner.release());
+  std::unique_ptr<Owner> owner;
+  try {
+    owner = std::make_unique<Owner>();
+    *owner = {std::move(object), std::move(keep)};
+    cuda::hold_until_done(stream, release_owner, owner.get());
+    std::ignore = owner.release();
+  } catch (const std::bad_alloc&) {
+    wait_on_host({stream.handle, {}}, stream.device);
+  }
 }
 
 void wait_on_host(const StreamRef& stream, int device) {

@@ -8,8 +8,8 @@
 
 namespace dlspan::python {
 
-/// Keeps `object` and `keep` until the work now on `stream` is done. It never blocks. With no
-/// driver there can be no such work, and they go at once.
+/// Keeps `object` and `keep` until the work now on `stream` is done. It blocks only if memory
+/// has run out. With no driver there can be no such work, and they go at once.
 void hold_until_done(cuda::Stream stream, Ref object, Keep keep);
 
 /// Blocks, without the GIL, until the host may read a tensor that is ready on `stream`.

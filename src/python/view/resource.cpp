@@ -68,7 +68,13 @@ Ref resource_allocate(PyObject* /*module*/, const Arguments& arguments) {
   }();
   if (status != DLS_OK) fail(status, message.data());
   if (data == nullptr && bytes != 0) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
-  return to_python(data);
+  Ref address = Ref::steal(PyLong_FromVoidPtr(data));
+  if (!address) {
+    const ExceptionScope pending;
+    resource.deallocate(&resource, data, bytes, handle);
+    throw PythonError();
+  }
+  return address;
 }
 
 Ref resource_deallocate(PyObject* /*module*/, const Arguments& arguments) {

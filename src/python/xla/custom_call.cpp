@@ -5,15 +5,15 @@
 #include <iterator>
 #include <map>
 #include <mutex>
-#include <shared_mutex>
 
+#include "core/fork_safe_mutex.hpp"
 #include "core/limits.hpp"
 
 namespace dlspan::xla {
 namespace {
 
 struct Registry {
-  std::shared_mutex mutex;
+  ForkSafeMutex<Registry> mutex;
   std::map<std::string, const Kernel*, std::less<>> kernels;
 };
 
@@ -43,7 +43,7 @@ std::string enrol(const Kernel& kernel, const std::string& wanted) {
 }
 
 const Kernel& enrolled(std::string_view identity) {
-  const std::shared_lock lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   const auto found = registry().kernels.find(identity);
   if (found != registry().kernels.end()) return *found->second;
   fail(DLS_VALUE_ERROR, "this program calls the kernel ", identity,
