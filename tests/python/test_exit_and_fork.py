@@ -1,0 +1,132 @@
+"""Views, exports and running kernels while the interpreter exits, and across a fork."""
+
+import shutil
+import textwrap
+
+import pytest
+
+from support import kernels, run_python
+
+PRELUDE = """
+    import array, os, signal, sys, threading, time
+    import dlspan
+
+    lib = dlspan.load({path!r})
+    x = array.array("f", [1, 2, 3])
+
+    def spin(work):
+        started = threading.Event()
+        def loop():
+            started.set()
+            while True:
+                work()
+        threading.Thread(target=loop, daemon=True).start()
+        started.wait()
+
+    def in_child(work):
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            work()
+            sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+
+    def nap(*arguments, **options):
+        time.sleep(0.001)
+
+    def mixed():
+        assert bytes(lib.copy(dlspan.view(dlspan.view(x).__dlpack__()))) == bytes(x)
+        lib.everything([x], "")
+"""
+
+
+def run(*scripts):
+    prelude = PRELUDE.format(path=str(kernels("lifetimes").copy.path))
+    text = "".join(map(textwrap.dedent, (prelude, *scripts)))
+    return run_python("import warnings; warnings.simplefilter('ignore', DeprecationWarning)" + text)
+
+
+# Each leaves a daemon thread waiting for the GIL with the extension's frames on its stack.
+DAEMONS = {
+    "kernels": "spin(mixed)",
+    "kernel that allocates": "spin(lambda: lib.churn(x))",
+    "copy": "spin(dlspan.empty(1 << 20, 'float32').copy)",
+    "producer's hook": """
+        class Slow:
+            def __dlpack__(self, **options):
+                nap()
+                return dlspan.view(x).__dlpack__(**options)
+        class Owner(array.array):
+            __del__ = nap
+        spin(lambda: lib.read(dlspan.view(Owner("f", x)).__dlpack__(), Slow()))
+        spin(lambda: lib.read(dlspan.view(x).__dlpack__(), Slow()))
+    """,
+    "finaliser under a view": """
+        class Owner(array.array):
+            __del__ = nap
+        spin(lambda: dlspan.view(Owner("f", x)))
+    """,
+    "finaliser under an export": """
+        class Owner(array.array):
+            __del__ = nap
+        spin(lambda: dlspan.view(Owner("f", x)).__dlpack__())
+    """,
+    "resource under a kernel": """
+        class Slow(dlspan.HostMemoryResource):
+            def allocate(self, size, stream=None):
+                nap()
+                return super().allocate(size)
+        def work():
+            with Slow():
+                lib.churn(x)
+        spin(work)
+    """,
+}
+
+
+@pytest.mark.parametrize("script", DAEMONS.values(), ids=DAEMONS)
+def test_daemon_thread_inside_the_extension_lets_the_process_exit(script):
+    assert run(script, "\nlib.linger_at_exit(); time.sleep(0.02); print('done')") == "done\n"
+
+
+def test_live_views_and_exports_of_every_framework_let_the_process_exit():
+    script = """
+        import jax.numpy as jnp, numpy as np, torch
+        held = [dlspan.view(source) for source in (np.ones(4), torch.ones(4), jnp.ones(4), x)]
+        held += [view.to("numpy") for view in held]
+        held += [lib.copy(x, like=name) for name in ("numpy", "torch", "jax", "dlspan")]
+        held += [dlspan.view(each).__dlpack__(max_version=(1, 3)) for each in held]
+        held.append(dlspan.empty(4, "float32", resource=dlspan.HostMemoryResource()).to("torch"))
+        held.append(held)
+        sys.held = dlspan.held = held
+        spin(lambda: lib.copy(held[9]))
+        lib.linger_at_exit()
+        print(len(held))
+    """
+    assert run(script) == "26\n"
+
+
+def test_child_uses_and_releases_what_it_inherits_while_other_threads_are_in_kernels():
+    script = """
+        held = [lib.copy(x), dlspan.view(x), dlspan.view(lib.copy(x)).__dlpack__()]
+        spin(mixed)
+        spin(lambda: lib.churn(x))
+        def child():
+            mixed()
+            assert [bytes(lib.copy(each)) for each in held] == [bytes(x)] * 3
+        for _ in range(5):
+            in_child(child)
+        print(bytes(held[0]) == bytes(x))
+    """
+    assert run(script) == "True\n"
+
+
+def test_child_loads_a_library_that_another_thread_was_loading(tmp_path):
+    path = str(shutil.copy(kernels("lifetimes").copy.path, tmp_path))
+    script = f"""
+        begun, says = os.pipe()
+        os.environ["LIFETIMES_LOADING"] = str(says)
+        threading.Thread(target=dlspan.load, args=[{path!r}]).start()
+        os.read(begun, 1)
+        in_child(lambda: print(bytes(dlspan.load({path!r}).copy(x)) == bytes(x)))
+    """
+    assert run(script) == "True\n"

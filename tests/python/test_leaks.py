@@ -1,0 +1,80 @@
+"""Repeated work leaves nothing behind, and the usual call allocates nothing."""
+
+import gc
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import dlspan
+from allocation_hooks import allocations
+from workloads import CREATIONS, OPERATIONS, PRODUCERS, lib
+
+# AddressSanitizer holds freed memory back, and sees a fault in the first round.
+SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def repeat(jobs, times):
+    for function, error in jobs:
+        as_expected = 0
+        for _ in range(times):
+            try:
+                function()
+                as_expected += error is None
+            except (TypeError, ValueError, BufferError) as caught:
+                as_expected += type(caught) is error
+        assert as_expected == times
+
+
+def test_a_million_imports_exports_and_calls_leave_counts_and_memory_flat():
+    tensors = [make() for make in PRODUCERS.values()]
+    jobs = [(partial(work, x), error) for x in tensors for work, error in OPERATIONS.values()]
+    jobs += [(function, None) for function in CREATIONS.values()]
+    shared = [*tensors, *map(type, tensors), dlspan.StridedMemoryView, np.dtype("float32")]
+    shared += [lib.copy, type(lib.everything([], "")), ValueError, TypeError, BufferError]
+
+    def counts():
+        gc.collect()
+        return [sys.getrefcount(each) for each in shared], allocations.tensors()
+
+    repeat(jobs, 10)
+    before, blocks, resident = counts(), sys.getallocatedblocks(), resident_bytes()
+    times = 10 if SANITIZED else -(-1_000_000 // len(jobs))
+    repeat(jobs, times)
+    assert counts() == before
+    # One object lost by one job would add `times` blocks.
+    assert sys.getallocatedblocks() - blocks < times / 4
+    assert SANITIZED or resident_bytes() - resident < 1 << 20
+
+
+def allocations_of(function):
+    function()
+    count, error, _ = allocations.run(function)
+    assert error is None
+    return count
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5, 8])
+@pytest.mark.parametrize("transposed", [False, True], ids=["row-major", "transposed"])
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, dlspan.view])
+def test_call_with_no_outputs_allocates_nothing(wrap, transposed, rank):
+    memory = np.ones((2,) * rank, np.float32)
+    x = wrap(memory.T if transposed else memory)
+    assert allocations_of(lambda: lib.read(x, x)) == 0
+    assert allocations_of(lambda: lib.read(x, scale=2.5, b=memory)) == 0
+
+
+@pytest.mark.parametrize("producer", ["numpy", "numpy strided", "torch", "torch strided", "view"])
+def test_call_that_writes_in_place_allocates_nothing(producer):
+    x, y = PRODUCERS[producer](), PRODUCERS[producer]()
+    assert allocations_of(lambda: lib.write(x, y)) == 0
+    assert allocations_of(lambda: lib.copy(x, y=y)) == 0
+    assert allocations_of(lambda: lib.copy(x)) > 0
