@@ -1,0 +1,46 @@
+# The tests under AddressSanitizer and UndefinedBehaviorSanitizer, in a build of their own. GCC only.
+.PHONY: test-sanitizers test-sanitizers-cpp test-sanitizers-python build-sanitizers
+
+sanitized := $(abspath $(BUILD))/sanitizers
+sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
+
+# These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
+unsanitized_tests := bindings cli compile cuda_compiles dlpack_layout docs floats jax_transforms \
+	standalone torch_examples torch_fake torch_operator
+# AddressSanitizer holds freed memory back.
+needs_address_reuse := tests/python/test_read_tables.py::test_freed_type_is_forgotten
+
+# Python is not instrumented, so the runtime is preloaded, with libstdc++ for it to find __cxa_throw.
+# Python frees little at exit, which leaves its leaks to test_leaks.py.
+sanitized_pytest = env PYTHONPATH="$(sanitized)/site" PYTHONMALLOC=malloc \
+	LD_PRELOAD="$(shell $(CXX) -print-file-name=libasan.so) libstdc++.so.6" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4:quarantine_size_mb=32 \
+	UBSAN_OPTIONS=print_stacktrace=1 \
+	CXX="$(sanitized)/c++" DLSPAN_CACHE_DIR="$(sanitized)/kernels" \
+	DLSPAN_STANDIN_DRIVER="$(sanitized)/cmake/tests/cuda/libcuda.so.1" \
+	$(pytest) --capture=sys
+
+test-sanitizers: test-sanitizers-cpp test-sanitizers-python
+
+build-sanitizers: $(BUILD)/installed/test
+	cmake -S . -B $(sanitized)/cmake -G Ninja -DPython_EXECUTABLE=$(python) --log-level=WARNING \
+		-DDLSPAN_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_CXX_FLAGS="$(sanitizer_flags)"
+	cmake --build $(sanitized)/cmake -j $(JOBS) --target _core cuda_standin
+	rm -rf $(sanitized)/site
+	cmake --install $(sanitized)/cmake --prefix $(sanitized)/site > /dev/null
+
+test-sanitizers-cpp: build-sanitizers
+	cmake --build $(sanitized)/cmake -j $(JOBS)
+	ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		ctest --test-dir $(sanitized)/cmake --output-on-failure --no-tests=error -j $(JOBS)
+
+test-sanitizers-python: build-sanitizers $(sanitized)/c++
+	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/test_%.py) \
+		--deselect $(needs_address_reuse)
+	$(sanitized_pytest) tests/standin
+
+# The compiler of the tests' kernels. Its flags come last, to override theirs.
+$(sanitized)/c++: tools/sanitizers.mk
+	mkdir -p $(@D)
+	printf '#!/bin/sh\nunset LD_PRELOAD\nexec %s "$$@" %s\n' '$(CXX)' '$(sanitizer_flags) -O0' > $@
+	chmod +x $@
