@@ -237,6 +237,7 @@ TensorLayout reinterpret(const TensorRef& tensor, DType dtype) {
     refuse("the last axis must be contiguous");
   }
   result.shape[last] = rescale(tensor.shape[last], "the last axis would split an element");
+  checked_size(result.extents(), dtype);
   fill_row_major_strides(result.extents(), result.strides);
   for (int axis = 0; axis < last && !empty; ++axis) {
     if (tensor.shape[axis] == 1) continue;

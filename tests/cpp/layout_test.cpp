@@ -196,6 +196,8 @@ TEST(Layout, ReinterpretScalesTheLastAxis) {
         tensor_at(base, f32, {2, 2}, {3, 1})}) {
     EXPECT_REFUSED(DLS_VALUE_ERROR, reinterpret(bad, dtype_of<double>)) << describe(bad);
   }
+  const TensorLayout empty = tensor_at(base, dtype_of<std::uint8_t>, {INT64_MAX, 0}, {1, 1});
+  EXPECT_REFUSED(DLS_VALUE_ERROR, reinterpret(empty, dtype_of<std::uint16_t>));
 }
 
 TEST(Layout, BufferCheckAgreesWithBruteForce) {

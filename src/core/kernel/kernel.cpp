@@ -14,8 +14,6 @@
 namespace dlspan {
 namespace {
 
-constexpr std::size_t max_overloads = 1024;
-
 template <class... Parts>
 [[noreturn]] void fail_at(const Name& name, const Parts&... parts) {
   throw SignatureError(name.column, concat(parts...));

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "core/kernel/kernel.hpp"
+#include "core/limits.hpp"
 
 namespace dlspan {
 
@@ -40,6 +41,7 @@ class ChoiceKey {
 
  private:
   static constexpr std::uint64_t index_mask = 0xffff;
+  static_assert(max_overloads <= index_mask);
 
   std::uint64_t hash_ = ~std::uint64_t{0};
 };

@@ -35,6 +35,7 @@ Ref initialise(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("StridedMemoryView", {"obj", "stream_ptr"}, 0);
   const auto [object, stream] = parse(arguments);
   if (is_given(object)) {
+    const ObjectLock lock(self);  // Only one of two threads may find the view empty.
     read_into(view_of(self), object, reader_for(Py_TYPE(object)), StreamArgument(stream).get());
   }
   return none();
