@@ -56,5 +56,4 @@ def test_failed_allocation_is_a_memory_error_and_releases_everything_once(produc
 
 @pytest.mark.parametrize("name", CREATIONS)
 def test_failed_allocation_of_a_new_tensor_releases_everything_once(name):
-    # Python code cannot keep hold of a bare address when its own allocations fail.
-    assert fail_each_allocation(CREATIONS[name], None, CREATIONS[name], name != "resource") > 0
+    assert fail_each_allocation(CREATIONS[name], None, CREATIONS[name], shared=True) > 0
