@@ -7,8 +7,14 @@ sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 # These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
 unsanitized_tests := bindings cli compile cuda_compiles dlpack_layout docs floats jax_transforms \
 	standalone torch_examples torch_fake torch_operator
-# AddressSanitizer holds freed memory back.
-needs_address_reuse := tests/python/test_read_tables.py::test_freed_type_is_forgotten
+# AddressSanitizer holds freed memory back, and kernel libraries link to its runtime.
+unsanitized_cases := read_tables.py::test_freed_type_is_forgotten \
+	loading.py::test_library_links_to_neither_python_nor_dlspan
+# These spend their time importing PyTorch or JAX in new processes.
+unsanitized_cases += read_torch.py::test_layout_is_found_at_first_use_inside_any_mode \
+	read_torch.py::test_unknown_layout_leaves_it_to_the_public_protocol \
+	jax.py::test_a_cached_program_never_calls_another_build \
+	processes.py::test_dask_workers_run_kernels
 
 # Python is not instrumented, so the runtime is preloaded, with libstdc++ for it to find __cxa_throw.
 # Python frees little at exit, which leaves its leaks to test_leaks.py.
@@ -36,7 +42,7 @@ test-sanitizers-cpp: build-sanitizers
 
 test-sanitizers-python: build-sanitizers $(sanitized)/c++
 	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/test_%.py) \
-		--deselect $(needs_address_reuse)
+		$(unsanitized_cases:%=--deselect=tests/python/test_%)
 	$(sanitized_pytest) tests/standin
 
 # The compiler of the tests' kernels. Its flags come last, to override theirs.
