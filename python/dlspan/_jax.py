@@ -19,6 +19,12 @@ def check_dtype(dtype: DType) -> None:
 
 
 def from_view(view: StridedMemoryView) -> jax.Array:
+    # JAX 0.7 takes a transposed tensor and then reads its elements in the wrong order.
+    if jax.__version_info__ < (0, 10) and not view.c_contiguous:
+        raise BufferError(
+            f"JAX {jax.__version__} may misread a tensor that is not row-major; upgrade to 0.10, "
+            "or use a view's to(..., copy=True)"
+        )
     try:
         array: jax.Array = jax.dlpack.from_dlpack(view, copy=False)
     except (TypeError, ValueError, RuntimeError) as error:
