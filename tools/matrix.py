@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "free-threaded": Row("g++", "python=3.14.*=*_cp314t", "numpy torch"),
-    "oldest": Row("g++", "python=3.11 numpy=1.26 pytorch-cpu=2.8", "numpy==1.26.*"),
+    "oldest": Row("g++", "python=3.11 numpy=1.26 pytorch-cpu=2.8", "numpy==1.26.* pyarrow<22"),
     "middle": Row("g++", "python=3.12 numpy pytorch-cpu=2.10", "paddlepaddle", "test_paddle.py"),
     "newest": Row("clang++", "python=3.15.*=*_cp315", "numpy torch"),
 }
@@ -88,10 +88,12 @@ def test(row: Row, python: Path, folder: Path) -> None:
         "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, and many tests start a process.
         "PYTHONPATH": str(folder / "site"),
         "DLSPAN_CACHE_DIR": str(folder / "kernels"),
+        # Importing tvm-ffi would otherwise compile an exchange table for a PyTorch that has none.
+        "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
     }
     run(python, "-c", DESCRIBE)
     run(python, "-m", "pytest", "-q", *sorted(files), **variables)
-    public = ["-m", "readers", *sorted(files)]
+    public = ["-m", "readers", *map(str, sorted(files))]
     run(python, "-m", "pytest", "-q", *public, **variables, DLSPAN_NATIVE_READERS="0")
 
 

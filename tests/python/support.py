@@ -18,6 +18,11 @@ import dlspan
 ROOT = Path(__file__).resolve().parents[2]
 STRICT = ("-O1", "-Wall", "-Wextra", "-Werror")
 
+# What the oldest row of `make test-matrix` lacks.
+OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # DLPack 1.0, so read-only tensors
+OLD_TORCH = torch.__version__ < "2.9"  # DLPack 1.0, and float8 in it
+OLD_JAX = jax.__version_info__ < (0, 10)  # tensors that are not row-major
+
 
 class Framework(NamedTuple):
     name: str

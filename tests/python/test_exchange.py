@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 import dlspan
 from consumers import assert_same
 from dlpack_mocks import MockTable, Source
-from support import kernels
+from support import OLD_JAX, OLD_NUMPY, OLD_TORCH, kernels
 
 pytestmark = pytest.mark.readers
 
 ARROW = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "float32"]
 WIDE = ["int64", "uint64", "float64"]
 NUMPY = [*ARROW, *WIDE, "bool", "complex64", "complex128"]
-ALL = [*NUMPY, "bfloat16", "float8_e4m3fn", "float8_e5m2"]
+ALL = [*NUMPY, "bfloat16", *([] if OLD_TORCH else ["float8_e4m3fn", "float8_e5m2"])]
 JAX = [name for name in ALL if name not in (*WIDE, "complex128")]
 
 
@@ -68,7 +68,7 @@ def by_table(x):
 
 
 def versioned_capsule(x):
-    return x.__dlpack__(max_version=(1, 0))
+    return x.__dlpack__() if OLD_TORCH else x.__dlpack__(max_version=(1, 0))
 
 
 by_dlpack = only("__dlpack__", "__dlpack_device__")
@@ -102,7 +102,7 @@ def consumed(view, x):
     yield view.to("numpy")
     yield np.asarray(view)
     yield dlspan.view(tvm_ffi.get_global_func("testing.echo")(view)).to("numpy")
-    if name in NUMPY:
+    if name in NUMPY and not (OLD_NUMPY and view.readonly):
         yield np.from_dlpack(view)
         yield np.from_dlpack(tvm_ffi.from_dlpack(view))
         yield np.from_dlpack(cuda.core.utils.StridedMemoryView.from_dlpack(view, -1))
@@ -110,7 +110,7 @@ def consumed(view, x):
         yield from_torch(view.to("torch"))
         yield from_torch(torch.from_dlpack(view))
     gapless = np.transpose(view.to("numpy"), np.argsort(view.strides)).flags.f_contiguous
-    if name in JAX and gapless and view.ptr % 64 == 0:
+    if name in JAX and (view.c_contiguous if OLD_JAX else gapless) and view.ptr % 64 == 0:
         array = view.to("jax")
         assert array.unsafe_buffer_pointer() == view.ptr or not x.size
         assert_same(np.asarray(array), x)

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import dlspan
-from support import FRAMEWORKS, has_gil, kernels
+from support import FRAMEWORKS, OLD_TORCH, has_gil, kernels
 
 pytestmark = pytest.mark.readers
 
@@ -361,6 +361,9 @@ def test_written_tensor_may_not_overlap_itself(lib):
     np.testing.assert_array_equal(lib.strided(A, y=woven), A)
 
 
+@pytest.mark.skipif(
+    OLD_TORCH and not dlspan._core.native_readers, reason="a capsule holds the earlier storage"
+)
 def test_hooks_run_before_any_pointer_is_kept(lib):
     x = torch.ones(3)
 

@@ -18,7 +18,7 @@ import torch
 import dlspan
 from dlspan import Buffer, StridedMemoryView
 from resources import Tracking
-from support import kernels
+from support import has_gil, kernels
 
 from_buffer = StridedMemoryView.from_buffer
 ONES = np.ones((2, 2), np.float32)
@@ -175,7 +175,8 @@ def test_memory_goes_back_on_whichever_thread_lets_go():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(list.clear, holders))
     assert (resource.live, len(resource.freed_on)) == ({}, 200)
-    assert threading.get_ident() not in resource.freed_on
+    # With no GIL, CPython hands an object back to the thread that made it, to be freed there.
+    assert threading.get_ident() not in resource.freed_on or not has_gil()
 
 
 def test_finaliser_in_a_cycle_still_has_its_memory():

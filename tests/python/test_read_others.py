@@ -14,7 +14,7 @@ import tvm_ffi
 import dlspan
 from consumers import assert_same, every_read, every_write
 from dlpack_mocks import PADDED, READ_ONLY, exported
-from support import kernels
+from support import OLD_NUMPY, kernels
 
 pytestmark = pytest.mark.readers
 
@@ -135,7 +135,7 @@ def test_peers_tensor_gives_a_result(offer):
     assert np.from_dlpack(result).tolist() == [[2, 4]]
 
 
-@pytest.mark.parametrize("writeable", [False, True])
+@pytest.mark.parametrize("writeable", [True] if OLD_NUMPY else [False, True])
 def test_attributes_agree_with_cuda_core(writeable):
     x = np.ones((3, 4), np.int16)[1:, ::2]
     x.flags.writeable = writeable

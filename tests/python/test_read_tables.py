@@ -1,6 +1,7 @@
 """Other libraries' exchange tables, and the choice of a reader for each type."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -209,16 +210,14 @@ def test_reader_follows_a_changed_type(read, changed):
 def test_freed_type_is_forgotten(read):
     table = MockTable()
     addresses = []
-    gc.disable()  # Keeps each type young, where a quick collection finds it.
-    try:
-        for tabled in [True, False] * 150:
-            tensor_type = table.tensor_type() if tabled else type("Plain", (Producer,), {})
-            assert reads_by_table(read, tensor_type) == tabled
-            addresses.append(id(tensor_type))
-            reference = weakref.ref(tensor_type)
-            del tensor_type
-            gc.collect(0)
-            assert reference() is None
-    finally:
-        gc.enable()
-    assert len(set(addresses)) < len(addresses), "no address was used twice"
+    for tabled in [True, False] * 2:
+        types = [
+            table.tensor_type() if tabled else type("Plain", (Producer,), {}) for _ in range(150)
+        ]
+        assert {reads_by_table(read, each) for each in types} == {tabled}
+        addresses.append({id(each) for each in types})
+        references = [weakref.ref(each) for each in types]
+        del types
+        gc.collect()
+        assert not any(reference() for reference in references)
+    assert any(a & b for a, b in itertools.pairwise(addresses)), "no address was used twice"

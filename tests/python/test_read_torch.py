@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 import dlspan
 from consumers import assert_same, every_read, every_write
-from support import kernels, run_python
+from support import has_gil, kernels, run_python
 
 pytestmark = pytest.mark.readers
 
@@ -60,7 +60,9 @@ def test_native_reader_follows_the_setting():
     views = [dlspan.view(tensor) for tensor in tensors]
     with Recording():
         for tensor, view in zip(tensors, views, strict=True):
-            assert dlspan.view(tensor).ptr == kernels("probes").address(tensor) == view.ptr
+            assert kernels("probes").address(tensor) == view.ptr
+            if has_gil():  # With none, a view asks PyTorch for the storage that it holds.
+                assert dlspan.view(tensor).ptr == view.ptr
             kernels("probes").clear(tensor)
     assert (not calls) == dlspan._core.native_readers
 
@@ -320,6 +322,9 @@ native_only = pytest.mark.skipif(not dlspan._core.native_readers, reason="tests 
 @native_only
 def test_layout_is_found_at_first_use_inside_any_mode():
     output = run_python("""
+        import sys
+
+        sys.modules["triton"] = None  # On free-threaded Python it prints its leaks at exit.
         import torch, dlspan
 
         real = torch.arange(3.0)

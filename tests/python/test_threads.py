@@ -68,7 +68,7 @@ def test_threads_share_an_array_and_its_view(framework):
         row = index % 3
         for _ in range(ROUNDS):
             assert dlspan.view(array).ptr == shared.ptr
-            assert np.from_dlpack(shared[row, ::-1]).tolist() == MATRIX[row, ::-1].tolist()
+            assert shared[row, ::-1].to("numpy").tolist() == MATRIX[row, ::-1].tolist()
             assert memoryview(shared.T.copy()).tolist() == MATRIX.T.tolist()
 
     together(work)

@@ -16,7 +16,7 @@ import dlspan
 from consumers import assert_same
 from dlpack_mocks import IS_COPIED, READ_ONLY, Producer, Source, capsule_name, consume, exported
 from resources import Tracking
-from support import ROOT, kernels, run_python
+from support import OLD_JAX, OLD_NUMPY, ROOT, has_gil, kernels, run_python
 
 
 def grid(dtype="float32", rows=4, columns=16):
@@ -93,6 +93,11 @@ def test_impossible_export_is_refused(options, error):
 
 def test_view_goes_to_a_framework_with_no_copy(framework):
     view, x = grid()
+    if framework.name == "jax" and OLD_JAX:
+        with pytest.raises(BufferError, match="not row-major"):
+            view.T.to("jax")
+        assert_same(np.asarray(view.T.to("jax", copy=True) + 1), x.T + 1)
+        return
     for target in (framework.name, framework.array_type, framework.array(np.ones(1, np.float32))):
         result = view.T.to(target)
         assert isinstance(result, framework.array_type)
@@ -140,7 +145,8 @@ def test_read_only_view_reaches_numpy_and_jax():
     view, x = grid()
     frozen = view.broadcast_to(view.shape)
     assert_same(np.asarray(frozen.to("jax")), x)
-    for array in (frozen.to("numpy"), np.asarray(frozen), np.from_dlpack(frozen)):
+    by_dlpack = [] if OLD_NUMPY else [np.from_dlpack(frozen)]
+    for array in (frozen.to("numpy"), np.asarray(frozen), *by_dlpack):
         with pytest.raises(ValueError, match="WRITEABLE"):
             array.flags.writeable = True
 
@@ -151,7 +157,7 @@ def test_jax_never_narrows_a_dtype(dtype):
     for convert in (lambda: view.to("jax"), lambda: kernels("probes").clone(x, like="jax")):
         with pytest.raises(BufferError, match="jax_enable_x64"):
             convert()
-        with jax.enable_x64(True):
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             assert_same(np.asarray(convert()), x)
 
 
@@ -230,7 +236,8 @@ def test_deleter_runs_on_a_thread_that_python_never_saw():
     resource = Tracking()
     kernels("probes").release_on_new_thread(ctypes.addressof(exported_tensor(resource)))
     (thread,) = resource.freed_on
-    assert thread != threading.get_ident()
+    # With no GIL, CPython hands an object back to the thread that made it, to be freed there.
+    assert thread != threading.get_ident() or not has_gil()
 
 
 @pytest.mark.parametrize(
