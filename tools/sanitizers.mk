@@ -7,7 +7,7 @@ sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 # These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
 unsanitized_tests := bindings cli compile cuda_compiles dlpack_layout docs floats jax_transforms \
 	standalone torch_examples torch_fake torch_operator
-# AddressSanitizer holds freed memory back, and kernel libraries link to its runtime.
+# AddressSanitizer holds freed memory back, and at -O0 a library exports templates of std.
 unsanitized_cases := read_tables.py::test_freed_type_is_forgotten \
 	loading.py::test_library_links_to_neither_python_nor_dlspan
 # These spend their time importing PyTorch or JAX in new processes.
