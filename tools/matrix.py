@@ -91,6 +91,8 @@ def test(row: Row, python: Path, folder: Path) -> None:
         # Importing tvm-ffi would otherwise compile an exchange table for a PyTorch that has none.
         "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
     }
+    if row is ROWS["free-threaded"]:
+        variables["PYTHON_GIL"] = "0"  # Another package's import would turn it back on.
     run(python, "-c", DESCRIBE)
     run(python, "-m", "pytest", "-q", *sorted(files), **variables)
     public = ["-m", "readers", *map(str, sorted(files))]

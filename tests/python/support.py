@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,7 @@ import dlspan
 
 ROOT = Path(__file__).resolve().parents[2]
 STRICT = ("-O1", "-Wall", "-Wextra", "-Werror")
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 # What the oldest row of `make test-matrix` lacks.
 OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # DLPack 1.0, so read-only tensors
@@ -41,10 +43,6 @@ FRAMEWORKS = {
 def kernels(name):
     """The library of tests/kernels/NAME.cpp."""
     return dlspan.compile(ROOT / "tests/kernels" / f"{name}.cpp", flags=STRICT)
-
-
-def has_gil():
-    return getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def run_python(script, **options):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import dlspan
-from support import FRAMEWORKS, OLD_TORCH, has_gil, kernels
+from support import FRAMEWORKS, FREE_THREADED, OLD_TORCH, kernels
 
 pytestmark = pytest.mark.readers
 
@@ -339,7 +339,7 @@ def test_calls_from_two_threads_overlap_unless_the_gil_is_kept(lib):
     lib.meet.release_gil = True
     assert meetings(lib, 60.0) == [True, True]
     lib.meet.release_gil = False
-    assert meetings(lib, 0.05 if has_gil() else 60.0) == [not has_gil()] * 2
+    assert meetings(lib, 60.0 if FREE_THREADED else 0.05) == [FREE_THREADED] * 2
 
 
 def test_written_tensor_may_not_overlap_another(lib, mutable_framework):

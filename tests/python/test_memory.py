@@ -18,7 +18,7 @@ import torch
 import dlspan
 from dlspan import Buffer, StridedMemoryView
 from resources import Tracking
-from support import has_gil, kernels
+from support import FREE_THREADED, kernels
 
 from_buffer = StridedMemoryView.from_buffer
 ONES = np.ones((2, 2), np.float32)
@@ -176,7 +176,7 @@ def test_memory_goes_back_on_whichever_thread_lets_go():
         list(pool.map(list.clear, holders))
     assert (resource.live, len(resource.freed_on)) == ({}, 200)
     # With no GIL, CPython hands an object back to the thread that made it, to be freed there.
-    assert threading.get_ident() not in resource.freed_on or not has_gil()
+    assert threading.get_ident() not in resource.freed_on or FREE_THREADED
 
 
 def test_finaliser_in_a_cycle_still_has_its_memory():

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 import dlspan
 from consumers import assert_same, every_read, every_write
-from support import has_gil, kernels, run_python
+from support import FREE_THREADED, kernels, run_python
 
 pytestmark = pytest.mark.readers
 
@@ -61,7 +61,7 @@ def test_native_reader_follows_the_setting():
     with Recording():
         for tensor, view in zip(tensors, views, strict=True):
             assert kernels("probes").address(tensor) == view.ptr
-            if has_gil():  # With none, a view asks PyTorch for the storage that it holds.
+            if not FREE_THREADED:  # There, a view asks PyTorch for the storage that it holds.
                 assert dlspan.view(tensor).ptr == view.ptr
             kernels("probes").clear(tensor)
     assert (not calls) == dlspan._core.native_readers

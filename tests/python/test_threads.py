@@ -3,7 +3,6 @@
 import inspect
 import os
 import sys
-import sysconfig
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ import pytest
 
 import dlspan
 from resources import Tracking
-from support import FRAMEWORKS, kernels, run_python
+from support import FRAMEWORKS, FREE_THREADED, kernels, run_python
 
 THREADS = 8
 ROUNDS = 200
@@ -54,9 +53,10 @@ def winners(attempt, prizes, error, message):
     return np.sum(together(work), axis=0)
 
 
-def test_import_leaves_the_gil_as_it_was_built():
+def test_import_leaves_the_gil_as_it_was_built(monkeypatch):
+    monkeypatch.delenv("PYTHON_GIL", raising=False)
     script = "import sys, dlspan; print(getattr(sys, '_is_gil_enabled', lambda: True)())"
-    assert run_python(script) == f"{not sysconfig.get_config_var('Py_GIL_DISABLED')}\n"
+    assert run_python(script) == f"{not FREE_THREADED}\n"
 
 
 @pytest.mark.readers

@@ -16,7 +16,7 @@ import dlspan
 from consumers import assert_same
 from dlpack_mocks import IS_COPIED, READ_ONLY, Producer, Source, capsule_name, consume, exported
 from resources import Tracking
-from support import OLD_JAX, OLD_NUMPY, ROOT, has_gil, kernels, run_python
+from support import FREE_THREADED, OLD_JAX, OLD_NUMPY, ROOT, kernels, run_python
 
 
 def grid(dtype="float32", rows=4, columns=16):
@@ -237,7 +237,7 @@ def test_deleter_runs_on_a_thread_that_python_never_saw():
     kernels("probes").release_on_new_thread(ctypes.addressof(exported_tensor(resource)))
     (thread,) = resource.freed_on
     # With no GIL, CPython hands an object back to the thread that made it, to be freed there.
-    assert thread != threading.get_ident() or not has_gil()
+    assert thread != threading.get_ident() or FREE_THREADED
 
 
 @pytest.mark.parametrize(
