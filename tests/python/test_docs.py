@@ -1,7 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
-The `python` blocks of a page run in order, in one namespace and an empty folder. A `cpp` block whose
-first line is `// NAME` is written to that file first.
+The `python` blocks of a page run in order, in one namespace and an empty folder. A `cpp` block
+whose first line is `// NAME` is written to that file first.
 """
 
 import re

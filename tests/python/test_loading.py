@@ -40,10 +40,11 @@ def test_library_links_to_neither_python_nor_dlspan():
 
 
 def test_exports_may_be_spread_over_files():
-    overload = (
-        HEADER
-        + 'DLSPAN_EXPORT_AS("size", "x[_]", [](dlspan::Span<const {0}, 1>) {{ return sizeof({0}); }});'
-    )
+    overload = """
+        #include <dlspan/dlspan.hpp>
+        using Input = dlspan::Span<const {0}, 1>;
+        DLSPAN_EXPORT_AS("size", "x[_]", [](Input) {{ return sizeof({0}); }});
+    """
     lib = dlspan.load(build([overload.format("float"), overload.format("double")]))
     assert (lib.size(np.ones(1, "f")), lib.size(np.ones(1, "d"))) == (4, 8)
 
@@ -87,7 +88,8 @@ def test_newer_abi_is_refused():
     source = """
         #include <dlspan/abi.h>
         static const DlsLibrary table = {sizeof table, DLS_ABI_VERSION + 1, nullptr};
-        extern "C" [[gnu::visibility("default")]] const DlsLibrary* dlspan_library() { return &table; }
+        extern "C" [[gnu::visibility("default")]]
+        const DlsLibrary* dlspan_library() { return &table; }
     """
     with pytest.raises(dlspan.LoadError, match=r"ABI version 2.*upgrade dlspan"):
         dlspan.load(build(source))

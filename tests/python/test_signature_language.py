@@ -50,7 +50,7 @@ def test_output_shape_follows_from_the_inputs(lib, kernel, specs, shape):
     y = lib[kernel](*arguments(specs))
     assert y.shape == shape
     assert lib[kernel](*arguments(specs), y=y) is y
-    with pytest.raises(ValueError, match="y has shape|from y"):
+    with pytest.raises(ValueError, match=r"y has shape|from y"):
         lib[kernel](*arguments(specs), y=np.ones((*shape[:-1], 99), "f"))
 
 
