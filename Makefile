@@ -15,7 +15,7 @@ pytest := $(python) -m pytest $(PYTEST_FLAGS)
 configure := cmake -S . -B $(BUILD)/cmake -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DPython_EXECUTABLE=$(python) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: demo build test test-cpp test-python test-packaging test-gpu bench lint format clean
+.PHONY: install-tools demo build test test-cpp test-python test-packaging test-gpu bench lint format clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -59,6 +59,8 @@ lint: $(BUILD)/installed/lint
 
 format: $(BUILD)/installed/lint
 	$(python) tools/lint.py --fix
+
+install-tools: $(BUILD)/installed/lint
 
 include $(wildcard tools/*.mk)
 

@@ -18,7 +18,7 @@ using Out = Span<float>;
 using std::optional;
 
 template <class... Parameters>
-void takes(Parameters... /*unused*/) {}
+void takes(const Parameters&... /*unused*/) {}
 
 Kernel load(const std::vector<std::string>& signatures, const std::vector<DlsFunction>& functions) {
   std::vector<const DlsFunction*> pointers(functions.size());

@@ -42,6 +42,7 @@ print(sys.version_info.minor, smoothing.count_peaks(x))
 def run(*command, cwd=None, stdin=None):
     """A command's output, where only what is installed can be imported."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["SKBUILD_CMAKE_BUILD_TYPE"] = "Unoptimised"  # It halves the time of a build.
     done = subprocess.run(command, cwd=cwd, env=environment, input=stdin, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
     return done.stdout.decode().strip()

@@ -12,7 +12,6 @@ from hypothesis.extra import numpy as hnp
 
 import dlspan
 from consumers import assert_same
-from support import OLD_NUMPY
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 shapes = st.lists(st.sampled_from([4, 2, 3, 4, 2, 6, 1, 1, 0]), max_size=4)
@@ -131,7 +130,7 @@ def test_numpys_other_spellings_work():
         [0],
         np.array([0]),
         True,
-        pytest.param(np.True_, marks=pytest.mark.xfail(OLD_NUMPY, reason="it has __index__")),
+        np.True_,
         0.0,
         "a",
         2**70,

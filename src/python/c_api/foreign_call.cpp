@@ -1,7 +1,6 @@
 #include "python/c_api/foreign_call.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "core/layout.hpp"
 #include "core/validate.hpp"
@@ -114,7 +113,7 @@ inline void ForeignCall::check(const DlsSignature& signature, DlsValue* values,
 
 inline void ForeignCall::use(Argument& argument) {
   if (argument.has(DLS_TYPE_ON_DEVICE)) {
-    ordering(argument.device.id).join(argument.object, argument.claim, argument.device.id);
+    work(argument.device.id).join(argument.object, argument.claim, argument.device.id);
   } else if (is_cuda_memory(argument.device)) {
     wait_on_host(argument.claim.home.stream, argument.device.id);
   }
@@ -124,37 +123,27 @@ inline void ForeignCall::use(Argument& argument) {
 }
 
 std::optional<cuda::Stream> ForeignCall::stream() const {
-  return ordering_ ? std::optional(ordering_->stream()) : std::nullopt;
+  return work_ ? std::optional(work_->stream()) : std::nullopt;
 }
 
 /// Chooses the device and the stream at first use. Throws unless `device` is that one.
-Ordering& ForeignCall::ordering(std::optional<int> device) {
-  if (!ordering_) {
-    // A tensor whose producer has no stream of its own comes last.
-    const Argument* leader = nullptr;
+DeviceWork& ForeignCall::work(std::optional<int> device) {
+  if (!work_) {
+    StreamChoice choice;
+    int place = 0;
     for (const Argument* next = first_; next != nullptr; next = next->next) {
-      const Home& home = next->claim.home;
       if (!next->has(DLS_TYPE_ON_DEVICE)) continue;
       if (!device) device = next->device.id;
-      if (!home.stream.handle || next->device.id != device) continue;
-      if (leader == nullptr || home.needs_hold < leader->claim.home.needs_hold) leader = next;
+      if (next->device.id == device) choice.offer(next->claim.home, place++);
     }
     const int id = device ? *device : cuda::current_device();
-    StreamRef work = chosen_stream(id);
-    if (!work.handle) work = leader != nullptr ? leader->claim.home.stream : current_stream(id);
-    const cuda::Stream stream{id, work.handle.value_or(nullptr)};
-    if (cuda::device_of(stream) != id) {
-      fail(DLS_VALUE_ERROR, "the tensors are on cuda:", id,
-           ", but the stream belongs to cuda:", cuda::device_of(stream));
-    }
-    context_.emplace(stream);
-    return ordering_.emplace(id, std::move(work));
+    return work_.emplace(id, choice.choose(id));
   }
-  if (device && *device != ordering_->stream().device) {
+  if (device && *device != work_->stream().device) {
     fail(DLS_VALUE_ERROR, "a tensor is on cuda:", *device,
-         ", but another is on cuda:", ordering_->stream().device);
+         ", but another is on cuda:", work_->stream().device);
   }
-  return *ordering_;
+  return *work_;
 }
 
 const Framework& ForeignCall::framework_for(bool on_device) const {
@@ -171,23 +160,12 @@ const Framework& ForeignCall::framework_for(bool on_device) const {
 Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* shape) {
   check_tensor_type(type);
   const bool on_device = (type.flags & DLS_TYPE_ON_DEVICE) != 0;
-  const int limit = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
-  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > limit) {
-    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
-  }
-  if (type.dtype == DType{}) fail(DLS_TYPE_ERROR, "cannot allocate a tensor with no dtype");
-  const Device device = on_device ? Device{DLS_CUDA, ordering().stream().device} : cpu;
-  auto* extents = const_cast<std::int64_t*>(shape);
-  TensorLayout tensor({{nullptr, device, rank, type.dtype, extents, extents, 0}, false});
+  TensorLayout tensor = requested_tensor(type, rank, shape);
   const Block block = lay_out(tensor, type);
   const Framework& framework = framework_for(on_device);
   if (!on_device) return framework.allocate(tensor, block, {});
-
-  Owned owned = framework.allocate(tensor, block, ordering().work());
-  if (!ordering().join(framework.current_stream(device.id), device.id)) return owned;
-  // A pool on another stream must not get the memory back before the call's last fence.
-  auto& shared = arena_.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
-  return manage(describe(*shared), shared);
+  tensor.device = {DLS_CUDA, work().stream().device};
+  return work().allocate(framework, tensor, block, arena_);
 }
 
 Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
@@ -199,11 +177,10 @@ Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
   framework.check(described);
   StreamRef ready;
   if (on_device) {
-    Ordering& fences = ordering(described.device.id);
-    ready = framework.current_stream(described.device.id);
-    fences.join(ready, described.device.id);
-    fences.finish();
-    if (!ready.handle) ready = fences.work();
+    DeviceWork& queued = work(described.device.id);
+    queued.join_pool(framework);
+    queued.finish();
+    ready = queued.ready_for(framework);
   }
   const DlsTensor& given = keep.managed->tensor;
   const bool is_normal = given.strides != nullptr && given.byte_offset == 0;

@@ -8,7 +8,7 @@
 #include "core/kernel/binding.hpp"
 #include "python/c_api/signature.hpp"
 #include "python/readers/reader.hpp"
-#include "python/support/ordering.hpp"
+#include "python/support/device_work.hpp"
 
 namespace dlspan::python {
 
@@ -45,15 +45,14 @@ class ForeignCall {
   void check(const DlsSignature& signature, DlsValue* values, const DlsTensor** tensors);
   void use(Argument& argument);
   [[nodiscard]] const Framework& framework_for(bool on_device) const;
-  Ordering& ordering(std::optional<int> device = {});
+  DeviceWork& work(std::optional<int> device = {});
 
   bool borrows_;
   Argument* first_ = nullptr;  // Those that passed their checks, in order.
   Argument** end_ = &first_;
   Arena arena_;
   // After the arena, since the last fences come before any memory is let go.
-  std::optional<cuda::ContextScope> context_;
-  std::optional<Ordering> ordering_;
+  std::optional<DeviceWork> work_;
 };
 
 }  // namespace dlspan::python

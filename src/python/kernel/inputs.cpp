@@ -44,7 +44,7 @@ void Inputs::mark_written() const {
   }
 }
 
-/// Takes a tensor or a list that is left out, None, or asked for with True, where that is allowed.
+/// Takes a tensor or a list that is left out, None, or asked for with True, or refuses that.
 inline bool Inputs::read_nothing(int parameter) {
   PyObject* object = objects[parameter];
   if (is_given(object) && !PyBool_Check(object)) return false;
@@ -57,7 +57,9 @@ inline bool Inputs::read_nothing(int parameter) {
   if (object == nullptr && !declared.output && !declared.default_value)
     fail_missing(kernel.name, declared.name);
   size = declared.output ? to_allocate : std::int64_t{DLS_ABSENT};
-  return !is_given(object) && (declared.output || declared.optional);
+  if (!is_given(object) && (declared.output || declared.optional)) return true;
+  fail(DLS_TYPE_ERROR, kernel.name, "(): ", declared.name, ": expected ",
+       declared.is_list() ? "a list of tensors" : "a tensor", ", got ", type_name(object));
 }
 
 inline bool Inputs::borrow(Reading& reading) {

@@ -10,7 +10,7 @@
 
 namespace dlspan::python {
 
-class Ordering;
+class DeviceWork;
 
 /// It is also the context that the kernel sees.
 class Run : DlsContext {
@@ -62,7 +62,7 @@ class Run : DlsContext {
   [[nodiscard]] const Framework& framework_for(const DlsType& type) const;
   [[nodiscard]] Device device_for(const DlsType& type) const;
   [[nodiscard]] StreamRef ready_stream(const Framework& framework, const TensorRef& tensor) const;
-  bool join_pool(const Framework& framework);
+
   Owned allocate_result(const Framework& framework, const TensorRef& tensor, Block block);
   void allocate_output(NewOutput& output);
   Ref take_output(const DlsValue& value) const;
@@ -79,7 +79,7 @@ class Run : DlsContext {
   const KernelState& state_;
   const Inputs& inputs_;
   Arena& arena_;
-  Ordering* ordering_ = nullptr;
+  DeviceWork* work_ = nullptr;
   Report* report_ = nullptr;
 };
 

@@ -2,7 +2,7 @@
 #include "cuda/context.hpp"
 #include "python/exporters/framework.hpp"
 #include "python/kernel/run.hpp"
-#include "python/support/ordering.hpp"
+#include "python/support/device_work.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -22,21 +22,16 @@ bool is_device_span(const Inputs& inputs, const Reading& reading) {
   return (inputs.overload->type(reading.parameter).flags & DLS_TYPE_ON_DEVICE) != 0;
 }
 
-/// The choice of `use_stream`, else the stream of the first device tensor that has one of its own.
-StreamRef work_stream(const Inputs& inputs, int device) {
-  StreamRef stream = chosen_stream(device);
-  if (stream.handle) return stream;
-  const Reading* first = nullptr;
+DeviceWork start_work(const Inputs& inputs, int device) {
+  StreamChoice choice;
   for (const Reading* reading = inputs.last; reading != nullptr; reading = reading->previous) {
-    if (!is_device_span(inputs, *reading) || !reading->claim->home.stream.handle) continue;
-    const auto order = [](const Reading& of) {
-      return std::pair(of.claim->home.needs_hold, of.parameter);
-    };
-    if (first == nullptr || order(*reading) <= order(*first)) first = reading;
+    if (is_device_span(inputs, *reading)) choice.offer(reading->claim->home, reading->parameter);
   }
-  if (first != nullptr) return first->claim->home.stream;
-  if (inputs.like_framework != nullptr) stream = inputs.like_framework->current_stream(device);
-  return stream.handle ? stream : StreamRef{nullptr, {}};
+  try {
+    return {device, choice.choose(device, inputs.like_framework)};
+  } catch (const std::exception&) {
+    rethrow_at(inputs.kernel.name + "()");
+  }
 }
 
 }  // namespace
@@ -55,17 +50,11 @@ Ref Run::run_with_cuda(const Binding& binding) {
 
   device =
       binding.device() != cpu ? binding.device() : Device{DLS_CUDA, default_device(inputs_.like)};
-  Ordering ordering(device.id, work_stream(inputs_, device.id));
-  if (cuda::device_of(ordering.stream()) != device.id) {
-    fail(DLS_VALUE_ERROR, inputs_.kernel.name, "(): the tensors are on ", to_string(device),
-         ", but the stream belongs to cuda:", cuda::device_of(ordering.stream()));
-  }
-  const cuda::ContextScope context(ordering.stream());
-  ordering_ = &ordering;
-  stream = ordering.stream().handle;
+  DeviceWork work = start_work(inputs_, device.id);
+  work_ = &work;
+  stream = work.stream().handle;
   for (Reading* reading = inputs_.last; reading != nullptr; reading = reading->previous) {
-    if (is_device_span(inputs_, *reading))
-      ordering.join(reading->object, *reading->claim, device.id);
+    if (is_device_span(inputs_, *reading)) work.join(reading->object, *reading->claim, device.id);
   }
   return run_with_results(binding);
 }

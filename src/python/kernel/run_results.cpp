@@ -6,7 +6,7 @@
 #include "python/kernel/new_tensor.hpp"
 #include "python/kernel/run.hpp"
 #include "python/kernel/scalars.hpp"
-#include "python/support/ordering.hpp"
+#include "python/support/device_work.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -67,7 +67,7 @@ const Framework& Run::framework_for(const DlsType& type) const {
 
 Device Run::device_for(const DlsType& type) const {
   if (!is_on_device(type)) return cpu;
-  if (ordering_ == nullptr) {
+  if (work_ == nullptr) {
     fail(DLS_VALUE_ERROR,
          "device memory needs a DeviceSpan parameter or a DeviceTensor result, to "
          "give the call a device");
@@ -76,24 +76,13 @@ Device Run::device_for(const DlsType& type) const {
 }
 
 StreamRef Run::ready_stream(const Framework& framework, const TensorRef& tensor) const {
-  if (ordering_ == nullptr || !is_cuda_memory(tensor.device)) return {};
-  StreamRef own = framework.current_stream(device.id);
-  return own.handle ? own : ordering_->work();
-}
-
-/// A framework's pool may hand out memory that earlier work on its own stream still uses.
-bool Run::join_pool(const Framework& framework) {
-  return ordering_->join(framework.current_stream(device.id), device.id);
+  if (work_ == nullptr || !is_cuda_memory(tensor.device)) return {};
+  return work_->ready_for(framework);
 }
 
 Owned Run::allocate_result(const Framework& framework, const TensorRef& tensor, Block block) {
   if (tensor.device == cpu) return framework.allocate(tensor, block, {});
-  Owned owned = framework.allocate(tensor, block, ordering_->work());
-  if (!join_pool(framework)) return owned;
-  // The kernel may drop it, but the pool must not get it back before the call's last fence.
-  const std::shared_ptr<DlsManagedTensor> shared = std::move(owned);
-  arena_.make<Keep>().managed = manage(describe(*shared), shared);
-  return manage(describe(*shared), shared);
+  return work_->allocate(framework, tensor, block, arena_);
 }
 
 void Run::allocate_output(NewOutput& output) {
@@ -102,8 +91,8 @@ void Run::allocate_output(NewOutput& output) {
   output.device = device_for(*output.type);
   const Framework& framework = framework_for(*output.type);
   if (output.device == cpu) return made.allocate(framework, output, output.block, {});
-  made.allocate(framework, output, output.block, ordering_->work());
-  join_pool(framework);
+  made.allocate(framework, output, output.block, work_->work());
+  work_->join_pool(framework);
 }
 
 Ref Run::take_output(const DlsValue& value) const {
@@ -147,7 +136,7 @@ Ref Run::run_with_results(const Binding& binding) {
   DlsValue* values = arena_.take<DlsValue>(function.result_count);
   invoke(values);
   const Returned owner(function, values);
-  if (ordering_ != nullptr) ordering_->finish();
+  if (work_ != nullptr) work_->finish();
 
   const int outputs = static_cast<int>(state_.parameter_count) - kernel.input_count;
   const int count = outputs + function.result_count;

@@ -85,6 +85,7 @@ DlsValue read_scalar(PyObject* object, const DlsType& type, Arena& arena) {
   } else if (type.kind == DLS_KIND_STRING) {
     if (!PyUnicode_Check(object)) fail_kind("a str", object);
     const std::string_view text = to_text(object);
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): Python ends it with a NUL
     value = {.text = text.data(), .size = std::ssize(text)};
   } else if (type.kind == DLS_KIND_DTYPE) {
     value.dtype = to_dtype(object);

@@ -25,7 +25,8 @@ Subscript to_subscript(PyObject* entry, std::int64_t extent) {
     return Slice{start, step, count};
   }
   // To NumPy, a bool and an array are masks and lists of indices.
-  if (PyBool_Check(entry) || PyIndex_Check(entry) == 0 || PySequence_Check(entry) != 0) {
+  if (PyBool_Check(entry) || std::string_view(type_name(entry)).starts_with("numpy.bool") ||
+      PyIndex_Check(entry) == 0 || PySequence_Check(entry) != 0) {
     fail(DLS_INDEX_ERROR, "a view takes integers, slices, ... and None as indices, not ",
          type_name(entry), ", which would need a copy");
   }

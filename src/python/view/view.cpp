@@ -61,7 +61,7 @@ void View::describe(const TensorRef& from) {
 
 void View::order(Home home, const StreamRef* requested) {
   const StreamRef& chosen = requested != nullptr ? *requested : home.stream;
-  if (chosen.handle && home.stream.handle) {
+  if (requested != nullptr && chosen.handle && home.stream.handle) {
     cuda::fence_before({tensor.device.id, *chosen.handle}, {tensor.device.id, *home.stream.handle});
   }
   stream = chosen;
