@@ -119,6 +119,7 @@ struct Argument {
   template <class Item, class Range>
   static std::vector<Item> collect(const Range& range) {
     std::vector<Item> items;
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation): not every range has a size
     for (const auto& item : range) items.emplace_back(item);
     return items;
   }

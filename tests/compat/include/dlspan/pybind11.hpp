@@ -27,9 +27,10 @@ inline PyObject* this_call() {
     loader_life_support::add_patient(call);
     if (Py_REFCNT(call) == holders) return call;
   }
-  const Reference call(checked(api.begin(DLS_CALL_CURRENT)));
-  loader_life_support::add_patient(call.get());
-  return call.get();
+  PyObject* call = checked(api.begin(DLS_CALL_CURRENT));
+  const Reference until_held(call);
+  loader_life_support::add_patient(call);
+  return call;
 }
 
 }  // namespace dlspan::detail
