@@ -164,8 +164,9 @@ class Reader {
 
   DlsValue read_tensors(const std::vector<TensorArgument>& tensors) {
     auto* items = take_list<DlsValue>(tensors.size());
-    for (item_ = 0; item_ < std::ssize(tensors); ++item_)
+    for (item_ = 0; item_ < std::ssize(tensors); ++item_) {
       items[item_] = read_tensor(tensors[item_]);
+    }
     return {.items = items, .size = std::ssize(tensors)};
   }
 

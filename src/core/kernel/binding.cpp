@@ -15,8 +15,9 @@ namespace {
 bool measure_row_major(Operand& tensor) {
   std::int64_t size = 1;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
-    if (tensor.strides[axis] != size || __builtin_mul_overflow(size, tensor.shape[axis], &size))
+    if (tensor.strides[axis] != size || __builtin_mul_overflow(size, tensor.shape[axis], &size)) {
       return false;
+    }
   }
   if (size == 0 || size >> 40 != 0) return false;
   tensor.footprint = {tensor.address(), tensor.address() + size * itemsize(tensor.dtype), true};
@@ -76,8 +77,9 @@ void Binding::bind_tensor(const TensorRule& rule, Operand& tensor) {
   for (int i = 0; i < named; ++i) {
     bind_extent(shape.slots[i], tensor.shape[i < shape.leading ? i : i + grouped], rule.parameter);
   }
-  if (shape.group >= 0)
+  if (shape.group >= 0) {
     bind_group(shape.group, tensor.extents().subspan(shape.leading, grouped), rule.parameter);
+  }
   if (rule.written && !tensor.footprint.nested) check_self_overlap(rule.parameter);
 }
 
@@ -119,8 +121,9 @@ inline void Binding::bind_group(int group, Extents extents, int parameter) {
     return;
   }
   bool equal = known.rank == std::ssize(extents);
-  for (int axis = 0; equal && axis < known.rank; ++axis)
+  for (int axis = 0; equal && axis < known.rank; ++axis) {
     equal = known.extents[axis] == extents[axis];
+  }
   if (!equal) fail_group(parameter, group);
 }
 
@@ -315,8 +318,9 @@ void Binding::check_all_overlaps() const {
     std::int64_t index;
   };
   std::size_t capacity = kernel_.tensors.size();
-  for (const int i : kernel_.tensor_lists)
+  for (const int i : kernel_.tensor_lists) {
     capacity += std::max<std::int64_t>(arguments_[i].size, 0);
+  }
   Access* accesses = arena_.take<Access>(capacity);
   Place* places = arena_.take<Place>(capacity);
   std::size_t count = 0;

@@ -45,8 +45,9 @@ std::string Binding::origin_of(int slot, int parameter) const {
       const Param& declared = kernel_.parameters[i];
       if (declared.slot == slot && arguments_[i].size >= 0) return from(i);
       const bool local = slot >= kernel_.first_local_slot;
-      if (declared.is_list() != local || std::ranges::count(declared.shape.slots, slot) == 0)
+      if (declared.is_list() != local || std::ranges::count(declared.shape.slots, slot) == 0) {
         continue;
+      }
       if (has_tensor(i) && (!local || declared.slot == kernel_.parameters[parameter].slot)) {
         return from(i);
       }

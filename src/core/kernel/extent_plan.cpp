@@ -153,8 +153,9 @@ class Planner {
       for (bool progress = true; std::exchange(progress, false);) {
         for (const Equation& equation : equations) {
           const Expression* name = solvable_name(equation.expression, known.slots.data());
-          if (name == nullptr || name->value < first_slot || !is_given(equation.parameter))
+          if (name == nullptr || name->value < first_slot || !is_given(equation.parameter)) {
             continue;
+          }
           known.slots[name->value] = 0;
           progress = true;
         }

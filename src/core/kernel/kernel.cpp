@@ -21,10 +21,6 @@ template <class... Parts>
 
 bool has(const DlsType& type, int flag) { return (type.flags & flag) != 0; }
 
-bool is_number(const DlsType& type) {
-  return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_BOOL;
-}
-
 std::string pattern_of(const Entry& entry) {
   std::string text;
   for (const ShapePattern& shape : entry.brackets) {
@@ -41,8 +37,9 @@ std::string pattern_of(const Entry& entry) {
 void check_names(std::span<const Entry> entries) {
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
     const Name& name = entry->name;
-    if (name.text == "like")
+    if (name.text == "like") {
       fail_at(name, "'like' is reserved for choosing the results' framework");
+    }
     if (entry->after_arrow && name.text.starts_with('_')) {
       fail_at(name, "a result's name cannot start with '_', since it may be a named tuple's field");
     }

@@ -137,6 +137,10 @@ struct Kernel {
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
 };
 
+constexpr bool is_number(const DlsType& type) {
+  return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_BOOL;
+}
+
 /// Whether an integer of type `dtype` holds `value`.
 constexpr bool fits(DType dtype, std::int64_t value) {
   if (dtype.code == DLS_UINT) return value >= 0 && (dtype.bits == 64 || value >> dtype.bits == 0);

@@ -84,8 +84,9 @@ const Library& Library::load(const std::filesystem::path& path) {
   if (stat(absolute.c_str(), &status) != 0) {
     fail(DLS_LOAD_ERROR, "cannot load ", absolute, ": ", std::strerror(errno));
   }
-  if (!S_ISREG(status.st_mode))
+  if (!S_ISREG(status.st_mode)) {
     fail(DLS_LOAD_ERROR, absolute, " is not a kernel library, or a file");
+  }
   const std::tuple contents{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 
   const std::scoped_lock lock(registry.mutex);

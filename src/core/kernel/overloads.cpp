@@ -13,8 +13,9 @@ namespace {
 /// The dtype that the arguments ask of a parameter, or all zero.
 DType requested_dtype(const Kernel& kernel, const DlsValue* arguments, int index) {
   const Param& parameter = kernel.parameters[index];
-  if (parameter.kind == DLS_KIND_DTYPE)
+  if (parameter.kind == DLS_KIND_DTYPE) {
     return arguments[index].size == 0 ? arguments[index].dtype : DType{};
+  }
   if (const DlsTensor* tensor = first_tensor(parameter, arguments[index])) return tensor->dtype;
   const bool follows = parameter.dtype_source >= 0 && parameter.output;
   return follows ? requested_dtype(kernel, arguments, parameter.dtype_source) : DType{};
@@ -44,8 +45,9 @@ std::string list_tensors(const Kernel& kernel, Describe describe) {
   for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
     if (!kernel.parameters[i].holds_tensors()) continue;
     const std::string what = describe(i);
-    if (!what.empty())
+    if (!what.empty()) {
       text += concat(text.empty() ? "" : ", ", kernel.parameters[i].name, ": ", what);
+    }
   }
   return concat("(", text, ")");
 }
@@ -88,8 +90,9 @@ const Overload& choose_overload(const Kernel& kernel, const DlsValue* arguments)
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
     key.add(tensor != nullptr ? kind_of(tensor->dtype, tensor->device) : 0);
   }
-  for (const int i : kernel.dtypes)
+  for (const int i : kernel.dtypes) {
     key.add(arguments[i].size == 0 ? kind_of(arguments[i].dtype, {}) : 0);
+  }
   if (const int known = key.recall(kernel); known >= 0) return kernel.overloads[known];
   const std::size_t index = search_overloads(kernel, arguments);
   key.remember(kernel, index);

@@ -28,8 +28,9 @@ constexpr bool is_word(char c) {
 
 int height_of(const Expression& expression) {
   int height = 0;
-  for (const Expression& operand : expression.operands)
+  for (const Expression& operand : expression.operands) {
     height = std::max(height, height_of(operand));
+  }
   return height + 1;
 }
 
@@ -81,8 +82,9 @@ class Parser {
       while (accept("|"));
     }
     if (!after_arrow && accept("=")) entry.default_value = literal();
-    if (peek() == '?')
+    if (peek() == '?') {
       fail_here("'?' follows an output's shape; an optional input ends in '= None'");
+    }
     return entry;
   }
 

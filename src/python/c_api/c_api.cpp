@@ -50,8 +50,9 @@ const DlsSignature* declare(const char* function, const char* signature, const D
                             std::int32_t count) {
   const DlsSignature* made = nullptr;
   guarded([&] {
-    if (count < 0 || count > UINT16_MAX)
+    if (count < 0 || count > UINT16_MAX) {
       fail(DLS_VALUE_ERROR, "cannot declare ", count, " tensors");
+    }
     made = new DlsSignature(function, signature, {types, std::size_t(count)});
   });
   return made;

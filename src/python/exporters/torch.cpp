@@ -79,8 +79,9 @@ class TorchFramework final : public Framework {
 
 const Framework& torch_framework() {
   static std::atomic<const Framework*> framework = nullptr;
-  if (framework == nullptr)
+  if (framework == nullptr) {
     framework = &interned<TorchFramework>(inherited_table(as_type(tensor_type)));
+  }
   return *framework;
 }
 

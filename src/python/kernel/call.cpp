@@ -13,8 +13,9 @@ namespace {
 
 [[gnu::always_inline]] inline PyObject* dispatch(const KernelState& state, Objects objects) {
   if (PyObject* first = objects[state.shortcuts.first_tensor]) {
-    if (const Reader* reader = cached_reader(Py_TYPE(first)))
+    if (const Reader* reader = cached_reader(Py_TYPE(first))) {
       return reader->call_kernel(state, objects);
+    }
   }
   return call_in_general(state, objects, nullptr);
 }

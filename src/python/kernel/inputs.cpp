@@ -30,8 +30,9 @@ Inputs::Inputs(const Kernel& called, Objects given, PyObject* like_argument, Are
   }
   if (kernel.overloaded) overload = &choose_overload(kernel, values);
   for (const int i : kernel.scalars) {
-    if (objects[i] == nullptr || !read_plain_scalar(objects[i], overload->type(i), values[i]))
+    if (objects[i] == nullptr || !read_plain_scalar(objects[i], overload->type(i), values[i])) {
       read_other(i);
+    }
   }
   if (ran_python_) borrow_again();
 }
@@ -54,8 +55,9 @@ inline bool Inputs::read_nothing(int parameter) {
     size = object == Py_True ? to_allocate : std::int64_t{DLS_ABSENT};
     return true;
   }
-  if (object == nullptr && !declared.output && !declared.default_value)
+  if (object == nullptr && !declared.output && !declared.default_value) {
     fail_missing(kernel.name, declared.name);
+  }
   size = declared.output ? to_allocate : std::int64_t{DLS_ABSENT};
   if (!is_given(object) && (declared.output || declared.optional)) return true;
   fail(DLS_TYPE_ERROR, kernel.name, "(): ", declared.name, ": expected ",

@@ -56,8 +56,9 @@ Ref release_gil(PyObject* self) { return to_python(state_of(self).release_gil.lo
 
 int set_release_gil(PyObject* self, PyObject* value, void* /*closure*/) {
   return guarded([&] {
-    if (value == nullptr || !PyBool_Check(value))
+    if (value == nullptr || !PyBool_Check(value)) {
       fail(DLS_TYPE_ERROR, "release_gil is True or False");
+    }
     state_of(self).release_gil = value == Py_True;
   });
 }

@@ -43,8 +43,9 @@ Ref Run::run_with_cuda(const Binding& binding) {
       reading->claim = &arena_.make<Claim>();
       reading->claim->home = reading->reader->home(reading->object, reading->device.id);
     }
-    if (!is_device_span(inputs_, *reading))
+    if (!is_device_span(inputs_, *reading)) {
       wait_on_host(reading->claim->home.stream, reading->device.id);
+    }
   }
   if (!inputs_.overload->uses_device) return run_with_results(binding);
 

@@ -66,8 +66,9 @@ Ref freeze_list(PyObject* object, const char* of_what) {
   }
   const Py_ssize_t length = PyObject_Length(object);
   if (length < 0) throw_python_error();
-  if (length > max_list_length)
+  if (length > max_list_length) {
     fail(DLS_VALUE_ERROR, "a list has at most ", max_list_length, " items");
+  }
   return Ref::own(PySequence_Tuple(object));
 }
 
@@ -93,8 +94,9 @@ DlsValue read_scalar(PyObject* object, const DlsType& type, Arena& arena) {
     const Ref items = freeze_list(object, "ints");
     value.size = PyTuple_GET_SIZE(items.get());
     auto* integers = arena.take<std::int64_t>(value.size);
-    for (Py_ssize_t i = 0; i < value.size; ++i)
+    for (Py_ssize_t i = 0; i < value.size; ++i) {
       integers[i] = read_integer(item_of(items, i), type.dtype);
+    }
     value.integers = integers;
   }
   return value;

@@ -168,14 +168,16 @@ class ShortcutCall {
     for (const Shortcut::Step& step : plan.optional) {
       PyObject* object = objects_[step.parameter];
       if (is_given(object) ? !admit(step, frame, *tensor)
-                           : !frame.admit_nothing(kernel, step, object, *tensor))
+                           : !frame.admit_nothing(kernel, step, object, *tensor)) {
         return false;
+      }
       ++tensor;
     }
     for (const auto [a, b] : plan.pairs) {
       if (frame.tensors[a].begin < frame.tensors[b].end &&
-          frame.tensors[b].begin < frame.tensors[a].end)
+          frame.tensors[b].begin < frame.tensors[a].end) {
         return false;
+      }
     }
     return true;
   }

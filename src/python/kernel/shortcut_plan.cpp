@@ -16,10 +16,6 @@ namespace {
 constexpr int slots_per_group = 1 + Shortcut::max_rank;
 constexpr std::uint8_t unread_slot = Shortcut::max_slots - 1;
 
-bool is_number(const DlsType& type) {
-  return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_BOOL;
-}
-
 bool is_plain_tensor(const Param& parameter, const DlsType& type, const TensorRule& rule) {
   return type.kind == DLS_KIND_TENSOR && rule.takes_row_major &&
          rule.min_rank <= Shortcut::max_rank &&
@@ -32,8 +28,9 @@ bool is_eligible(const Kernel& kernel, const Overload& overload) {
   const auto count = std::ssize(kernel.parameters);
   for (int i = 0; i < count; ++i) {
     const DlsType& type = overload.type(i);
-    if (!is_number(type) && !is_plain_tensor(kernel.parameters[i], type, overload.rules[i]))
+    if (!is_number(type) && !is_plain_tensor(kernel.parameters[i], type, overload.rules[i])) {
       return false;
+    }
   }
   return count <= Shortcut::max_parameters && !overload.uses_device &&
          function.takes_context == 0 && function.returns_tuple == 0 &&

@@ -58,8 +58,9 @@ bool overrides(PyTypeObject* type, PyObject* base, const char* name) {
   const Ref order = attribute(as_object(type), "__mro__");
   const Ref key = to_python(name);
   for (Py_ssize_t i = 0; item_of(order, i) != base; ++i) {
-    if (checked(PySequence_Contains(attribute(item_of(order, i), "__dict__"), key)) != 0)
+    if (checked(PySequence_Contains(attribute(item_of(order, i), "__dict__"), key)) != 0) {
       return true;
+    }
   }
   return false;
 }

@@ -26,8 +26,9 @@ DType dtype_of_descr(PyObject* descr) {
          "; pass plain numbers, as x.view(dtype), x.astype(dtype) or x[field] give");
   }
   if (!is_true(attribute(descr, "isnative")) && dtype.bits > 8) fail_byte_order();
-  if (number - NPY_USERDEF < user_dtypes.size())
+  if (number - NPY_USERDEF < user_dtypes.size()) {
     user_dtypes[number - NPY_USERDEF] = std::bit_cast<std::uint32_t>(dtype);
+  }
   return dtype;
 }
 
@@ -35,8 +36,9 @@ Ref descr_of(DType dtype) {
   import_numpy();
   // From the top, since floats come last.
   for (int number = NPY_CDOUBLE; number >= 0; --number) {
-    if (builtin_dtypes[number] != dtype || number == NPY_LONGLONG || number == NPY_ULONGLONG)
+    if (builtin_dtypes[number] != dtype || number == NPY_LONGLONG || number == NPY_ULONGLONG) {
       continue;
+    }
     return Ref::own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(number)));
   }
   try {

@@ -61,8 +61,9 @@ bool Ordering::join(const StreamRef& home, int device) {
   const cuda::Stream other{device, *home.handle};
   if (other == stream_) return false;
   cuda::fence_before(stream_, other);
-  if (std::ranges::count(joined_, other, &Joined::stream) == 0)
+  if (std::ranges::count(joined_, other, &Joined::stream) == 0) {
     joined_.push_back({other, home.object});
+  }
   return true;
 }
 

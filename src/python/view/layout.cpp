@@ -8,8 +8,9 @@ namespace {
 
 /// NumPy's two spellings: f(2, 3) and f((2, 3)).
 std::vector<std::int64_t> spread_extents(const char* function, const Arguments& arguments) {
-  if (arguments.keywords != nullptr)
+  if (arguments.keywords != nullptr) {
     fail(DLS_TYPE_ERROR, function, "() takes no keyword arguments");
+  }
   if (arguments.positional == 1) return to_extents(arguments.values[0]);
   return to_extents(
       tuple_of(arguments.positional, [&](auto i) { return Ref::borrow(arguments.values[i]); }));
@@ -53,8 +54,9 @@ Ref get_item(PyObject* self, PyObject* key) {
     } else if (entry != Py_Ellipsis) {
       subscripts.push_back(to_subscript(entry, *extent++));
     } else {
-      for (auto axis = indexed; axis < tensor.rank; ++axis)
+      for (auto axis = indexed; axis < tensor.rank; ++axis) {
         subscripts.emplace_back(Slice{0, 1, *extent++});
+      }
     }
   }
   return derive_view(self, subscript(tensor, subscripts));

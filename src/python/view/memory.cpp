@@ -37,8 +37,9 @@ struct Region {
     }
     keeper = Ref::own(PyMemoryView_FromObject(buffer));
     const Py_buffer& exported = *PyMemoryView_GET_BUFFER(keeper.get());
-    if (PyBuffer_IsContiguous(&exported, 'A') == 0)
+    if (PyBuffer_IsContiguous(&exported, 'A') == 0) {
       fail(DLS_VALUE_ERROR, "the buffer is not contiguous");
+    }
     if (holds_objects(exported.format)) fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
     data = static_cast<std::byte*>(exported.buf);
     bytes = exported.len;
@@ -131,12 +132,14 @@ Ref active_resource(Device device) {
 Ref default_resource(Device device) { return call(default_on, to_python(device)); }
 
 Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const StreamRef* stream) {
-  if (resource == nullptr && tensor.device == cpu)
+  if (resource == nullptr && tensor.device == cpu) {
     return view_framework().wrap(allocate_host(tensor, block), {});
+  }
   const Ref source = resource != nullptr ? Ref::borrow(resource) : default_resource(tensor.device);
   Ref on = none();
-  if (stream != nullptr && stream->handle)
+  if (stream != nullptr && stream->handle) {
     on = stream->object ? stream->object : to_python(*stream->handle);
+  }
   // The exact size first, since a resource may count what it is asked for.
   for (std::size_t slack = 0;; slack = block.alignment) {
     const Ref pair = call(allocate_buffer, source, to_python(block.bytes + slack), on);
