@@ -49,5 +49,5 @@ def run_python(script, **options):
     """The output of a script in a new process, which must exit cleanly and print no error."""
     command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout

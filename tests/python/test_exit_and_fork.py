@@ -98,7 +98,8 @@ def test_live_views_and_exports_of_every_framework_let_the_process_exit():
         held.append(dlspan.empty(4, "float32", resource=dlspan.HostMemoryResource()).to("torch"))
         held.append(held)
         sys.held = dlspan.held = held
-        spin(lambda: lib.copy(held[9]))
+        # With torch results PyTorch itself would abort, as it does without dlspan.
+        spin(lambda: lib.copy(held[9], like="numpy"))
         lib.linger_at_exit()
         print(len(held))
     """

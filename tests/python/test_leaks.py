@@ -1,5 +1,6 @@
 """Repeated work leaves nothing behind, and the usual call allocates nothing."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -19,6 +20,8 @@ SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
 def resident_bytes():
+    # JAX's imports leave malloc holding free pages, while the bytes in use stay flat.
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 

@@ -1,5 +1,4 @@
 import functools
-import shutil
 import warnings
 
 import pytest
@@ -334,9 +333,9 @@ def test_registering_again_gives_the_same_operator():
 
 def test_kernels_of_one_name_and_one_path_stay_apart(tmp_path):
     operators = []
-    for _ in range(2):
+    for ending in (b"1", b"2"):
         (path := tmp_path / "lib.so").unlink(missing_ok=True)
-        shutil.copy(kernels("operators"), path)
+        path.write_bytes(kernels("operators").square.path.read_bytes() + ending)
         operators.append(register(dlspan.load(path).square))
     assert len({*operators, operator("square")}) == 3
 

@@ -114,8 +114,9 @@ DLSPAN_HOST_DEVICE constexpr double round_to_odd(Integer value) {
   if constexpr (sizeof(Integer) == 8) {
     constexpr Integer inexact = 0x7ff;
     const Integer high = value >> 53;
-    if (high != 0 && high != Integer(-1))
+    if (high != 0 && high != Integer(-1)) {
       value = (value | ((value & inexact) + inexact)) & ~inexact;
+    }
   }
   return static_cast<double>(value);
 }
