@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, NoReturn
 
 from dlspan._core import Kernel
-from dlspan._signature import Type, inputs_of, results_of
+from dlspan._signature import TENSORS, Type, inputs_of, results_of
 
 _PREFIX = "grad_"
-_TENSORS = ("tensor", "tensor_list")
 
 
 class Source(NamedTuple):
@@ -58,7 +57,7 @@ def bind_backward(forward: Kernel, backward: Kernel) -> Backward:
         refuse(f"it takes no {_PREFIX}<output>")
 
     inputs = {_PREFIX + name: each for name, each in inputs_of(forward).items()}
-    inputs = {name: each for name, each in inputs.items() if each.kind in _TENSORS}
+    inputs = {name: each for name, each in inputs.items() if each.kind in TENSORS}
     results = results_of(backward)
     if not results:
         refuse(f"it has no output {_PREFIX}<input>")
@@ -76,7 +75,7 @@ def _offered(forward: Kernel) -> dict[str, tuple[Source, Type]]:
     offered = {name: (Source("input", name), each) for name, each in inputs_of(forward).items()}
     offered |= {name: (Source("result", name), each) for name, each in results.items()}
     for name, each in results.items():
-        if each.kind not in _TENSORS:
+        if each.kind not in TENSORS:
             continue
         if _PREFIX + name in offered:
             raise TypeError(

@@ -13,13 +13,12 @@ import jax.numpy as jnp
 from jax.core import ShapedArray, Tracer
 
 from dlspan._core import Kernel
-from dlspan._signature import Overload, Type
+from dlspan._signature import TENSORS, Overload, Type
 from dlspan._types import DType
 from dlspan._xla import dry_run, enrol, has_dtype
 
 # What XLA aligns a buffer to, by platform.
 _ALIGNMENTS = {"cpu": 64, "cuda": 128}
-_TENSORS = ("tensor", "tensor_list")
 
 
 class Target:
@@ -43,7 +42,7 @@ class Target:
     def _obstacle(self, overload: Overload) -> str | None:
         platform = _platform(overload)
         for each in overload.results:
-            if each.kind in (*_TENSORS, "int_list"):
+            if each.kind in (*TENSORS, "int_list"):
                 return (
                     "the size of what it returns is known only once it has run, and XLA needs "
                     "every shape beforehand; declare an output after '->' instead"
@@ -56,7 +55,7 @@ class Target:
         if not overload.results and not any(each.writable for each in overload.parameters):
             return "it has no result and changes no argument, so XLA would never run it"
         for parameter, each in zip(self.parameters, overload.parameters, strict=True):
-            if each.kind not in _TENSORS:
+            if each.kind not in TENSORS:
                 continue
             if each.on_device != (platform == "cuda"):
                 return f"{parameter.name} is in host memory, but other tensors are on the device"
@@ -166,7 +165,7 @@ def split(target: Target, given: dict[str, Any]) -> tuple[dict[int, Any], list[A
         place = f"{target.name}(): {parameter.name}"
         if parameter.output:
             scalars[i] = _request(value, type_, place)
-        elif type_.kind not in _TENSORS:
+        elif type_.kind not in TENSORS:
             scalars[i] = _scalar(value, place)
         elif value is not None or not type_.optional:
             tensors[i] = _array(value, place) if type_.kind == "tensor" else _arrays(value, place)

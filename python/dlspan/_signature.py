@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, cast
 from dlspan._core import Kernel
 from dlspan._types import DType
 
+TENSORS = ("tensor", "tensor_list")
+
 
 class Type(NamedTuple):
     """The C++ type of a parameter or a result. For a list, the rest describes an item."""
@@ -136,7 +138,7 @@ def python_signature(kernel: Kernel) -> inspect.Signature:
         for each in description.parameters
     ]
     returns = [each.kind for each in description.overloads[0].results]
-    if {"tensor", "tensor_list"} & {*returns} or any(p.output for p in description.parameters):
+    if {*TENSORS} & {*returns} or any(p.output for p in description.parameters):
         parameters.append(inspect.Parameter("like", by_name, default=None))
     return inspect.Signature(parameters)
 

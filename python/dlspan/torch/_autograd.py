@@ -16,10 +16,10 @@ from torch._ops import OpOverload
 from torch.autograd import forward_ad
 
 from dlspan._backward import Backward
-from dlspan._signature import Type
+from dlspan._signature import TENSORS, Type
 from dlspan.torch._layout import conform
 from dlspan.torch._no_gradient import Overwritten, no_gradient
-from dlspan.torch._schema import TENSORS, Schema
+from dlspan.torch._schema import Schema
 
 _CPU = _C.DispatchKeySet(_C.DispatchKey.CPU).add(_C.DispatchKey.AutogradCPU)
 _CUDA = _C.DispatchKeySet(_C.DispatchKey.CUDA).add(_C.DispatchKey.AutogradCUDA)

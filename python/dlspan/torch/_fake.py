@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from dlspan._signature import Equation, Family, Overload, Type
+from dlspan._signature import TENSORS, Equation, Family, Overload, Type
 from dlspan._types import DType
 from dlspan.torch._extents import Extents, Size
 from dlspan.torch._layout import empty
-from dlspan.torch._schema import TENSORS, Schema, torch_dtype
+from dlspan.torch._schema import Schema, torch_dtype
 
 
 def fake(schema: Schema, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,10 +11,8 @@ from typing import Any, NoReturn
 import torch
 
 from dlspan._core import Kernel
-from dlspan._signature import Overload, Parameter, Type, inputs_of, results_of
+from dlspan._signature import TENSORS, Overload, Parameter, Type, inputs_of, results_of
 from dlspan._types import DType
-
-TENSORS = ("tensor", "tensor_list")
 
 _TYPE_NAMES = {
     "tensor": "Tensor{}",
