@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(abspath $(BUILD))/site
 export DLSPAN_CACHE_DIR ?= $(abspath $(BUILD))/kernels
-export DLSPAN_STANDIN_DRIVER := $(abspath $(BUILD))/cmake/tests/cuda/libcuda.so.1
+export DLSPAN_STANDIN_DRIVER := $(abspath $(BUILD))/cmake/tests/standin/libcuda.so.1
 
 python := "$(VENV)/bin/python"
 pytest := $(python) -m pytest $(PYTEST_FLAGS)

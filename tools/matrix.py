@@ -80,7 +80,11 @@ def build(row: Row, python: Path, folder: Path, jobs: int) -> None:
 
 def test(row: Row, python: Path, folder: Path) -> None:
     files = [
-        *(path for topic in TOPICS.split() for path in ROOT.glob(f"tests/python/test_{topic}.py")),
+        *(
+            path
+            for topic in TOPICS.split()
+            for path in ROOT.glob(f"tests/python/*/test_{topic}.py")
+        ),
         *(ROOT / "tests/matrix" / name for name in row.more_tests.split()),
     ]
     variables = {

@@ -6,7 +6,7 @@ function(precompile_headers)
   target_precompile_headers(dlspan_cuda REUSE_FROM dlspan_core)
   if(TARGET _core)
     target_precompile_headers(_core PRIVATE
-      <python/readers/registry.hpp> <python/support/function.hpp> <algorithm> <vector>)
+      <python/interop/registry.hpp> <python/cpython/function.hpp> <algorithm> <vector>)
   endif()
 endfunction()
 cmake_language(DEFER CALL precompile_headers)

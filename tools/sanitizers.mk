@@ -5,16 +5,18 @@ sanitized := $(abspath $(BUILD))/sanitizers
 sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 
 # These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
-unsanitized_tests := bindings cli compile cuda_compiles dlpack_layout docs floats jax_transforms \
-	standalone torch_examples torch_fake torch_operator
+unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/test_cli \
+	building/test_compile building/test_standalone calls/test_floats devices/test_cuda_compiles \
+	promises/test_dlpack_layout promises/test_docs xla/test_jax_transforms)
 # AddressSanitizer holds freed memory back, and at -O0 a library exports templates of std.
-unsanitized_cases := read_tables.py::test_freed_type_is_forgotten \
-	loading.py::test_library_links_to_neither_python_nor_dlspan
+unsanitized_cases := frameworks/test_read_tables.py::test_freed_type_is_forgotten \
+	building/test_loading.py::test_library_links_to_neither_python_nor_dlspan
 # These spend their time importing PyTorch or JAX in new processes.
-unsanitized_cases += read_torch.py::test_layout_is_found_at_first_use_inside_any_mode \
-	read_torch.py::test_unknown_layout_leaves_it_to_the_public_protocol \
-	jax.py::test_a_cached_program_never_calls_another_build \
-	processes.py::test_dask_workers_run_kernels
+unsanitized_cases += \
+	frameworks/test_read_torch.py::test_layout_is_found_at_first_use_inside_any_mode \
+	frameworks/test_read_torch.py::test_unknown_layout_leaves_it_to_the_public_protocol \
+	xla/test_jax.py::test_a_cached_program_never_calls_another_build \
+	lifetimes/test_processes.py::test_dask_workers_run_kernels
 
 # Python is not instrumented, so the runtime is preloaded, with libstdc++ for it to find __cxa_throw.
 # Python frees little at exit, which leaves its leaks to test_leaks.py.
@@ -23,7 +25,7 @@ sanitized_pytest = env PYTHONPATH="$(sanitized)/site" PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4:quarantine_size_mb=32 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	CXX="$(sanitized)/c++" DLSPAN_CACHE_DIR="$(sanitized)/kernels" \
-	DLSPAN_STANDIN_DRIVER="$(sanitized)/cmake/tests/cuda/libcuda.so.1" \
+	DLSPAN_STANDIN_DRIVER="$(sanitized)/cmake/tests/standin/libcuda.so.1" \
 	$(pytest) --capture=sys
 
 test-sanitizers: test-sanitizers-cpp test-sanitizers-python
@@ -41,8 +43,8 @@ test-sanitizers-cpp: build-sanitizers
 		ctest --test-dir $(sanitized)/cmake --output-on-failure --no-tests=error -j $(JOBS)
 
 test-sanitizers-python: build-sanitizers $(sanitized)/c++
-	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/test_%.py) \
-		$(unsanitized_cases:%=--deselect=tests/python/test_%)
+	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/%) \
+		$(unsanitized_cases:%=--deselect=tests/python/%)
 	$(sanitized_pytest) tests/standin
 
 # The compiler of the tests' kernels. Its flags come last, to override theirs.

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from dlspan._compile import CompileError, build, compile, include_dir
+from dlspan._build.compile import CompileError, build, compile, include_dir
 from dlspan._core import (
     Kernel,
     LaunchConfig,

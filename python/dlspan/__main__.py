@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from dlspan import LoadError, __version__, include_dir, load
-from dlspan._info import report
-from dlspan._stubs import stubs
+from dlspan._cli.info import report
+from dlspan._cli.stubs import stubs
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -139,7 +139,7 @@ def _candidates(state: dict[str, Any]) -> Iterator[Path]:
     if "import_path" in state:
         yield from (root / state["import_path"] for root in _import_roots())
     if "code" in state:
-        from dlspan._cache import Entry
+        from dlspan._build.cache import Entry
 
         entry = Entry(None, state["sha256"])
         with entry.locked():

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <dlspan/error.hpp>
 
-#include "core/device.hpp"
+#include "core/tensor/device.hpp"
 
 namespace dlspan::cuda {
 namespace {

@@ -8,9 +8,9 @@
 #include <numeric>
 #include <vector>
 
-#include "core/copy.hpp"
+#include "core/copy/copy.hpp"
 #include "core/copy/plan.hpp"
-#include "core/overlap.hpp"
+#include "core/tensor/overlap.hpp"
 #include "cuda/stream.hpp"
 
 namespace dlspan::cuda {

@@ -1,7 +1,7 @@
 // The strided copy to, from and within CUDA memory.
 #pragma once
 
-#include "core/tensor_ref.hpp"
+#include "core/tensor/tensor_ref.hpp"
 #include "cuda/context.hpp"
 
 namespace dlspan::cuda {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "core/fork_safe_mutex.hpp"
+#include "core/platform/fork_safe_mutex.hpp"
 #include "cuda/stream.hpp"
 
 namespace dlspan::cuda {

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "core/fork_safe_mutex.hpp"
+#include "core/platform/fork_safe_mutex.hpp"
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
 

@@ -1,14 +1,14 @@
 // dlspan._core
 #include "python/c_api/c_api.hpp"
+#include "python/cpython/errors.hpp"
+#include "python/frameworks/jax/xla.hpp"
+#include "python/interop/convert.hpp"
+#include "python/interop/registry.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/launch/launch.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/convert.hpp"
-#include "python/support/errors.hpp"
+#include "python/memory/resource.hpp"
 #include "python/view/memory.hpp"
 #include "python/view/methods.hpp"
-#include "python/view/resource.hpp"
-#include "python/xla/xla.hpp"
 
 PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier)
   using namespace dlspan::python;

@@ -1,4 +1,4 @@
-#include "core/copy.hpp"
+#include "core/copy/copy.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,10 +1,10 @@
-#include "core/dtype.hpp"
+#include "core/tensor/dtype.hpp"
 
 #include <gtest/gtest.h>
 
 #include <complex>
 
-#include "core/device.hpp"
+#include "core/tensor/device.hpp"
 
 namespace dlspan {
 namespace {

@@ -5,7 +5,7 @@
 #include <latch>
 #include <thread>
 
-#include "core/fork_safe_mutex.hpp"
+#include "core/platform/fork_safe_mutex.hpp"
 
 namespace dlspan {
 namespace {

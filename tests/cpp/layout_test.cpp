@@ -1,4 +1,4 @@
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 #include <gtest/gtest.h>
 

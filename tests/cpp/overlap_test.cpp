@@ -1,10 +1,10 @@
-#include "core/overlap.hpp"
+#include "core/tensor/overlap.hpp"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "core/overlap_sweep.hpp"
+#include "core/tensor/overlap_sweep.hpp"
 #include "tensors.hpp"
 
 namespace dlspan::testing {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/kernel/binding.hpp"
-#include "core/kernel/kernel.hpp"
-#include "core/kernel/overloads.hpp"
+#include "core/call/check.hpp"
+#include "core/call/overloads.hpp"
+#include "core/signature/kernel.hpp"
 
 namespace dlspan {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 namespace dlspan::testing {
 

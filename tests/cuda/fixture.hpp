@@ -5,9 +5,9 @@
 #include <functional>
 #include <stdexcept>
 
+#include "control.h"
 #include "cuda/hold.hpp"
 #include "helpers.hpp"
-#include "standin/control.h"
 
 namespace dlspan::cuda {
 

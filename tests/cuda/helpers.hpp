@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 /// Succeeds if `action` throws an Error with this status and with `part` in its message.
 testing::AssertionResult raises(int status, std::string_view part, const auto& action) {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/mdspan_bytes.hpp"
+#include "core/tensor/mdspan_bytes.hpp"
 #include "fixture.hpp"
 
 namespace dlspan::cuda {

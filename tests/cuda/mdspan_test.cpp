@@ -3,7 +3,7 @@
 #include <cuda/mdspan>
 #include <utility>
 
-#include "core/mdspan_bytes.hpp"
+#include "core/tensor/mdspan_bytes.hpp"
 #include "helpers.hpp"
 
 namespace dlspan {

@@ -36,9 +36,9 @@ void replace(void* from, void* to) {
   if (auto* found = std::ranges::find(unfreed, from); found != unfreed.end()) *found = to;
 }
 
-void* noted(void* block) {
-  if (attempt != nullptr) replace(nullptr, block);
-  return block;
+void* noted(void* needed) {
+  if (attempt != nullptr) replace(nullptr, needed);
+  return needed;
 }
 
 void* watched_new(std::size_t size) {
@@ -51,16 +51,16 @@ void* watched_new_array(std::size_t size) {
   return must_fail() ? throw std::bad_alloc() : noted(::operator new[](size));
 }
 void* watched_malloc(std::size_t size) { return must_fail() ? nullptr : noted(std::malloc(size)); }
-int watched_memalign(void** block, std::size_t alignment, std::size_t size) {
-  if (must_fail() || posix_memalign(block, alignment, size) != 0) return ENOMEM;
-  noted(*block);
+int watched_memalign(void** needed, std::size_t alignment, std::size_t size) {
+  if (must_fail() || posix_memalign(needed, alignment, size) != 0) return ENOMEM;
+  noted(*needed);
   return 0;
 }
 
 template <void (*Free)(void*)>
-void watched_free(void* block) {
-  if (attempt != nullptr) replace(block, nullptr);
-  Free(block);
+void watched_free(void* needed) {
+  if (attempt != nullptr) replace(needed, nullptr);
+  Free(needed);
 }
 
 /// libstdc++'s operator new calls malloc, which must not count again.
@@ -164,22 +164,22 @@ long deleted_under_exception = 0;
 /// Owns `count` float32 ones.
 template <class Managed>
 Managed* new_tensor(std::int64_t count = 4) {
-  struct Block : Managed {
+  struct Requirement : Managed {
     std::int64_t extent;
     alignas(64) std::array<float, 64> values;
   };
-  auto* block = new Block{{}, count, {}};
-  block->values.fill(1);
-  block->tensor = {block->values.data(), {DLS_CPU, 0}, 1, {DLS_FLOAT, 32, 1},
-                   &block->extent,       nullptr,      0};
-  if constexpr (requires { block->version; }) block->version = {1, 3};
-  block->deleter = [](Managed* self) {
+  auto* needed = new Requirement{{}, count, {}};
+  needed->values.fill(1);
+  needed->tensor = {needed->values.data(), {DLS_CPU, 0}, 1, {DLS_FLOAT, 32, 1},
+                    &needed->extent,       nullptr,      0};
+  if constexpr (requires { needed->version; }) needed->version = {1, 3};
+  needed->deleter = [](Managed* self) {
     --live_tensors;
     if (PyGILState_Check() != 0 && PyErr_Occurred() != nullptr) ++deleted_under_exception;
-    delete static_cast<Block*>(self);
+    delete static_cast<Requirement*>(self);
   };
   ++live_tensors;
-  return block;
+  return needed;
 }
 
 template <class Managed>

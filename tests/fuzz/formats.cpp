@@ -1,5 +1,5 @@
 // Whatever a parser of element types accepts is a real dtype, and survives being written out again.
-#include "core/buffer_format.hpp"
+#include "core/tensor/buffer_format.hpp"
 #include "fuzz.hpp"
 
 void dlspan::fuzz::run(std::string_view input) {

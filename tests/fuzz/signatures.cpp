@@ -7,9 +7,9 @@
 #include <set>
 #include <vector>
 
-#include "core/kernel/binding.hpp"
-#include "core/kernel/overloads.hpp"
-#include "core/validate.hpp"
+#include "core/call/check.hpp"
+#include "core/call/overloads.hpp"
+#include "core/tensor/validate.hpp"
 #include "fuzz.hpp"
 
 namespace dlspan::fuzz {
@@ -266,7 +266,7 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
     const Binding binding(kernel, chosen, arguments.data(), arena);
     for (NewOutput* output = binding.new_outputs(); output != nullptr; output = output->next) {
       output->data = nullptr;
-      REQUIRE(std::int64_t(output->block.bytes) >= size_in_bytes(*output));
+      REQUIRE(std::int64_t(output->needed.bytes) >= size_in_bytes(*output));
     }
     const Referee referee(entries, chosen, arguments.data());
   });

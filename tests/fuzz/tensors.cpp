@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/layout.hpp"
-#include "core/overlap.hpp"
-#include "core/validate.hpp"
+#include "core/tensor/layout.hpp"
+#include "core/tensor/overlap.hpp"
+#include "core/tensor/validate.hpp"
 #include "fuzz.hpp"
 
 namespace dlspan::fuzz {

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "python/xla/ffi.hpp"
+#include "xla/ffi.hpp"
 
 namespace dlspan::xla {
 

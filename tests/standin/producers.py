@@ -5,9 +5,9 @@ import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_int, c_int64, c_uint32, c_void_p, py_object
 
 import numpy as np
+from cuda_standin import Standin
 
 import dlspan
-from cuda_standin import Standin
 
 driver = Standin()
 cupy = driver.serve_cupy()

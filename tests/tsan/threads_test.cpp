@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "../cpp/tensors.hpp"
-#include "core/copy.hpp"
-#include "core/kernel/library.hpp"
+#include "core/copy/copy.hpp"
+#include "core/signature/library.hpp"
 
 namespace dlspan {
 namespace {

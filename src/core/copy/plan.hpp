@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/tensor_ref.hpp"
+#include "core/tensor/tensor_ref.hpp"
 
 namespace dlspan {
 

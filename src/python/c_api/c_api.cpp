@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "core/validate.hpp"
+#include "core/tensor/validate.hpp"
 #include "python/c_api/diagnostics.hpp"
 #include "python/c_api/foreign_call.hpp"
-#include "python/support/function.hpp"
+#include "python/cpython/function.hpp"
 #include "python/view/view.hpp"
 
 namespace dlspan::python {

@@ -1,7 +1,7 @@
 // The C API for other extension modules, which <dlspan/python.h> declares.
 #pragma once
 
-#include "python/support/ref.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

@@ -3,7 +3,7 @@
 #include <dlspan/python.h>
 
 #include "cuda/driver.hpp"
-#include "python/support/function.hpp"
+#include "python/cpython/function.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/layout.hpp"
-#include "core/validate.hpp"
-#include "python/exporters/framework.hpp"
-#include "python/readers/protocols.hpp"
-#include "python/readers/registry.hpp"
+#include "core/tensor/layout.hpp"
+#include "core/tensor/validate.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/protocols.hpp"
+#include "python/interop/registry.hpp"
 
 namespace dlspan::python {
 
@@ -161,11 +161,11 @@ Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* s
   check_tensor_type(type);
   const bool on_device = (type.flags & DLS_TYPE_ON_DEVICE) != 0;
   TensorLayout tensor = requested_tensor(type, rank, shape);
-  const Block block = lay_out(tensor, type);
+  const Requirement needed = lay_out(tensor, type);
   const Framework& framework = framework_for(on_device);
-  if (!on_device) return framework.allocate(tensor, block, {});
+  if (!on_device) return framework.allocate(tensor, needed, {});
   tensor.device = {DLS_CUDA, work().stream().device};
-  return work().allocate(framework, tensor, block, arena_);
+  return work().allocate(framework, tensor, needed, arena_);
 }
 
 Ref ForeignCall::wrap(Owned tensor, PyObject* like) {

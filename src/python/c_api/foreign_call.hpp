@@ -5,10 +5,10 @@
 
 #include <optional>
 
-#include "core/kernel/binding.hpp"
+#include "core/call/check.hpp"
 #include "python/c_api/signature.hpp"
-#include "python/readers/reader.hpp"
-#include "python/support/device_work.hpp"
+#include "python/interop/reader.hpp"
+#include "python/streams/device_work.hpp"
 
 namespace dlspan::python {
 

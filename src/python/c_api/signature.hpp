@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/kernel/kernel.hpp"
+#include "core/signature/kernel.hpp"
 
 /// A kernel with no code, so that a kernel call's checks serve as they are.
 struct DlsSignature {

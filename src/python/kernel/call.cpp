@@ -1,12 +1,12 @@
 // A kernel call from start to end.
 #include <array>
 
-#include "core/limits.hpp"
+#include "core/tensor/limits.hpp"
+#include "python/cpython/function.hpp"
+#include "python/interop/registry.hpp"
 #include "python/kernel/inputs.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/run.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/function.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <variant>
 
-#include "python/support/convert.hpp"
+#include "python/interop/convert.hpp"
 
 namespace dlspan::python {
 namespace {

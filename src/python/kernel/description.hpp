@@ -1,8 +1,8 @@
 // A kernel's declaration as plain Python data.
 #pragma once
 
-#include "core/kernel/kernel.hpp"
-#include "python/support/ref.hpp"
+#include "core/signature/kernel.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

@@ -1,10 +1,10 @@
 #include "python/kernel/inputs.hpp"
 
-#include "core/kernel/overloads.hpp"
-#include "python/exporters/framework.hpp"
+#include "core/call/overloads.hpp"
+#include "python/cpython/function.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/registry.hpp"
 #include "python/kernel/scalars.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/function.hpp"
 
 namespace dlspan::python {
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "core/kernel/binding.hpp"
-#include "python/readers/reader.hpp"
+#include "core/call/check.hpp"
+#include "python/interop/reader.hpp"
 
 namespace dlspan::python {
 

@@ -1,8 +1,8 @@
 #include "python/kernel/kernel_object.hpp"
 
-#include "core/kernel/library.hpp"
+#include "core/signature/library.hpp"
+#include "python/cpython/function.hpp"
 #include "python/kernel/description.hpp"
-#include "python/support/function.hpp"
 
 // It needs Python.h first.
 #include <structmember.h>

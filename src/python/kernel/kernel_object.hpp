@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/kernel/kernel.hpp"
+#include "core/signature/kernel.hpp"
+#include "python/interop/reader.hpp"
 #include "python/kernel/shortcut_plan.hpp"
-#include "python/readers/reader.hpp"
 
 namespace dlspan::python {
 

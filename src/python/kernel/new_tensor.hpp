@@ -1,23 +1,23 @@
 // A declared output, between its allocation and the end of the call.
 #pragma once
 
-#include "core/kernel/kernel.hpp"
-#include "python/exporters/framework.hpp"
-#include "python/readers/reader.hpp"
+#include "core/signature/kernel.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/reader.hpp"
 
 namespace dlspan::python {
 
 /// Either the framework's own object already, or memory that it will wrap after the kernel ran.
 struct NewTensor {
   /// Sets the data of `tensor`, which is laid out. `work` is as for `Framework::allocate`.
-  [[gnu::always_inline]] void allocate(const Framework& owner, TensorRef& tensor, Block block,
-                                       const StreamRef& work) {
+  [[gnu::always_inline]] void allocate(const Framework& owner, TensorRef& tensor,
+                                       Requirement needed, const StreamRef& work) {
     framework = &owner;
     tensor.data = nullptr;
-    object = owner.create(tensor, block);
+    object = owner.create(tensor, needed);
     if (object) return;
     owner.check(tensor);
-    keep.managed = owner.allocate(tensor, block, work);
+    keep.managed = owner.allocate(tensor, needed, work);
     tensor.data = keep.managed->tensor.data;
   }
 

@@ -3,10 +3,10 @@
 
 #include <dlspan/abi.h>
 
-#include "core/kernel/binding.hpp"
+#include "core/call/check.hpp"
+#include "python/cpython/gil.hpp"
 #include "python/kernel/inputs.hpp"
 #include "python/kernel/kernel_object.hpp"
-#include "python/support/gil.hpp"
 
 namespace dlspan::python {
 
@@ -63,7 +63,7 @@ class Run : DlsContext {
   [[nodiscard]] Device device_for(const DlsType& type) const;
   [[nodiscard]] StreamRef ready_stream(const Framework& framework, const TensorRef& tensor) const;
 
-  Owned allocate_result(const Framework& framework, const TensorRef& tensor, Block block);
+  Owned allocate_result(const Framework& framework, const TensorRef& tensor, Requirement needed);
   void allocate_output(NewOutput& output);
   Ref take_output(const DlsValue& value) const;
   [[nodiscard]] Ref output(int parameter) const;

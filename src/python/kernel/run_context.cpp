@@ -1,8 +1,8 @@
 // What a running kernel may ask of its caller. It may not have the GIL.
 #include <optional>
 
-#include "core/allocation.hpp"
-#include "python/exporters/framework.hpp"
+#include "core/tensor/allocation.hpp"
+#include "python/interop/framework.hpp"
 #include "python/kernel/run.hpp"
 
 namespace dlspan::python {
@@ -21,10 +21,10 @@ DlsManagedTensor* Run::allocate_for_kernel(DlsContext* self, const DlsType* type
   try {
     TensorLayout tensor = requested_tensor(*type, rank, shape);
     tensor.device = run.device_for(*type);
-    const Block block = lay_out(tensor, *type);
+    const Requirement needed = lay_out(tensor, *type);
     const Framework& framework = run.framework_for(*type);
     if (tensor.device != cpu || framework.allocation_needs_gil()) gil.emplace();
-    return run.allocate_result(framework, tensor, block).release();
+    return run.allocate_result(framework, tensor, needed).release();
   } catch (const PythonError&) {
     // Set aside, since the kernel may recover and return normally.
     Ref exception = take_exception();

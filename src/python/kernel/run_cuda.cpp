@@ -1,8 +1,8 @@
 // The device and the stream of a call, and its fences.
 #include "cuda/context.hpp"
-#include "python/exporters/framework.hpp"
+#include "python/interop/framework.hpp"
 #include "python/kernel/run.hpp"
-#include "python/support/device_work.hpp"
+#include "python/streams/device_work.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -1,12 +1,12 @@
 // A call's outputs and returned values: whose they are, their memory, and their Python objects.
 #include <span>
 
-#include "core/validate.hpp"
-#include "python/exporters/framework.hpp"
+#include "core/tensor/validate.hpp"
+#include "python/interop/framework.hpp"
 #include "python/kernel/new_tensor.hpp"
 #include "python/kernel/run.hpp"
 #include "python/kernel/scalars.hpp"
-#include "python/support/device_work.hpp"
+#include "python/streams/device_work.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -80,9 +80,10 @@ StreamRef Run::ready_stream(const Framework& framework, const TensorRef& tensor)
   return work_->ready_for(framework);
 }
 
-Owned Run::allocate_result(const Framework& framework, const TensorRef& tensor, Block block) {
-  if (tensor.device == cpu) return framework.allocate(tensor, block, {});
-  return work_->allocate(framework, tensor, block, arena_);
+Owned Run::allocate_result(const Framework& framework, const TensorRef& tensor,
+                           Requirement needed) {
+  if (tensor.device == cpu) return framework.allocate(tensor, needed, {});
+  return work_->allocate(framework, tensor, needed, arena_);
 }
 
 void Run::allocate_output(NewOutput& output) {
@@ -90,8 +91,8 @@ void Run::allocate_output(NewOutput& output) {
   output.owner = &made;
   output.device = device_for(*output.type);
   const Framework& framework = framework_for(*output.type);
-  if (output.device == cpu) return made.allocate(framework, output, output.block, {});
-  made.allocate(framework, output, output.block, work_->work());
+  if (output.device == cpu) return made.allocate(framework, output, output.needed, {});
+  made.allocate(framework, output, output.needed, work_->work());
   work_->join_pool(framework);
 }
 

@@ -1,8 +1,8 @@
 #include "python/kernel/scalars.hpp"
 
-#include "core/limits.hpp"
-#include "python/support/convert.hpp"
-#include "python/view/resource.hpp"
+#include "core/tensor/limits.hpp"
+#include "python/interop/convert.hpp"
+#include "python/memory/resource.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <dlspan/abi.h>
 
-#include "core/arena.hpp"
-#include "core/kernel/kernel.hpp"
-#include "python/support/ref.hpp"
+#include "core/signature/kernel.hpp"
+#include "core/tensor/arena.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

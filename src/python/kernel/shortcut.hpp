@@ -7,12 +7,12 @@
 #include <cstdint>
 #include <cstring>
 
-#include "core/kernel/overloads.hpp"
-#include "python/exporters/framework.hpp"
+#include "core/call/overloads.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/registry.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/scalars.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/gil.hpp"
 
 namespace dlspan::python {
 

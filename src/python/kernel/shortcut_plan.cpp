@@ -4,10 +4,10 @@
 #include <iterator>
 #include <span>
 
-#include "core/device.hpp"
-#include "core/kernel/overloads.hpp"
-#include "python/support/errors.hpp"
-#include "python/support/gil.hpp"
+#include "core/call/overloads.hpp"
+#include "core/tensor/device.hpp"
+#include "python/cpython/errors.hpp"
+#include "python/cpython/gil.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/kernel/kernel.hpp"
+#include "core/signature/kernel.hpp"
 
 namespace dlspan::python {
 

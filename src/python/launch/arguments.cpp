@@ -4,7 +4,7 @@
 #include <bit>
 #include <memory>
 
-#include "python/launch/mdspan.hpp"
+#include "python/view/mdspan.hpp"
 #include "python/view/view.hpp"
 
 namespace dlspan::python {

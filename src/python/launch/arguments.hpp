@@ -3,9 +3,9 @@
 
 #include <cstddef>
 
-#include "core/arena.hpp"
+#include "core/tensor/arena.hpp"
 #include "cuda/launch.hpp"
-#include "python/support/convert.hpp"
+#include "python/interop/convert.hpp"
 
 namespace dlspan::python {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "python/support/function.hpp"
+#include "python/cpython/function.hpp"
 
 namespace dlspan::python {
 namespace {

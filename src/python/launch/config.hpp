@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/launch.hpp"
-#include "python/support/ref.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

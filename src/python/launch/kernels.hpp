@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cuda/launch.hpp"
-#include "python/support/ref.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

@@ -2,13 +2,13 @@
 
 #include <span>
 
+#include "python/cpython/function.hpp"
+#include "python/cpython/gil.hpp"
 #include "python/launch/arguments.hpp"
 #include "python/launch/config.hpp"
 #include "python/launch/kernels.hpp"
-#include "python/launch/mdspan.hpp"
-#include "python/support/function.hpp"
-#include "python/support/gil.hpp"
-#include "python/support/ordering.hpp"
+#include "python/streams/ordering.hpp"
+#include "python/view/mdspan.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -1,7 +1,7 @@
 // dlspan.launch
 #pragma once
 
-#include "python/support/ref.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 

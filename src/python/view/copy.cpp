@@ -1,13 +1,13 @@
 // The methods that copy.
-#include "core/copy.hpp"
+#include "core/copy/copy.hpp"
 
 #include <algorithm>
 #include <numeric>
 
 #include "cuda/copy.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/gil.hpp"
-#include "python/support/ordering.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/registry.hpp"
+#include "python/streams/ordering.hpp"
 #include "python/view/memory.hpp"
 #include "python/view/methods.hpp"
 
@@ -122,11 +122,11 @@ Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const Stream
   // There is no pinned or managed resource to fall back on, so a copy is in the plain kind.
   tensor.device = is_cuda_memory(device) ? Device{DLS_CUDA, device.id} : cpu;
   tensor.readonly = false;
-  const Block block = lay_out(tensor, plain_layout(layout));
+  const Requirement needed = lay_out(tensor, plain_layout(layout));
   const bool inherits =
       stream == nullptr && from.stream.handle && device.id == from.tensor.device.id;
   Ref result =
-      empty_view(tensor, block, active_resource(tensor.device), inherits ? &from.stream : stream);
+      empty_view(tensor, needed, active_resource(tensor.device), inherits ? &from.stream : stream);
   copy_between(result, source, stream);
   return result;
 }

@@ -1,10 +1,10 @@
 // The C exchange table of StridedMemoryView.
-#include "core/layout.hpp"
-#include "core/validate.hpp"
+#include "core/tensor/layout.hpp"
+#include "core/tensor/validate.hpp"
 #include "cuda/stream.hpp"
-#include "python/exporters/framework.hpp"
-#include "python/readers/protocols.hpp"
-#include "python/support/gil.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/protocols.hpp"
 #include "python/view/methods.hpp"
 
 namespace dlspan::python {
@@ -39,9 +39,9 @@ Owned allocate_like(const DlsTensor& prototype) {
   TensorLayout tensor({{nullptr, prototype.device, prototype.rank, prototype.dtype, prototype.shape,
                         prototype.shape, 0},
                        false});
-  const Block block = lay_out(tensor);
+  const Requirement needed = lay_out(tensor);
   return view_framework().allocate(
-      tensor, block, tensor.device == cpu ? StreamRef{} : current_stream(tensor.device.id));
+      tensor, needed, tensor.device == cpu ? StreamRef{} : current_stream(tensor.device.id));
 }
 
 int allocate(DlsTensor* prototype, DlsManagedTensor** out, void* error_context,

@@ -1,11 +1,11 @@
 // The ways in which a view hands itself to other libraries, but for the exchange table.
 #include <memory>
 
-#include "core/buffer_format.hpp"
+#include "core/tensor/buffer_format.hpp"
 #include "cuda/stream.hpp"
-#include "python/exporters/capsule.hpp"
-#include "python/exporters/framework.hpp"
-#include "python/support/ordering.hpp"
+#include "python/interop/capsule.hpp"
+#include "python/interop/framework.hpp"
+#include "python/streams/ordering.hpp"
 #include "python/view/methods.hpp"
 
 namespace dlspan::python {

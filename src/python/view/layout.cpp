@@ -1,5 +1,5 @@
 // The methods that describe a view's memory in another way.
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 #include "python/view/methods.hpp"
 

@@ -1,10 +1,10 @@
 #include "python/view/memory.hpp"
 
-#include "core/buffer_format.hpp"
-#include "core/layout.hpp"
-#include "python/exporters/framework.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/gil.hpp"
+#include "core/tensor/buffer_format.hpp"
+#include "core/tensor/layout.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/registry.hpp"
 #include "python/view/methods.hpp"
 
 namespace dlspan::python {
@@ -112,13 +112,13 @@ Ref empty(PyObject* /*module*/, const Arguments& arguments) {
   static const Parameters parse("empty", {"shape", "dtype", "device", "resource", "stream"}, 2);
   const auto [shape, dtype, device, resource, stream] = parse(arguments);
   TensorLayout tensor = describe_shape(shape, to_dtype(dtype));
-  const Block block = lay_out(tensor);
+  const Requirement needed = lay_out(tensor);
   Ref chosen;
   if (is_given(device) || is_given(resource) || in_with_block()) {
     chosen = call(choose_resource, is_given(device) ? device : Py_None,
                   is_given(resource) ? resource : Py_None);
   }
-  return empty_view(tensor, block, chosen, StreamArgument(stream).get());
+  return empty_view(tensor, needed, chosen, StreamArgument(stream).get());
 }
 
 }  // namespace
@@ -131,9 +131,10 @@ Ref active_resource(Device device) {
 
 Ref default_resource(Device device) { return call(default_on, to_python(device)); }
 
-Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const StreamRef* stream) {
+Ref empty_view(const TensorRef& tensor, Requirement needed, PyObject* resource,
+               const StreamRef* stream) {
   if (resource == nullptr && tensor.device == cpu) {
-    return view_framework().wrap(allocate_host(tensor, block), {});
+    return view_framework().wrap(allocate_host(tensor, needed), {});
   }
   const Ref source = resource != nullptr ? Ref::borrow(resource) : default_resource(tensor.device);
   Ref on = none();
@@ -141,21 +142,21 @@ Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const S
     on = stream->object ? stream->object : to_python(*stream->handle);
   }
   // The exact size first, since a resource may count what it is asked for.
-  for (std::size_t slack = 0;; slack = block.alignment) {
-    const Ref pair = call(allocate_buffer, source, to_python(block.bytes + slack), on);
+  for (std::size_t slack = 0;; slack = needed.alignment) {
+    const Ref pair = call(allocate_buffer, source, to_python(needed.bytes + slack), on);
     Region region(item_of(pair, 0));
     if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
     void* start =
-        is_addressable(region.device) ? align_up(region.data, block.alignment) : region.data;
+        is_addressable(region.device) ? align_up(region.data, needed.alignment) : region.data;
     const auto offset = static_cast<std::byte*>(start) - region.data;
     if (offset != 0 && slack == 0) continue;
     return view_region(view_type, item_of(pair, 0), std::move(region), tensor, offset, stream);
   }
 }
 
-Owned allocate_from(PyObject* resource, const TensorRef& tensor, Block block,
+Owned allocate_from(PyObject* resource, const TensorRef& tensor, Requirement needed,
                     const StreamRef& stream) {
-  Ref view = empty_view(tensor, block, resource, stream.handle ? &stream : nullptr);
+  Ref view = empty_view(tensor, needed, resource, stream.handle ? &stream : nullptr);
   const TensorRef result = view_of(view).tensor;
   return manage(result, DetachedRef(std::move(view)));
 }

@@ -1,8 +1,8 @@
 // Views over buffers and memory resources. The resources' Python side is dlspan/_memory.py.
 #pragma once
 
-#include "core/allocation.hpp"
-#include "python/support/convert.hpp"
+#include "core/tensor/allocation.hpp"
+#include "python/interop/convert.hpp"
 
 namespace dlspan::python {
 
@@ -14,10 +14,11 @@ Ref default_resource(Device device);
 
 /// A view over new memory for a writable tensor that is laid out. A null `resource` is the default
 /// one for the tensor's device, and a null `stream` the current one.
-Ref empty_view(const TensorRef& tensor, Block block, PyObject* resource, const StreamRef* stream);
+Ref empty_view(const TensorRef& tensor, Requirement needed, PyObject* resource,
+               const StreamRef* stream);
 
 /// The same as an owning tensor.
-Owned allocate_from(PyObject* resource, const TensorRef& tensor, Block block,
+Owned allocate_from(PyObject* resource, const TensorRef& tensor, Requirement needed,
                     const StreamRef& stream);
 
 void add_memory(PyObject* module);

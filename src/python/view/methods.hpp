@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "python/support/function.hpp"
+#include "python/cpython/function.hpp"
 #include "python/view/view.hpp"
 
 namespace dlspan::python {

@@ -1,8 +1,8 @@
 // StridedMemoryView as a Python type: construction, attributes and destruction.
 #include <cstddef>
 
-#include "python/readers/protocols.hpp"
-#include "python/readers/registry.hpp"
+#include "python/interop/protocols.hpp"
+#include "python/interop/registry.hpp"
 #include "python/view/methods.hpp"
 
 // It needs Python.h first.

@@ -3,9 +3,9 @@
 #include <cstdlib>
 
 #include "cuda/stream.hpp"
-#include "python/readers/registry.hpp"
-#include "python/support/gil.hpp"
-#include "python/support/ordering.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/registry.hpp"
+#include "python/streams/ordering.hpp"
 
 namespace dlspan::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/managed.hpp"
-#include "python/readers/reader.hpp"
+#include "core/tensor/managed.hpp"
+#include "python/interop/reader.hpp"
 
 namespace dlspan::python {
 

@@ -1,0 +1,1 @@
+"""Compiling kernel libraries, and the cache of them."""

@@ -1,0 +1,177 @@
+"""A kernel as a JAX function, and its gradient."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from dlspan._backward import Source, bind_backward
+from dlspan._core import Kernel
+from dlspan._signature import result_type, results_of
+from dlspan._xla import name_arguments
+from dlspan.jax._call import Call, Target, split
+from dlspan.jax._primitive import call_p, vary_together
+
+
+def register(
+    kernel: Kernel, backward: Kernel | None = None, *, vectorized: bool = False
+) -> Function:
+    """Makes a function of `kernel` that runs under `jit`, `vmap` and, with `backward`, `grad`.
+
+    It returns the arguments that the kernel changes in place, then the kernel's own results.
+    Arguments that are not tensors are static.
+
+    Args:
+        backward: takes any of the inputs, the outputs and `grad_<output>`, by name. Its outputs
+            are `grad_<input>`.
+        vectorized: promises that both kernels treat each index of a leading `...` on its own, so
+            that `vmap` may make one call of the whole batch instead of a loop.
+
+    Raises:
+        TypeError: XLA cannot express the kernel, or `backward` does not fit it.
+    """
+    return Function(kernel, backward, vectorized)
+
+
+class Function:
+    """What `register` returns."""
+
+    def __init__(self, kernel: Kernel, backward: Kernel | None, vectorized: bool) -> None:
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"expected a dlspan.Kernel, got {type(kernel).__name__}")
+        self._recipe = (kernel, backward, vectorized)
+        self._target = target = Target(kernel, vectorized)
+        self.__name__ = target.name
+        self.__doc__ = kernel.__doc__
+        parameters = inspect.signature(kernel).parameters.values()
+        self.__signature__ = inspect.Signature([each for each in parameters if each.name != "like"])
+
+        # The name of each entry of a plan's results, and those of them that a call gives back.
+        self._names = [each.name for each in target.parameters]
+        pairs = zip(self._names, target.types, strict=True)
+        self._fields = [name for name, each in pairs if each.writable]
+        own = list(results_of(kernel))
+        for name in own[len(own) - len(target.overloads[0].results) :]:
+            self._names.append(f"{name}_" if name in self._names else name)
+            self._fields.append(self._names[-1])
+        self._gradient = None if backward is None else _Gradient(self, backward)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = self._run(name_arguments(self._target.kernel, *args, **kwargs))
+        values = [results[name] for name in self._fields]
+        if len(values) == 1 and not self._target.overloads[0].returns_tuple:
+            return values[0]
+        return result_type(self.__name__, tuple(name.lstrip("_") for name in self._fields))(*values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, self._recipe
+
+    def __repr__(self) -> str:
+        return f"<dlspan.jax.Function {self.__name__}: {self._target.kernel.signature}>"
+
+    def _run(self, given: dict[str, Any]) -> dict[str, Any]:
+        scalars, tensors = split(self._target, given)
+        call = Call(self._target, scalars, tensors)
+        operands = vary_together(jax.tree.leaves(tensors))
+        if self._gradient is None:
+            return self._name_results(call, call_p.bind(*operands, call=call))
+        return self._name_results(call, self._gradient.run(call, *operands))
+
+    def _name_results(self, call: Call, results: Any) -> dict[str, Any]:
+        return dict(zip(self._names, call.result_structure.unflatten(results), strict=True))
+
+
+class _Gradient:
+    """The forward call, with the backward kernel as its custom VJP."""
+
+    def __init__(self, forward: Function, backward: Kernel) -> None:
+        kernel, _, vectorized = forward._recipe
+        self.forward = forward
+        self.binding = bind_backward(kernel, backward)
+        self.backward = Function(backward, None, vectorized)
+        self.optional = {name for name, each in results_of(backward).items() if each.optional}
+        for name, each in results_of(kernel).items():
+            if name in self.binding.arguments and not each.kind.startswith("tensor"):
+                raise TypeError(
+                    f"{backward.__name__} cannot be the backward of {kernel.__name__} in JAX: it "
+                    f"takes the returned value {name}, which is not known when the call is traced"
+                )
+        self.run = jax.custom_vjp(self._call, nondiff_argnums=(0,))
+        self.run.defvjp(self._record, self._pull_back, symbolic_zeros=True)
+
+    @staticmethod
+    def _call(call: Call, *operands: Any) -> Any:
+        return call_p.bind(*operands, call=call)
+
+    def _name_inputs(self, call: Call, operands: Any) -> dict[str, Any]:
+        return dict(zip(self.forward._names, call.structure.unflatten(operands), strict=False))
+
+    def _record(self, call: Call, *primals: Any) -> tuple[Any, Any]:
+        perturbed = [each.perturbed and _is_inexact(each.value) for each in primals]
+        wanted = [
+            name
+            for name, flags in self._name_inputs(call, perturbed).items()
+            if any(jax.tree.leaves(flags))
+        ]
+        for name in wanted:
+            if name not in self.binding.gradients.values():
+                raise NotImplementedError(
+                    f"{self.forward.__name__}() cannot be differentiated with respect to {name}: "
+                    f"{self.backward.__name__} has no output grad_{name}; add one, or pass {name} "
+                    "through jax.lax.stop_gradient"
+                )
+        operands = [each.value for each in primals]
+        results = self.run(call, *operands)
+        known = {
+            "input": self._name_inputs(call, operands),
+            "result": self.forward._name_results(call, results),
+        }
+        sources = self.binding.arguments.items()
+        saved = {name: known[role][of] for name, (role, of) in sources if role != "gradient"}
+        # The keys of a dict are the part of a residual that stays static.
+        return results, (saved, dict.fromkeys(wanted))
+
+    def _pull_back(self, call: Call, residuals: Any, cotangents: Any) -> tuple[Any, ...]:
+        saved, wanted = residuals
+        names = self.forward._names
+        given = saved | {
+            names[i]: value
+            for i, value in call.scalars.items()
+            if self.binding.arguments.get(names[i]) == Source("input", names[i])
+        }
+        for name, cotangent in self.forward._name_results(call, cotangents).items():
+            if self.binding.arguments.get(f"grad_{name}") == Source("gradient", name):
+                given[f"grad_{name}"] = jax.tree.map(_for_kernel, cotangent)
+            elif any(_is_live(each) for each in jax.tree.leaves(cotangent)):
+                raise NotImplementedError(
+                    f"{self.forward.__name__}() cannot be differentiated through {name}: "
+                    f"{self.backward.__name__} takes no grad_{name}; add it, or pass {name} "
+                    "through jax.lax.stop_gradient"
+                )
+        gradients = self.binding.gradients
+        results = self.backward._run(given | {n: gradients[n] in wanted for n in self.optional})
+        found = {of: results[name] for name, of in gradients.items() if of in wanted}
+        flat: list[Any] = []
+        for name, part in self._name_inputs(call, range(call.structure.num_leaves)).items():
+            count = len(jax.tree.leaves(part))
+            flat += map(jnp.conj, jax.tree.leaves(found[name])) if name in found else [None] * count
+        return tuple(flat)
+
+
+def _is_inexact(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def _is_live(cotangent: Any) -> bool:
+    return not isinstance(cotangent, SymbolicZero) and _is_inexact(cotangent)
+
+
+def _for_kernel(cotangent: Any) -> jax.Array:
+    # A backward kernel follows PyTorch, whose complex gradients are the conjugates of JAX's.
+    if isinstance(cotangent, SymbolicZero):
+        return jnp.zeros(cotangent.shape, cotangent.dtype)
+    return jnp.conj(cotangent)

@@ -1,0 +1,126 @@
+"""The one JAX primitive behind every registered kernel, and its rules."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+
+from dlspan._xla import cpu_handler, cuda_handler
+from dlspan.jax._call import Call, owners
+
+# The number changes with the form of the custom call, which stored programs contain.
+_HANDLER = "dlspan_call_1"
+_LEADING_ELLIPSIS = re.compile(r"\[\.\.\.(,[^\[]*)?\]$")
+
+call_p: Any = Primitive("dlspan_call")
+call_p.multiple_results = True
+
+
+def _abstract(*operands: Any, call: Call) -> list[Any]:
+    results = jax.tree.leaves(call.trace(operands).results)
+    if not operands:
+        return results
+    # Under shard_map a result varies over the same mesh axes as the operands.
+    first = operands[0]
+    whole = first.sharding.update(spec=())
+    return [first.update(each.shape, each.dtype, False, sharding=whole) for each in results]
+
+
+def _lower(platform: str, context: Any, *operands: Any, call: Call) -> Any:
+    target = call.target
+    if platform not in target.platforms:
+        raise ValueError(
+            f"{target.name}() has no overload for {platform}; "
+            f"put its arguments on {' or '.join(target.platforms)}"
+        )
+    plan = call.plan(platform, context.avals_in, context.avals_out)
+    overload = target.overloads[plan.overload]
+    types = (*overload.parameters, *overload.results)
+    inputs = owners(call.structure)
+    outputs = owners(call.result_structure)
+
+    def layouts(arrays: Sequence[Any], parameters: list[int]) -> list[range | None]:
+        # XLA lists the fastest axis first.
+        pairs = zip(arrays, parameters, strict=True)
+        return [range(x.ndim) if types[i].layout == "column_major" else None for x, i in pairs]
+
+    changed = [operand for operand, i in enumerate(inputs) if types[i].writable]
+    rule = jax.ffi.ffi_lowering(
+        _HANDLER,
+        operand_layouts=layouts(context.avals_in, inputs),
+        result_layouts=layouts(context.avals_out, outputs),
+        operand_output_aliases={operand: result for result, operand in enumerate(changed)},
+    )
+    words = np.array(plan.words, np.int64)
+    return rule(context, *operands, kernel=target.identity, arguments=words)
+
+
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[Any, ...]:
+    pairs = enumerate(zip(operands, axes, strict=True))
+    mapped = {i: jnp.moveaxis(x, axis, 0) for i, (x, axis) in pairs if axis is not None}
+
+    def run(replacements: dict[int, Any]) -> Any:
+        return call_p.bind(*(replacements.get(i, x) for i, x in enumerate(operands)), call=call)
+
+    whole = _as_one_call(call, operands, mapped) if call.target.vectorized else None
+    results = jax.lax.map(run, mapped) if whole is None else run(whole)
+    return results, [0] * len(results)
+
+
+def _as_one_call(call: Call, operands: Sequence[Any], mapped: dict[int, Any]) -> Any:
+    """The operands that gain an axis when the batch joins `...`, or None if it cannot."""
+    parameters = call.target.parameters
+    takes_batch = {i for i, each in enumerate(parameters) if _LEADING_ELLIPSIS.search(each.pattern)}
+    inputs = owners(call.structure)
+    outputs = owners(call.result_structure)
+    if not takes_batch >= {*outputs, *(inputs[i] for i in mapped)}:
+        return None
+    size = len(next(iter(mapped.values())))
+    whole = {
+        i: mapped[i] if i in mapped else jnp.broadcast_to(x, (size, *x.shape))
+        for i, x in enumerate(operands)
+        if inputs[i] in takes_batch
+    }
+    try:
+        call.trace([whole.get(i, x) for i, x in enumerate(operands)])
+    except ValueError:  # A span has a fixed rank, or `...` also stands elsewhere.
+        return None
+    return whole
+
+
+def _differentiate(primals: Any, tangents: Any, *, call: Call) -> tuple[Any, ...]:
+    results = call_p.bind(*primals, call=call)
+    if any(jnp.issubdtype(each.dtype, jnp.inexact) for each in results):
+        raise NotImplementedError(
+            f"{call.target.name}() cannot be differentiated: it has no backward kernel; give "
+            "dlspan.jax.register one, or pass its inputs through jax.lax.stop_gradient"
+        )
+    return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
+
+
+call_p.def_impl(functools.partial(xla.apply_primitive, call_p))
+call_p.def_abstract_eval(_abstract)
+batching.primitive_batchers[call_p] = _batch
+ad.primitive_jvps[call_p] = _differentiate
+mlir.register_lowering(call_p, functools.partial(_lower, "cpu"), platform="cpu")
+mlir.register_lowering(call_p, functools.partial(_lower, "cuda"), platform="cuda")
+jax.ffi.register_ffi_target(_HANDLER, cpu_handler, platform="cpu")
+jax.ffi.register_ffi_target(_HANDLER, cuda_handler, platform="CUDA")
+
+
+def vary_together(operands: list[Any]) -> list[Any]:
+    """Under shard_map, casts the operands to vary over the same mesh axes."""
+    varying = [jax.typeof(each).manual_axis_type.varying for each in operands]
+    union = frozenset().union(*varying)
+    return [
+        each if axes == union else jax.lax.pcast(each, tuple(sorted(union - axes)), to="varying")
+        for each, axes in zip(operands, varying, strict=True)
+    ]

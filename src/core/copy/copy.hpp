@@ -1,0 +1,19 @@
+// The strided copy between host tensors.
+#pragma once
+
+#include "core/tensor/layout.hpp"
+#include "core/tensor/tensor_ref.hpp"
+
+namespace dlspan {
+
+/// The checks of a copy on any device. Returns `source` broadcast to the shape of `destination`.
+/// TypeError if the dtypes differ. ValueError if the shapes do not broadcast, if `destination` is
+/// read-only or overlaps itself, or if a packed dtype is not row-major on both sides.
+TensorLayout check_copy(const TensorRef& destination, const TensorRef& source);
+
+/// Sets each element of `destination` to what `source` held before the call, like `numpy.copyto`.
+/// Throws as `check_copy` does, and ValueError for memory that the host cannot reach. It needs no
+/// alignment, and a temporary that grows with the tensors only if they overlap.
+void copy(const TensorRef& destination, const TensorRef& source);
+
+}  // namespace dlspan

@@ -1,0 +1,33 @@
+// Loading a kernel library.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <deque>
+#include <filesystem>
+#include <string_view>
+
+#include "core/signature/kernel.hpp"
+
+namespace dlspan {
+
+class Library {
+ public:
+  /// The library at `path`, which stays loaded for good, since tensors and deleters may outlive any
+  /// use of it. A file that was rebuilt is loaded afresh. Throws a load error.
+  static const Library& load(const std::filesystem::path& path);
+
+  /// The kernels of a library that is already in this process.
+  explicit Library(const DlsLibrary& table);
+
+  /// In the order of their exports.
+  [[nodiscard]] const std::deque<Kernel>& kernels() const { return kernels_; }
+
+  /// Null if there is none of that name.
+  [[nodiscard]] const Kernel* find(std::string_view name) const;
+
+ private:
+  std::deque<Kernel> kernels_;
+};
+
+}  // namespace dlspan

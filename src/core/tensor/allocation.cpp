@@ -1,0 +1,89 @@
+#include "core/tensor/allocation.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <dlspan/error.hpp>
+#include <numeric>
+
+namespace dlspan {
+namespace {
+
+constexpr std::int64_t max_bytes = std::int64_t{1} << 60;
+
+[[noreturn]] void fail_shape(const TensorRef& tensor, const char* problem) {
+  fail(DLS_VALUE_ERROR, "shape ", to_string(tensor.extents()), problem);
+}
+
+/// The row length, in elements, that keeps every row aligned.
+std::int64_t padded_row(const TensorRef& tensor, const DlsType& type, std::int64_t length) {
+  const std::int64_t alignment = type.row_alignment;
+  const std::int64_t multiple = alignment / std::gcd(alignment, itemsize(tensor.dtype));
+  if (length % multiple == 0 || length == tensor.size() || tensor.size() == 0) return length;
+  if (type.layout == DLS_LAYOUT_CONTIGUOUS || type.layout == DLS_LAYOUT_COLUMN_MAJOR) {
+    fail(DLS_VALUE_ERROR, "shape ", to_string(tensor.extents()), " cannot be both contiguous and ",
+         alignment, "-byte aligned in every row");
+  }
+  return (length / multiple + 1) * multiple;
+}
+
+// Where the system grants huge pages only on request, they make first use much cheaper.
+void request_huge_pages(void* data, std::size_t bytes) {
+  constexpr std::size_t page = 4096;
+  if (bytes >= 1024 * page) madvise(align_up(data, page), bytes - page, MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+TensorLayout requested_tensor(const DlsType& type, int rank, const std::int64_t* shape) {
+  const int limit = (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
+  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > limit) {
+    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
+  }
+  if (!is_known(type.dtype)) fail(DLS_TYPE_ERROR, "cannot allocate ", to_string(type.dtype));
+  auto* extents = const_cast<std::int64_t*>(shape);
+  return TensorLayout({{nullptr, cpu, rank, type.dtype, extents, extents, 0}, false});
+}
+
+Requirement lay_out(TensorRef& tensor, const DlsType& type) {
+  const bool column_major = type.layout == DLS_LAYOUT_COLUMN_MAJOR;
+  const std::int64_t item_bytes = itemsize(tensor.dtype);
+  std::int64_t stride = 1;
+  std::int64_t bytes = item_bytes;
+  bool empty = false;
+  for (int i = 0; i < tensor.rank; ++i) {
+    const int axis = column_major ? i : tensor.rank - 1 - i;
+    std::int64_t extent = tensor.shape[axis];
+    if (extent < 0) fail_shape(tensor, " has a negative extent");
+    empty |= extent == 0;
+    if (i == 0 && type.row_alignment != 0 && extent < max_bytes) {
+      extent = padded_row(tensor, type, extent);
+    }
+    tensor.strides[axis] = stride;
+    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(extent, 1), &bytes) ||
+        bytes >= max_bytes) {
+      fail_shape(tensor, " is too large: its size in bytes overflows");
+    }
+    stride *= std::max<std::int64_t>(extent, 1);
+  }
+  if (is_packed(tensor.dtype)) bytes = (stride * storage_bits(tensor.dtype) + 7) / 8;
+  const std::size_t element = element_alignment(type, tensor.dtype);
+  return {empty ? 0 : std::size_t(bytes), std::max<std::size_t>(element, type.row_alignment)};
+}
+
+Owned allocate_host(const TensorRef& tensor, Requirement needed) {
+  // One malloc for the struct, the axes and the data. aligned_alloc is several times slower.
+  const std::size_t alignment = std::max(needed.alignment, host_alignment);
+  const std::size_t header = sizeof(DlsManagedTensor) + 16 * std::size_t(tensor.rank);
+  auto* memory = static_cast<std::byte*>(std::malloc(header + alignment + needed.bytes));
+  if (memory == nullptr) fail(DLS_MEMORY_ERROR, "cannot allocate ", needed.bytes, " bytes");
+  auto* managed = emplace_managed(
+      memory, tensor, reinterpret_cast<std::int64_t*>(memory + sizeof(DlsManagedTensor)));
+  managed->deleter = [](DlsManagedTensor* self) { std::free(self); };
+  managed->tensor.data = align_up(memory + header, alignment);
+  request_huge_pages(managed->tensor.data, needed.bytes);
+  return Owned(managed);
+}
+
+}  // namespace dlspan

@@ -1,0 +1,29 @@
+// Finds a forbidden overlap among many tensors without testing every pair.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "core/tensor/overlap.hpp"
+
+namespace dlspan {
+
+/// One tensor of a call, with its `footprint_of`.
+struct Access {
+  const TensorRef* tensor;
+  Footprint footprint;
+  bool written;
+};
+
+using AccessPair = std::pair<std::size_t, std::size_t>;
+
+/// The least pair i < j where one is written, the two overlap, and `allowed(i, j)` is false.
+/// `allowed` is asked only about such overlapping pairs, in any order and maybe twice. Takes about
+/// n log n steps for separate tensors, repeats of a read one, and interleaved slices of one array.
+std::optional<AccessPair> find_overlap(
+    std::span<const Access> accesses, const std::function<bool(std::size_t, std::size_t)>& allowed);
+
+}  // namespace dlspan

@@ -1,0 +1,119 @@
+#include "python/cpython/errors.hpp"
+
+#include <cstring>
+
+namespace dlspan::python {
+namespace {
+
+PyObject* load_error = nullptr;
+
+bool is_refusal() {
+  return PyErr_ExceptionMatches(PyExc_Exception) != 0 &&
+         PyErr_ExceptionMatches(PyExc_MemoryError) == 0;
+}
+
+void name_place(PyObject* exception, const std::string& place) {
+  PyObject* type = as_object(Py_TYPE(exception));
+  if (type != PyExc_BufferError && type != PyExc_TypeError && type != PyExc_ValueError) {
+    call(attribute(exception, "add_note"), to_python("in " + place));
+    return;
+  }
+  const Ref message = to_python(concat(place, ": ", to_text(Ref::own(PyObject_Str(exception)))));
+  checked(PyObject_SetAttrString(exception, "args", make_tuple(message)));
+}
+
+}  // namespace
+
+PyObject* exception_class(int status) noexcept {
+  switch (status) {
+    case DLS_TYPE_ERROR: return PyExc_TypeError;
+    case DLS_VALUE_ERROR: return PyExc_ValueError;
+    case DLS_INDEX_ERROR: return PyExc_IndexError;
+    case DLS_MEMORY_ERROR: return PyExc_MemoryError;
+    case DLS_BUFFER_ERROR: return PyExc_BufferError;
+    case DLS_OVERFLOW_ERROR: return PyExc_OverflowError;
+    case DLS_LOAD_ERROR: return load_error;
+    default: return PyExc_RuntimeError;
+  }
+}
+
+void raise_current() noexcept {
+  try {
+    throw;
+  } catch (const PythonError&) {
+    return;
+  } catch (...) {
+    const auto [status, message] = current_failure();
+    const auto size = static_cast<Py_ssize_t>(std::strlen(message));
+    const Ref text = Ref::steal(PyUnicode_DecodeUTF8(message, size, "backslashreplace"));
+    if (text) PyErr_SetObject(exception_class(status), text);
+  }
+}
+
+Ref take_exception() noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+  return Ref::steal(PyErr_GetRaisedException());
+#else
+  PyObject* parts[3] = {};
+  PyErr_Fetch(&parts[0], &parts[1], &parts[2]);
+  PyErr_NormalizeException(&parts[0], &parts[1], &parts[2]);
+  const Ref type = Ref::steal(parts[0]);
+  if (const Ref traceback = Ref::steal(parts[2])) PyException_SetTraceback(parts[1], traceback);
+  return Ref::steal(parts[1]);
+#endif
+}
+
+void restore_exception(Ref exception) noexcept {
+  if (!exception) return;
+#if PY_VERSION_HEX >= 0x030C0000
+  PyErr_SetRaisedException(exception.release());
+#else
+  PyObject* traceback = PyException_GetTraceback(exception);
+  Ref type = Ref::borrow(as_object(Py_TYPE(exception.get())));
+  PyErr_Restore(type.release(), exception.release(), traceback);
+#endif
+}
+
+void rethrow_at(const std::string& place) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    fail(error.status(), place, ": ", error.what());
+  } catch (const PythonError&) {
+    Ref exception = take_exception();
+    try {
+      name_place(exception, place);
+    } catch (const PythonError&) {
+      PyErr_Clear();
+    }
+    restore_exception(std::move(exception));
+    throw;
+  }
+}
+
+void ignore_refusal() {
+  if (PyErr_Occurred() != nullptr && !is_refusal()) throw_python_error();
+  PyErr_Clear();
+}
+
+void fail_exchange(std::string_view what) {
+  if (!is_refusal()) throw_python_error();
+  const Ref message = Ref::own(PyObject_Str(take_exception()));
+  const std::string_view text = to_text(message);
+  // PyTorch reports a lack of memory as a RuntimeError.
+  const bool no_memory = text.starts_with("Failed to allocate") || text == "std::bad_alloc";
+  fail(no_memory ? DLS_MEMORY_ERROR : DLS_BUFFER_ERROR, what, ": ",
+       text.substr(0, text.find('\n')));
+}
+
+void add_errors(PyObject* module) {
+  load_error =
+      Ref::own(PyErr_NewExceptionWithDoc(
+                   "dlspan.LoadError",
+                   "A file is no kernel library, or a signature does not fit its function.",
+                   PyExc_ImportError, nullptr))
+          .release();
+  checked(PyModule_AddObjectRef(module, "LoadError", load_error));
+}
+
+}  // namespace dlspan::python

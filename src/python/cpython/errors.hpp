@@ -1,0 +1,72 @@
+// Between C++ exceptions and Python's.
+#pragma once
+
+#include <dlspan/error.hpp>
+#include <string>
+#include <type_traits>
+
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+/// The Python class for a status of the ABI.
+PyObject* exception_class(int status) noexcept;
+
+/// Sets the Python exception for the C++ one that is being handled.
+void raise_current() noexcept;
+
+/// Runs `body` at an entry point from Python. A Ref result becomes an object or null; with none,
+/// the result is 0 or -1.
+template <class Body>
+[[gnu::always_inline]] inline auto guarded(Body&& body) {
+  constexpr bool returns_object = !std::is_void_v<decltype(body())>;
+  try {
+    if constexpr (returns_object) {
+      return body().release();
+    } else {
+      body();
+      return 0;
+    }
+  } catch (const std::exception&) {
+    raise_current();
+    if constexpr (returns_object) {
+      return static_cast<PyObject*>(nullptr);
+    } else {
+      return -1;
+    }
+  }
+}
+
+/// Clears the Python exception that is set, and returns it.
+Ref take_exception() noexcept;
+
+/// The inverse. Null does nothing.
+void restore_exception(Ref exception) noexcept;
+
+/// Rethrows the exception that is being handled with `place` before its message. An exception of
+/// another library's own class gets a note instead.
+[[noreturn]] void rethrow_at(const std::string& place);
+
+/// Clears the Python exception that is set, if any. An interrupt or a MemoryError is thrown
+/// instead.
+void ignore_refusal();
+
+/// Replaces the Python exception that is set with a BufferError: `what`, then the first line of its
+/// message, since some libraries append a C++ trace. An interrupt or a MemoryError passes through.
+[[noreturn]] void fail_exchange(std::string_view what);
+
+/// Sets a pending exception aside while foreign code, such as a deleter, runs.
+class ExceptionScope {
+ public:
+  ExceptionScope() : pending_(PyErr_Occurred() != nullptr ? take_exception() : Ref()) {}
+  ExceptionScope(const ExceptionScope&) = delete;
+  ExceptionScope& operator=(const ExceptionScope&) = delete;
+  ~ExceptionScope() { restore_exception(std::move(pending_)); }
+
+ private:
+  Ref pending_;
+};
+
+void add_errors(PyObject* module);
+
+}  // namespace dlspan::python

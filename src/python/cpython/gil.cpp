@@ -1,0 +1,56 @@
+#include "python/cpython/gil.hpp"
+
+#include <unistd.h>
+#include <unwind.h>
+
+#include "python/cpython/errors.hpp"
+
+// Before 3.14, a daemon thread that asks for the GIL during exit is unwound by pthread_exit, from
+// wherever we ran Python code or a deleter. That would run our destructors without the GIL, or
+// abort at a noexcept frame. The unwinder consults the personality routine at each such frame, and
+// the linker's --wrap makes this one ours. So the thread stops for good, as it does in newer
+// Pythons. NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+
+using Personality = _Unwind_Reason_Code(int, _Unwind_Action, _Unwind_Exception_Class,
+                                        _Unwind_Exception*, _Unwind_Context*);
+[[gnu::visibility("default")]] Personality __real___gxx_personality_v0;
+
+[[gnu::used]] _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action actions,
+                                                              _Unwind_Exception_Class kind,
+                                                              _Unwind_Exception* exception,
+                                                              _Unwind_Context* frame) {
+#if PY_VERSION_HEX < 0x030D0000
+  const auto Py_IsFinalizing = _Py_IsFinalizing;
+#endif
+  while ((actions & _UA_FORCE_UNWIND) != 0 && Py_IsFinalizing() != 0) pause();
+  return __real___gxx_personality_v0(version, actions, kind, exception, frame);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace dlspan::python {
+
+GilRelease::~GilRelease() { PyEval_RestoreThread(state_); }
+
+GilAcquire::GilAcquire() : state_(PyGILState_Ensure()) {}
+
+bool can_take_gil() noexcept {
+  if (Py_IsInitialized() != 0) return true;
+  // Finalisation has begun, or ended. The exiting thread has the GIL until its state is deleted.
+  PyThreadState* own = PyGILState_GetThisThreadState();
+#if PY_VERSION_HEX >= 0x030D0000
+  return own != nullptr && own == PyThreadState_GetUnchecked();
+#else
+  return own != nullptr && own == _PyThreadState_UncheckedGet();
+#endif
+}
+
+void DetachedRef::drop(void* object) noexcept {
+  if (!can_take_gil()) return;
+  const GilAcquire gil;
+  const ExceptionScope pending;
+  Ref::steal(static_cast<PyObject*>(object));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,52 @@
+// Letting go of the GIL, taking it, and holding an object where nobody knows who has it.
+#pragma once
+
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+/// Runs its scope without the GIL.
+class GilRelease {
+ public:
+  GilRelease() : state_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Runs its scope with the GIL, whether or not the thread had it.
+class GilAcquire {
+ public:
+  GilAcquire();
+  GilAcquire(const GilAcquire&) = delete;
+  GilAcquire& operator=(const GilAcquire&) = delete;
+  ~GilAcquire() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+/// Whether this thread may still take the GIL. While the interpreter exits, only its own may.
+bool can_take_gil() noexcept;
+
+/// A reference that may be dropped on any thread, with or without the GIL, with an exception
+/// pending, or after the interpreter has gone, when it leaks.
+class DetachedRef {
+ public:
+  explicit DetachedRef(Ref object) : object_(object.release()) {}
+  DetachedRef(DetachedRef&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  DetachedRef& operator=(DetachedRef&&) = delete;
+  ~DetachedRef() {
+    if (object_ != nullptr) drop(object_);
+  }
+
+  static void drop(void* object) noexcept;
+
+ private:
+  PyObject* object_;
+};
+
+}  // namespace dlspan::python

@@ -1,0 +1,70 @@
+#include "python/cpython/ref.hpp"
+
+#include <string>
+
+namespace dlspan::python {
+
+void throw_python_error() {
+  if (PyErr_Occurred() == nullptr) {
+    PyErr_SetString(PyExc_BufferError, "another library failed without saying why");
+  }
+  throw PythonError();
+}
+
+PyObject* Constant::find() const {
+  Ref found = Ref::own(module_ != nullptr ? PyImport_ImportModule(module_)
+                                          : PyUnicode_InternFromString(name_));
+  for (std::string_view path = module_ != nullptr ? name_ : ""; !path.empty();) {
+    const std::string step(path.substr(0, path.find('.')));
+    found = attribute(found, step.c_str());
+    path.remove_prefix(std::min(path.size(), step.size() + 1));
+  }
+  PyObject* winner = nullptr;
+  return object_.compare_exchange_strong(winner, found) ? found.release() : winner;
+}
+
+Ref to_python(std::string_view text) {
+  return Ref::own(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "backslashreplace"));
+}
+
+std::int64_t to_integer(PyObject* object) {
+  const long long value = PyLong_AsLongLong(object);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw_python_error();
+  return value;
+}
+
+void* to_address(PyObject* object) {
+  const std::size_t value = PyLong_AsSize_t(Ref::own(PyNumber_Index(object)));
+  if (value == std::size_t(-1) && PyErr_Occurred() != nullptr) throw_python_error();
+  return reinterpret_cast<void*>(value);
+}
+
+std::string_view to_text(PyObject* text) {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text, &size);
+  if (data == nullptr) throw_python_error();
+  return {data, static_cast<std::size_t>(size)};
+}
+
+// Interned, because the interpreter's attribute cache keeps every name that it sees alive.
+Ref attribute(PyObject* object, const char* name) {
+  return Ref::own(PyObject_GetAttr(object, Ref::own(PyUnicode_InternFromString(name))));
+}
+
+Ref find_attribute(PyObject* object, const char* name) {
+  Ref found = Ref::steal(PyObject_GetAttr(object, Ref::own(PyUnicode_InternFromString(name))));
+  if (!found) {
+    if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw_python_error();
+    PyErr_Clear();
+  }
+  return found;
+}
+
+Ref imported_type(const char* module, const char* name) {
+  const Ref imported = Ref::steal(PyImport_GetModule(to_python(module)));
+  if (PyErr_Occurred() != nullptr) throw_python_error();
+  Ref type = imported ? find_attribute(imported, name) : Ref();
+  return type && PyType_Check(type.get()) ? type : Ref();
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,142 @@
+#include <atomic>
+
+#include "core/tensor/overlap.hpp"
+#include "cuda/context.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/frameworks/numpy/api.hpp"
+#include "python/interop/capsule.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/registry.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constinit const Constant array_type("cupy", "ndarray");
+constinit const Constant allocate_bytes("cupy", "cuda.alloc");
+constinit const Constant pointer_type("cupy", "cuda.MemoryPointer");
+constinit const Constant unowned_type("cupy", "cuda.UnownedMemory");
+constinit const Constant stream_object("cupy", "cuda.get_current_stream");
+constinit const Constant address_name("ptr");
+
+using StreamGetter = std::intptr_t (*)(int device);
+
+void* address_of(PyObject* object) {
+  return to_address(Ref::own(PyObject_GetAttr(object, address_name)));
+}
+
+std::intptr_t public_stream(int device) {
+  return reinterpret_cast<std::intptr_t>(address_of(call(stream_object, to_python(device))));
+}
+
+/// CuPy's C function for the current stream, if it has the signature that we know.
+StreamGetter native_stream_getter() {
+  constexpr const char* signature = "intptr_t (int)";
+  const Ref module = Ref::steal(PyImport_ImportModule("cupy_backends.cuda.stream"));
+  PyErr_Clear();
+  const Ref functions = module ? find_attribute(module, "__pyx_capi__") : Ref();
+  PyObject* capsule = functions ? PyDict_GetItemString(functions, "get_stream_ptr") : nullptr;
+  if (PyCapsule_IsValid(capsule, signature) == 0) return nullptr;
+  return reinterpret_cast<StreamGetter>(PyCapsule_GetPointer(capsule, signature));
+}
+
+StreamGetter choose_stream_getter() {
+  static_cast<void>(static_cast<PyObject*>(stream_object));  // A missing CuPy is reported as such.
+  try {
+    public_stream(0);
+  } catch (const PythonError&) {
+    if (cuda::driver_state().problem.empty()) throw;
+    // CuPy raises without a driver, and then there is no stream but the default one.
+    PyErr_Clear();
+    return [](int /*device*/) { return std::intptr_t{0}; };
+  }
+  const StreamGetter native = native_readers_enabled() ? native_stream_getter() : nullptr;
+  return native != nullptr ? native : public_stream;
+}
+
+/// A MemoryPointer to a block from CuPy's current allocator.
+Ref allocate_block(int device, Requirement needed) {
+  const cuda::ContextScope scope(device);
+  Ref pointer = call(allocate_bytes, to_python(needed.bytes));
+  if (void* data = address_of(pointer); align_up(data, needed.alignment) == data) return pointer;
+  pointer = call(allocate_bytes, to_python(needed.bytes + needed.alignment));
+  const auto offset = -reinterpret_cast<std::uintptr_t>(address_of(pointer)) % needed.alignment;
+  return Ref::own(PyNumber_Add(pointer, to_python(offset)));
+}
+
+Ref new_array(const TensorRef& tensor, PyObject* pointer) {
+  const Ref strides = is_row_major(tensor) ? none() : tuple_of(tensor.rank, [&](auto axis) {
+    return to_python(byte_stride(tensor, static_cast<int>(axis)));
+  });
+  return call(array_type, to_python(tensor.extents()), descr_of(tensor.dtype), pointer, strides);
+}
+
+class CupyFramework final : public Framework {
+ public:
+  void check(const TensorRef& tensor) const override {
+    if (!is_cuda_memory(tensor.device)) {
+      fail(DLS_BUFFER_ERROR, "CuPy cannot take memory on ", to_string(tensor.device),
+           "; copy it to a device first, as view.copy_to(array) does");
+    }
+    if (tensor.readonly) fail_needs_copy("CuPy would write to this read-only memory unchecked");
+    // CUDA aligns a complex number to its whole size.
+    if (tensor.size() != 0 && tensor.address() % itemsize(tensor.dtype) != 0) {
+      fail_needs_copy("CuPy cannot take memory that is not aligned for its dtype");
+    }
+    // NumPy has the narrower floats too, through ml_dtypes, but CuPy cannot compute with them.
+    if (tensor.dtype.code > DLS_BOOL) {
+      fail(DLS_BUFFER_ERROR, "CuPy cannot take dtype ", to_string(tensor.dtype));
+    }
+    descr_of(tensor.dtype);
+  }
+
+  // CuPy's own import of DLPack gets the size of the memory wrong, and so its choice of index type.
+  [[nodiscard]] Ref wrap(Owned owned, const StreamRef& /*ready*/) const override {
+    const TensorRef tensor = describe(*owned);
+    const Footprint footprint = footprint_of(tensor);
+    const Ref owner = owner_object(std::move(owned));
+    const Ref memory =
+        call(unowned_type, to_python(footprint.begin), to_python(footprint.end - footprint.begin),
+             owner, to_python(tensor.device.id));
+    const std::uintptr_t offset = footprint.empty() ? 0 : tensor.address() - footprint.begin;
+    return new_array(tensor, call(pointer_type, memory, to_python(offset)));
+  }
+
+  [[nodiscard]] Owned allocate(const TensorRef& tensor, Requirement needed,
+                               const StreamRef& work) const override {
+    // A kernel's scratch may be on the host whoever gets its results.
+    if (tensor.device == cpu) return Framework::allocate(tensor, needed, work);
+    Ref pointer = allocate_block(tensor.device.id, needed);
+    TensorRef result = tensor;
+    result.data = address_of(pointer);
+    return manage(result, DetachedRef(std::move(pointer)));
+  }
+
+  Ref create(TensorRef& tensor, Requirement needed) const override {
+    check(tensor);
+    const Ref pointer = allocate_block(tensor.device.id, needed);
+    tensor.data = address_of(pointer);
+    return new_array(tensor, pointer);
+  }
+
+  [[nodiscard]] StreamRef current_stream(int device) const override {
+    static std::atomic<StreamGetter> chosen = nullptr;
+    StreamGetter getter = chosen.load(std::memory_order_relaxed);
+    if (getter == nullptr) [[unlikely]] {
+      chosen = getter = choose_stream_getter();
+    }
+    const std::intptr_t number = getter(device);
+    if (number <= 0 && PyErr_Occurred() != nullptr) throw_python_error();
+    const cuda::Stream stream{device, reinterpret_cast<void*>(number)};
+    // CuPy destroys a stream with its object.
+    return {stream.handle, stream.is_default() ? Ref() : call(stream_object, to_python(device))};
+  }
+};
+
+}  // namespace
+
+const Framework& cupy_framework() {
+  static constexpr CupyFramework framework;
+  return framework;
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,178 @@
+// CuPy arrays.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "core/tensor/overlap.hpp"
+#include "core/tensor/validate.hpp"
+#include "cuda/context.hpp"
+#include "python/frameworks/numpy/api.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/protocols.hpp"
+#include "python/interop/registry.hpp"
+
+namespace dlspan::python {
+namespace {
+
+// The base class's own, as in its `__dlpack__`, whatever a subclass does to the names.
+constinit const Constant get_data("cupy", "ndarray.data.__get__");
+constinit const Constant get_dtype("cupy", "ndarray.dtype.__get__");
+constinit const Constant get_shape("cupy", "ndarray.shape.__get__");
+constinit const Constant get_strides("cupy", "ndarray.strides.__get__");
+
+/// An array does not record that its memory is managed. With no driver, none is.
+Device ask_driver(const void* data, int device) {
+  const bool managed = data != nullptr && cuda::driver_state().problem.empty() &&
+                       cuda::locate(data).type == DLS_CUDA_MANAGED;
+  return {managed ? DLS_CUDA_MANAGED : DLS_CUDA, device};
+}
+
+void read_public(PyObject* object, TensorRef& tensor, Arena& arena) {
+  const Ref pointer = call(get_data, object);
+  void* data = to_address(attribute(pointer, "ptr"));
+  const auto device = static_cast<int>(to_integer(attribute(pointer, "device_id")));
+  const DType dtype = dtype_of_descr(call(get_dtype, object));
+  const auto shape = to_extents(call(get_shape, object));
+  check_rank(std::ssize(shape));
+  tensor = {{data, ask_driver(data, device), 0, dtype, nullptr, nullptr, 0}, false};
+  make_axes(tensor, static_cast<int>(shape.size()), arena);
+  std::ranges::copy(shape, tensor.shape);
+  std::ranges::copy(to_extents(call(get_strides, object)), tensor.strides);
+  divide_strides(tensor);
+  validate(tensor);
+}
+
+template <class T>
+T load(const void* object, std::int64_t offset) {
+  T value;
+  std::memcpy(&value, static_cast<const std::byte*>(object) + offset, sizeof(T));
+  return value;
+}
+
+/// CuPy's private structs.
+class CupyLayout {
+ public:
+  /// Null if they are not as expected.
+  static const CupyLayout* find() {
+    static constinit const Constant probe("dlspan._cupy", "offsets");
+    const Ref answer = call(probe);
+    if (!is_given(answer)) return nullptr;
+    std::array<std::int64_t, sizeof(Offsets) / sizeof(std::int64_t)> offsets{};
+    std::ranges::copy(to_extents(answer), offsets.begin());
+    Ref pooled = imported_type("cupy.cuda.memory", "PooledMemory");
+    Ref identity = pooled ? find_attribute(pooled, "identity") : Ref();
+    if (!identity || !Py_IS_TYPE(identity.get(), &PyGetSetDescr_Type)) pooled = {};
+    static const CupyLayout layout(std::bit_cast<Offsets>(offsets), pooled.release(),
+                                   identity.release());
+    return &layout;
+  }
+
+  /// Declines anything unusual.
+  [[gnu::always_inline]] bool read(PyObject* array, TensorRef& tensor, Arena& arena) const {
+    const auto* descr = load<PyArray_Descr*>(array, at_.dtype);
+    const auto* pointer = load<PyObject*>(array, at_.data);
+    // An array whose __init__ has not run has None for both.
+    if (pointer == Py_None) return false;
+    const auto shape = load<Vector>(array, at_.shape);
+    const auto* strides = load<Vector>(array, at_.strides).begin;
+    const auto rank = static_cast<int>(shape.end - shape.begin);
+    tensor.dtype = std::bit_cast<DType>(known_dtype_bits(*descr));
+    tensor.data = load<void*>(pointer, at_.address);
+    if (tensor.dtype.lanes == 0 || rank > DLS_MAX_RANK || tensor.data == nullptr) return false;
+    const auto device = load<std::int32_t>(pointer, at_.device);
+    tensor.device = is_from_plain_pool(load<PyObject*>(pointer, at_.memory))
+                        ? Device{DLS_CUDA, device}
+                        : ask_driver(tensor.data, device);
+    tensor.byte_offset = 0;
+    tensor.readonly = false;
+    make_axes(tensor, rank, arena);
+    const int shift = std::countr_zero((tensor.dtype.bits + 7U) / 8);
+    std::int64_t* axes = tensor.shape;
+    std::int64_t all_extents = 0;
+    std::int64_t all_strides = 0;
+    for (int axis = 0; axis < rank; ++axis) {
+      axes[axis] = shape.begin[axis];
+      axes[rank + axis] = strides[axis] >> shift;
+      all_extents |= shape.begin[axis];
+      all_strides |= strides[axis];
+    }
+    if ((all_strides & ((1 << shift) - 1)) != 0) return false;
+    // as_strided takes any strides, but only large or negative ones can leave the address space.
+    if (((all_extents | all_strides) >> 24) != 0) footprint_of(tensor);
+    return true;
+  }
+
+ private:
+  struct Offsets {
+    std::int64_t shape, strides, dtype, data;  // in an ndarray
+    std::int64_t address, device, memory;      // in a MemoryPointer
+  };
+  struct Vector {
+    const std::int64_t* begin;
+    const std::int64_t* end;
+  };
+
+  CupyLayout(Offsets at, PyObject* pooled_type, PyObject* identity)
+      : at_(at), pooled_type_(pooled_type), identity_(identity) {}
+
+  /// A pool's blocks name the class of their allocation, which spares most arrays a driver call.
+  bool is_from_plain_pool(PyObject* memory) const {
+    if (as_object(Py_TYPE(memory)) != pooled_type_) return false;
+    const PyGetSetDef& getter = *reinterpret_cast<PyGetSetDescrObject*>(identity_)->d_getset;
+    const Ref name = Ref::own(getter.get(memory, getter.closure));
+    return PyUnicode_CheckExact(name.get()) && PyUnicode_IS_COMPACT_ASCII(name.get()) &&
+           std::string_view(static_cast<const char*>(PyUnicode_DATA(name.get())),
+                            PyUnicode_GET_LENGTH(name.get())) == "Memory";
+  }
+
+  Offsets at_;
+  PyObject* pooled_type_;
+  PyObject* identity_;
+};
+
+class CupyReader final : public Reader {
+ public:
+  /// `layout` may be null.
+  explicit CupyReader(const CupyLayout* layout) noexcept
+      : Reader(layout != nullptr ? "CuPy (native)" : "CuPy (attributes)", &cupy_framework()),
+        layout_(layout) {}
+
+  bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool /*writes*/) const override {
+    return layout_ != nullptr && layout_->read(object, tensor, arena);
+  }
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    if (!borrow(object, tensor, request.arena, false)) read_public(object, tensor, request.arena);
+    if (request.stream != nullptr && !request.stream->handle) return;
+    // Field by field, since loading the whole of what was just stored in parts stalls.
+    auto [handle, stream] = framework->current_stream(tensor.device.id);
+    claim.home.stream.handle = handle.value_or(nullptr);
+    claim.home.stream.object = std::move(stream);
+  }
+
+ private:
+  const CupyLayout* layout_;
+};
+
+class OverrideReader final : public Reader {
+ public:
+  OverrideReader() noexcept : Reader("CuPy (__dlpack__)", &cupy_framework()) {}
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    read_dlpack(object, tensor, claim, request);
+  }
+};
+
+}  // namespace
+
+const Reader* cupy_reader(PyTypeObject* type) {
+  static constinit const Constant is_rocm("cupy", "cuda.runtime.is_hip");
+  const Ref base = imported_type("cupy", "ndarray");
+  if (!base || PyType_IsSubtype(type, as_type(base)) == 0 || is_true(is_rocm)) return nullptr;
+  if (overrides(type, base, "__dlpack__")) return &interned<OverrideReader>();
+  return &interned<CupyReader>(native_readers_enabled() ? CupyLayout::find() : nullptr);
+}
+
+}  // namespace dlspan::python

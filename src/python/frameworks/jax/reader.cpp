@@ -1,0 +1,52 @@
+// JAX arrays. They are immutable, which their legacy capsules cannot say.
+#include "python/interop/framework.hpp"
+#include "python/interop/protocols.hpp"
+#include "python/interop/registry.hpp"
+
+namespace dlspan::python {
+namespace {
+
+class JaxReader final : public Reader {
+ public:
+  JaxReader() noexcept : Reader("JAX (buffer protocol, else __dlpack__)", &jax_framework()) {}
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    // The buffer export is several times faster, but only for NumPy's own dtypes on the host.
+    if (const Ref buffer = Ref::steal(PyMemoryView_FromObject(object))) {
+      read_buffer(buffer, tensor, claim.keep, request.arena);
+    } else {
+      ignore_refusal();
+      read_through_dlpack(object, tensor, claim, request);
+    }
+    tensor.readonly = true;
+  }
+
+ private:
+  static void read_through_dlpack(PyObject* object, TensorRef& tensor, Claim& claim,
+                                  const Request& request) {
+    try {
+      // JAX would take -1 for a handle. Given no stream, it waits for the array on the host.
+      if (request.stream != nullptr && !request.stream->handle) {
+        return read_capsule(call(attribute(object, "__dlpack__")), tensor, claim.keep,
+                            request.arena);
+      }
+      read_dlpack(object, tensor, claim, request);
+    } catch (const PythonError&) {
+      Ref original = take_exception();
+      if (is_true(call(attribute(object, "is_deleted")))) {
+        fail(DLS_BUFFER_ERROR, "the JAX array was deleted or donated");
+      }
+      restore_exception(std::move(original));
+      fail_exchange("JAX cannot export this array");
+    }
+  }
+};
+
+}  // namespace
+
+const Reader* jax_reader(PyTypeObject* type) {
+  return is_subclass(type, "jax._src.array", "ArrayImpl") ? &interned<JaxReader>() : nullptr;
+}
+
+}  // namespace dlspan::python

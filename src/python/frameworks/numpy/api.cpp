@@ -1,0 +1,51 @@
+#define DLSPAN_DEFINE_NUMPY_API
+#include "python/frameworks/numpy/api.hpp"
+
+#include <atomic>
+
+#include "core/tensor/buffer_format.hpp"
+#include "python/cpython/errors.hpp"
+#include "python/interop/convert.hpp"
+
+namespace dlspan::python {
+void import_numpy() {
+  static std::atomic<bool> imported = false;
+  if (imported.load(std::memory_order_acquire)) return;
+  checked(_import_array());
+  imported.store(true, std::memory_order_release);
+}
+
+DType dtype_of_descr(PyObject* descr) {
+  const Ref name = attribute(attribute(descr, "type"), "__name__");
+  const auto number = static_cast<std::uint64_t>(to_integer(attribute(descr, "num")));
+  const DType dtype = number < builtin_dtypes.size() ? builtin_dtypes[number]
+                                                     : parse_dtype(to_text(name)).value_or(DType{});
+  if (dtype == DType{} || itemsize(dtype) != to_integer(attribute(descr, "itemsize"))) {
+    fail(DLS_BUFFER_ERROR, "DLPack has no dtype for NumPy's ",
+         to_text(Ref::own(PyObject_Str(descr))),
+         "; pass plain numbers, as x.view(dtype), x.astype(dtype) or x[field] give");
+  }
+  if (!is_true(attribute(descr, "isnative")) && dtype.bits > 8) fail_byte_order();
+  if (number - NPY_USERDEF < user_dtypes.size()) {
+    user_dtypes[number - NPY_USERDEF] = std::bit_cast<std::uint32_t>(dtype);
+  }
+  return dtype;
+}
+
+Ref descr_of(DType dtype) {
+  import_numpy();
+  // From the top, since floats come last.
+  for (int number = NPY_CDOUBLE; number >= 0; --number) {
+    if (builtin_dtypes[number] != dtype || number == NPY_LONGLONG || number == NPY_ULONGLONG) {
+      continue;
+    }
+    return Ref::own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(number)));
+  }
+  try {
+    return attribute(to_python(dtype), "dtype");
+  } catch (const PythonError&) {
+    fail_exchange("NumPy cannot take this tensor");
+  }
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,59 @@
+#include "python/frameworks/numpy/api.hpp"
+#include "python/interop/capsule.hpp"
+#include "python/interop/framework.hpp"
+#include "python/streams/ordering.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// What NumPy's allocator guarantees.
+constexpr std::size_t numpy_alignment = 16;
+
+/// With null `data` NumPy allocates, and `strides` may be null for row-major.
+Ref new_array(const TensorRef& tensor, const npy_intp* strides, void* data, int flags) {
+  auto* descr = reinterpret_cast<PyArray_Descr*>(descr_of(tensor.dtype).release());
+  return Ref::own(PyArray_NewFromDescr(&PyArray_Type, descr, tensor.rank, tensor.shape, strides,
+                                       data, flags, nullptr));
+}
+
+class NumpyFramework final : public Framework {
+ public:
+  void check(const TensorRef& tensor) const override {
+    if (!is_host_accessible(tensor.device)) {
+      fail(DLS_BUFFER_ERROR, "NumPy cannot take memory on ", to_string(tensor.device),
+           "; copy it to the host first, as view.copy_to(array) does");
+    }
+    descr_of(tensor.dtype);
+  }
+
+  [[nodiscard]] Ref wrap(Owned owned, const StreamRef& ready) const override {
+    const TensorRef tensor = describe(*owned);
+    if (is_cuda_memory(tensor.device)) wait_on_host(ready, tensor.device.id);
+    std::array<npy_intp, DLS_MAX_RANK> strides;
+    for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = byte_stride(tensor, axis);
+    // Given a null pointer, NumPy would allocate.
+    void* data = tensor.data != nullptr ? tensor.data : owned.get();
+    Ref owner = owner_object(std::move(owned));
+    Ref array = new_array(tensor, strides.data(), data, tensor.readonly ? 0 : NPY_ARRAY_WRITEABLE);
+    checked(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.get()), owner.release()));
+    return array;
+  }
+
+  Ref create(TensorRef& tensor, Requirement needed) const override {
+    if (tensor.device != cpu || needed.alignment > numpy_alignment) return {};
+    const bool row_major = is_row_major(tensor);
+    if (!row_major && !is_column_major(tensor)) return {};
+    Ref array = new_array(tensor, nullptr, nullptr, row_major ? 0 : NPY_ARRAY_F_CONTIGUOUS);
+    tensor.data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.get()));
+    return array;
+  }
+};
+
+}  // namespace
+
+const Framework& numpy_framework() {
+  static constexpr NumpyFramework framework;
+  return framework;
+}
+
+}  // namespace dlspan::python

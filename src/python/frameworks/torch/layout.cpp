@@ -1,0 +1,52 @@
+#include "python/frameworks/torch/layout.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+#include "core/tensor/overlap.hpp"
+#include "python/interop/convert.hpp"
+
+namespace dlspan::python {
+
+const TorchLayout* TorchLayout::find() {
+  static constinit const Constant probe("dlspan.torch._probe", "offsets");
+  const Ref answer = call(probe);
+  if (!is_given(answer)) return nullptr;
+  std::array<std::int32_t, sizeof(Offsets) / sizeof(std::int32_t)> offsets{};
+  for (Py_ssize_t i = 0; i < std::ssize(offsets); ++i) {
+    offsets[i] = static_cast<std::int32_t>(to_integer(item_of(answer, i)));
+  }
+  static const TorchLayout layout(std::bit_cast<Offsets>(offsets));
+  return &layout;
+}
+
+void TorchLayout::learn(PyObject* object, const TensorRef& expected) const {
+  const std::byte* impl = impl_of(object);
+  // An empty tensor of any kind passes the public checks, so it proves nothing.
+  if (expected.size() == 0 || find_kind(impl) != nullptr) return;
+  auto kind = std::make_unique<Kind>(Kind{
+      load<std::uint64_t>(impl, at_.keys), load<std::uint32_t>(impl, at_.codes), expected.dtype,
+      expected.device, itemsize(expected.dtype), kind_of(expected.dtype, expected.device)});
+  // The probe has only the CPU to try, so this is where the top byte proves to be the device index.
+  if (expected.device != cpu && std::cmp_not_equal(kind->codes >> 24, expected.device.id)) return;
+  Glimpse seen;
+  if (!glimpse_as(*kind, impl, seen) || !is_same_memory(describe(*kind, seen), expected)) return;
+  for (std::size_t slot = first_slot(kind->codes); slot + 1 < kinds_.size(); ++slot) {
+    const Kind* empty = nullptr;
+    if (kinds_[slot].compare_exchange_strong(empty, kind.get())) return void(kind.release());
+  }
+}
+
+Ref TorchLayout::storage_object([[maybe_unused]] PyObject* object) const {
+#ifdef Py_GIL_DISABLED
+  return {};  // Another thread may be making or dropping it, so only PyTorch can hand it out.
+#else
+  const auto* storage = load<std::byte*>(impl_of(object), at_.storage);
+  // Before 2.10, the low bit marks an object that only PyTorch may bring back to life.
+  const auto word = load<std::uintptr_t>(storage, at_.storage_object);
+  return (word & 1) == 0 ? Ref::borrow(reinterpret_cast<PyObject*>(word)) : Ref();
+#endif
+}
+
+}  // namespace dlspan::python

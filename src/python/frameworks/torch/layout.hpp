@@ -1,0 +1,138 @@
+// Reading a torch tensor straight from PyTorch's private structs.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "core/call/overloads.hpp"
+#include "core/tensor/validate.hpp"
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+/// It assumes no offset: dlspan/torch/_probe.py finds each against PyTorch's own answers. Nor does
+/// it know what any dispatch key, dtype or device code means. It reads a tensor only if one with
+/// the very same codes has passed the public checks, and read the same both ways.
+class TorchLayout {
+ public:
+  /// Null if this PyTorch's structs are not what the probe expects. Runs Python code at first.
+  static const TorchLayout* find();
+
+  /// Declines a tensor of a kind that it has not learnt, and any that is unusual.
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor) const {
+    const std::byte* impl = impl_of(object);
+    const Kind* kind = find_kind(impl);
+    return kind != nullptr && glimpse_as(*kind, impl, tensor);
+  }
+
+  /// The same, as a copy.
+  bool read(PyObject* object, TensorRef& tensor, Arena& arena) const {
+    const std::byte* impl = impl_of(object);
+    const Kind* kind = find_kind(impl);
+    Glimpse seen;
+    if (kind == nullptr || !glimpse_as(*kind, impl, seen)) return false;
+    // Field by field, since copying a struct that was just built stalls on its stores.
+    tensor.data = seen.data;
+    tensor.device = kind->device;
+    tensor.dtype = kind->dtype;
+    tensor.byte_offset = 0;
+    tensor.readonly = false;
+    make_axes(tensor, static_cast<int>(seen.rank), arena);
+    for (int axis = 0; axis < seen.rank; ++axis) {
+      tensor.shape[axis] = seen.shape[axis];
+      tensor.strides[axis] = seen.strides[axis];
+    }
+    return true;
+  }
+
+  /// `expected` is what the public protocol gave for `object`, which passed every check.
+  void learn(PyObject* object, const TensorRef& expected) const;
+
+  /// False proves that the tensor does not require grad.
+  bool has_autograd_data(PyObject* object) const {
+    return load<void*>(impl_of(object), at_.autograd) != nullptr;
+  }
+
+  void bump_version(PyObject* object) const {
+    // An inference tensor has no counter.
+    if (auto* counter = load<std::byte*>(impl_of(object), at_.counter)) {
+      std::atomic_ref(*reinterpret_cast<std::uint32_t*>(counter + at_.version))
+          .fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+
+  /// The storage's Python object, for a tensor that `read` took. Null if PyTorch must be asked.
+  Ref storage_object(PyObject* object) const;
+
+ private:
+  /// In bytes, and in the order of the probe's answer.
+  struct Offsets {
+    std::int32_t impl;  // in the Python object
+    std::int32_t keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter;
+    std::int32_t data, guarded, storage_object;  // in the storage
+    std::int32_t version;                        // in the version counter
+    std::int32_t inline_rank;                    // not an offset: the most axes that `sizes` holds
+  };
+
+  struct Kind {
+    std::uint64_t keys;
+    std::uint32_t codes;
+    DType dtype;
+    Device device;
+    std::int64_t item_bytes;
+    std::uint64_t word;  // kind_of(dtype, device)
+  };
+
+  explicit TorchLayout(const Offsets& offsets) : at_(offsets) {}
+
+  template <class T>
+  static T load(const void* base, std::int32_t offset) {
+    T value;
+    std::memcpy(static_cast<void*>(&value), static_cast<const std::byte*>(base) + offset,
+                sizeof(T));
+    return value;
+  }
+
+  const std::byte* impl_of(PyObject* object) const { return load<std::byte*>(object, at_.impl); }
+
+  static std::size_t first_slot(std::uint32_t codes) { return (codes * 0x9e3779b1U) >> 24; }
+
+  const Kind* find_kind(const std::byte* impl) const {
+    const auto keys = load<std::uint64_t>(impl, at_.keys);
+    const auto codes = load<std::uint32_t>(impl, at_.codes);
+    for (std::size_t slot = first_slot(codes);; ++slot) {
+      const Kind* kind = kinds_[slot].load(std::memory_order_acquire);
+      if (kind == nullptr || (kind->keys == keys && kind->codes == codes)) return kind;
+    }
+  }
+
+  bool glimpse_as(const Kind& kind, const std::byte* impl, Glimpse& tensor) const {
+    const auto rank = load<std::int64_t>(impl, at_.rank);
+    const auto* storage = load<std::byte*>(impl, at_.storage);
+    if (rank > at_.inline_rank || storage == nullptr) return false;
+    // A guarded storage is copy-on-write, or must not be touched.
+    auto* data = load<std::byte*>(storage, at_.data);
+    if (data == nullptr || load<std::uint8_t>(storage, at_.guarded) != 0) return false;
+    tensor = {data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes,
+              reinterpret_cast<const std::int64_t*>(impl + at_.sizes),
+              reinterpret_cast<const std::int64_t*>(impl + at_.strides),
+              rank,
+              kind.word,
+              false};
+    return true;
+  }
+
+  static TensorRef describe(const Kind& kind, const Glimpse& seen) {
+    return {{seen.data, kind.device, static_cast<int>(seen.rank), kind.dtype,
+             const_cast<std::int64_t*>(seen.shape), const_cast<std::int64_t*>(seen.strides), 0},
+            false};
+  }
+
+  Offsets at_;
+  /// Open addressing, insert-only. The last slot stays empty, which ends every search.
+  mutable std::array<std::atomic<const Kind*>, 256 + 32> kinds_{};
+};
+
+}  // namespace dlspan::python

@@ -1,0 +1,152 @@
+// `__array_interface__` and `__cuda_array_interface__`, which are often attributes of an instance.
+#include <algorithm>
+
+#include "core/tensor/buffer_format.hpp"
+#include "core/tensor/layout.hpp"
+#include "core/tensor/validate.hpp"
+#include "cuda/context.hpp"
+#include "python/interop/protocols.hpp"
+#include "python/interop/registry.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// Null if the key is missing or None.
+Ref field(PyObject* interface, const char* key) {
+  const Ref value = call(attribute(interface, "get"), to_python(key));
+  return is_given(value) ? value : Ref();
+}
+
+Ref required_field(PyObject* interface, const char* key) {
+  Ref value = field(interface, key);
+  if (!value) fail(DLS_BUFFER_ERROR, "the array interface has no '", key, "'");
+  return value;
+}
+
+/// All but the data and the device.
+void read_geometry(PyObject* interface, TensorRef& tensor, Arena& arena) {
+  if (!PyDict_Check(interface)) {
+    fail(DLS_BUFFER_ERROR, "an array interface is a dict, not ", type_name(interface));
+  }
+  if (field(interface, "mask")) {
+    fail(DLS_BUFFER_ERROR, "the array has a mask, which would be lost; pass its plain data");
+  }
+  const auto shape = to_extents(required_field(interface, "shape"));
+  check_rank(std::ssize(shape));
+  const DType dtype = parse_typestr(to_text(required_field(interface, "typestr")));
+  tensor = {{nullptr, cpu, 0, dtype, nullptr, nullptr, 0}, false};
+  make_axes(tensor, static_cast<int>(shape.size()), arena);
+  std::ranges::copy(shape, tensor.shape);
+  const Ref given = field(interface, "strides");
+  if (!given) return fill_row_major_strides(tensor.extents(), tensor.strides);
+  const auto strides = to_extents(given);
+  if (strides.size() != shape.size()) {
+    fail(DLS_BUFFER_ERROR, "the array interface has shape ", to_string(shape), " but strides ",
+         to_string(strides));
+  }
+  std::ranges::copy(strides, tensor.strides);
+  divide_strides(tensor);
+}
+
+void read_pointer(PyObject* data, TensorRef& tensor) {
+  const Ref pair = Ref::own(PySequence_Tuple(data));
+  tensor.data = is_given(item_of(pair, 0)) ? to_address(item_of(pair, 0)) : nullptr;
+  tensor.readonly = is_true(item_of(pair, 1));
+}
+
+enum Protocol { dlpack = 1, cuda_array_interface = 2, array_interface = 4 };
+
+class InstanceReader final : public Reader {
+ public:
+  constexpr InstanceReader(std::string_view reader_name, int protocols,
+                           const char* expected) noexcept
+      : Reader(reader_name), protocols_(protocols), expected_(expected) {}
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    const auto find = [&](Protocol protocol, const char* attribute_name) {
+      Ref found = (protocols_ & protocol) != 0 ? find_attribute(object, attribute_name) : Ref();
+      return is_given(found) && !PyType_Check(object) ? found : Ref();
+    };
+    if (find(dlpack, "__dlpack__")) return read_dlpack(object, tensor, claim, request);
+    if (const Ref interface = find(cuda_array_interface, "__cuda_array_interface__")) {
+      return read_cuda_array_interface(interface, tensor, claim, request.arena);
+    }
+    if (const Ref interface = find(array_interface, "__array_interface__")) {
+      return read_array_interface(object, interface, tensor, claim.keep, request.arena);
+    }
+    fail(DLS_TYPE_ERROR, "expected ", expected_, ", got ", type_name(object));
+  }
+
+ private:
+  int protocols_;
+  const char* expected_;
+};
+
+}  // namespace
+
+void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tensor, Keep& keep,
+                          Arena& arena) {
+  read_geometry(interface, tensor, arena);
+  const Ref data = field(interface, "data");
+  if (data && PyTuple_Check(data.get())) {
+    read_pointer(data, tensor);
+    // NumPy's scalars make an array for the occasion, which only the dict keeps alive.
+    keep.object = Ref::borrow(interface);
+  } else {
+    keep.object = Ref::own(PyMemoryView_FromObject(data ? data.get() : object));
+    const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(keep.object.get());
+    if (PyBuffer_IsContiguous(&buffer, 'A') == 0) {
+      fail(DLS_BUFFER_ERROR, "the array interface's data is not one contiguous buffer");
+    }
+    const Ref given = field(interface, "offset");
+    const std::int64_t offset = given ? to_integer(given) : 0;
+    check_within_buffer(tensor.extents(), tensor.steps(), tensor.dtype, offset, buffer.len);
+    tensor.data = static_cast<std::byte*>(buffer.buf) + offset;
+    tensor.readonly = buffer.readonly != 0;
+  }
+  validate(tensor);
+}
+
+void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, Claim& claim, Arena& arena) {
+  read_geometry(interface, tensor, arena);
+  read_pointer(required_field(interface, "data"), tensor);
+  validate(tensor);
+  // The interface does not name the device, and an empty array has no address to ask about.
+  tensor.device =
+      tensor.size() != 0 ? cuda::locate(tensor.data) : Device{DLS_CUDA, cuda::current_device()};
+  if (tensor.device == cpu) {
+    fail(DLS_BUFFER_ERROR, "the CUDA array interface points at memory that CUDA does not know");
+  }
+  // Its stream says when the data is ready, but nothing about how the memory is freed.
+  claim.home.needs_hold = true;
+  if (const Ref stream = field(interface, "stream")) {
+    if (to_integer(stream) <= 0) {
+      fail(DLS_BUFFER_ERROR, "the CUDA array interface does not allow stream ", to_integer(stream));
+    }
+    claim.home.stream.handle = to_address(stream);
+  } else {
+    claim.home.stream = current_stream(tensor.device.id);
+  }
+}
+
+const Reader& instance_reader() {
+  static constexpr InstanceReader reader(
+      "array interface", dlpack | cuda_array_interface | array_interface,
+      "a tensor (an object with __dlpack__, the buffer protocol or an array interface)");
+  return reader;
+}
+
+const Reader& array_interface_reader() {
+  static constexpr InstanceReader reader("__array_interface__", array_interface,
+                                         "an object with __array_interface__");
+  return reader;
+}
+
+const Reader& cuda_array_interface_reader() {
+  static constexpr InstanceReader reader("__cuda_array_interface__", cuda_array_interface,
+                                         "an object with __cuda_array_interface__");
+  return reader;
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,38 @@
+#include "python/interop/capsule.hpp"
+
+#include "python/cpython/errors.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constexpr char versioned_name[] = "dltensor_versioned";
+constexpr char legacy_name[] = "dltensor";
+constexpr char owner_name[] = "dlspan.owner";
+
+template <const char* Name, class Managed>
+Ref make_capsule(std::unique_ptr<Managed, CallDeleter> tensor) {
+  const auto destroy = [](PyObject* capsule) {
+    // A consumer renames the capsule.
+    if (PyCapsule_IsValid(capsule, Name) == 0) return;
+    const ExceptionScope pending;
+    CallDeleter{}(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Name)));
+  };
+  Ref capsule = Ref::steal(PyCapsule_New(tensor.get(), Name, destroy));
+  if (!capsule) {
+    const ExceptionScope pending;
+    tensor.reset();
+    throw PythonError();
+  }
+  static_cast<void>(tensor.release());
+  return capsule;
+}
+
+}  // namespace
+
+Ref versioned_capsule(Owned tensor) { return make_capsule<versioned_name>(std::move(tensor)); }
+
+Ref legacy_capsule(Owned tensor) { return make_capsule<legacy_name>(to_legacy(std::move(tensor))); }
+
+Ref owner_object(Owned tensor) { return make_capsule<owner_name>(std::move(tensor)); }
+
+}  // namespace dlspan::python

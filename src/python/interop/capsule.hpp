@@ -1,0 +1,18 @@
+// Owning tensors as Python objects.
+#pragma once
+
+#include "core/tensor/managed.hpp"
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+/// A "dltensor_versioned" capsule, which frees the tensor unless someone consumes it.
+Ref versioned_capsule(Owned tensor);
+
+/// A "dltensor" capsule, likewise. The flags are lost.
+Ref legacy_capsule(Owned tensor);
+
+/// An object that frees the tensor with itself, and that nobody can take it from.
+Ref owner_object(Owned tensor);
+
+}  // namespace dlspan::python

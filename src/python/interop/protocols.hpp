@@ -1,0 +1,46 @@
+// The public protocols, for the readers of particular frameworks to build on.
+#pragma once
+
+#include <dlspan/dlpack.h>
+
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+/// Takes over `managed`, whatever happens.
+void read_managed(Owned managed, TensorRef& tensor, Keep& keep, Arena& arena);
+
+/// Consumes a DLPack capsule of either kind.
+void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena);
+
+/// Calls `__dlpack__`, with a stream if the memory is on a device.
+void read_dlpack(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request);
+
+/// For a managed tensor that is about to be written to.
+void check_not_copied(const Keep& keep);
+
+void read_buffer(PyObject* object, TensorRef& tensor, Keep& keep, Arena& arena);
+
+/// `interface` is the value of `__array_interface__`.
+void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tensor, Keep& keep,
+                          Arena& arena);
+
+/// `interface` is the value of `__cuda_array_interface__`.
+void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, Claim& claim, Arena& arena);
+
+/// The type's exchange table of our major version. Null if it has none, or if a subclass has
+/// overridden `__dlpack__` since, which the table would bypass.
+const DlsExchangeTable* find_table(PyTypeObject* type);
+
+/// The same, whatever a subclass has done to `__dlpack__`.
+const DlsExchangeTable* inherited_table(PyTypeObject* type);
+
+/// Through the table's owning export.
+void read_table(const DlsExchangeTable& table, PyObject* object, TensorRef& tensor, Keep& keep,
+                Arena& arena);
+
+/// The readers behind `from_array_interface` and `from_cuda_array_interface`.
+const Reader& array_interface_reader();
+const Reader& cuda_array_interface_reader();
+
+}  // namespace dlspan::python

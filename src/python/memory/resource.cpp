@@ -1,0 +1,125 @@
+#include "python/memory/resource.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <dlspan/memory.hpp>
+
+#include "core/tensor/allocation.hpp"
+#include "cuda/context.hpp"
+#include "cuda/resource.hpp"
+#include "python/cpython/function.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/convert.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constexpr const char* capsule_name = "dlspan.resource";
+
+class HostResource final : public MemoryResource {
+ public:
+  void* allocate(std::size_t bytes, void* /*stream*/) override {
+    void* data = nullptr;
+    if (posix_memalign(&data, host_alignment, std::max<std::size_t>(bytes, 1)) != 0) {
+      fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
+    }
+    return data;
+  }
+
+  void deallocate(void* data, std::size_t /*bytes*/, void* /*stream*/) noexcept override {
+    std::free(data);
+  }
+};
+
+Ref capsule_of(DlsResource& resource) {
+  return Ref::own(PyCapsule_New(&resource, capsule_name, nullptr));
+}
+
+DlsResource& resource_in(PyObject* capsule) {
+  void* resource = PyCapsule_GetPointer(capsule, capsule_name);
+  if (resource == nullptr) throw_python_error();
+  return *static_cast<DlsResource*>(resource);
+}
+
+Ref host_resource(PyObject* /*module*/) {
+  static auto& resource = *new HostResource;  // Its memory may be freed after static destructors.
+  return capsule_of(*resource.handle());
+}
+
+Ref device_resource(PyObject* /*module*/, PyObject* device) {
+  return capsule_of(*cuda::device_resource(static_cast<int>(to_integer(device))).handle());
+}
+
+Ref resource_device(PyObject* /*module*/, PyObject* capsule) {
+  return to_python(resource_in(capsule).device);
+}
+
+Ref resource_allocate(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("resource_allocate", {"capsule", "size", "stream"}, 3);
+  const auto [capsule, size, stream] = parse(arguments);
+  DlsResource& resource = resource_in(capsule);
+  const auto bytes = static_cast<std::size_t>(to_integer(size));
+  void* handle = to_address(stream);
+  void* data = nullptr;
+  std::array<char, 512> message{};
+  const int status = [&] {
+    const GilRelease unlocked;
+    return resource.allocate(&resource, bytes, handle, &data, message.data(), message.size() - 1);
+  }();
+  if (status != DLS_OK) fail(status, message.data());
+  if (data == nullptr && bytes != 0) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
+  Ref address = Ref::steal(PyLong_FromVoidPtr(data));
+  if (!address) {
+    const ExceptionScope pending;
+    resource.deallocate(&resource, data, bytes, handle);
+    throw PythonError();
+  }
+  return address;
+}
+
+Ref resource_deallocate(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("resource_deallocate", {"capsule", "ptr", "size", "stream"}, 4);
+  const auto [capsule, ptr, size, stream] = parse(arguments);
+  DlsResource& resource = resource_in(capsule);
+  resource.deallocate(&resource, to_address(ptr), to_integer(size), to_address(stream));
+  return none();
+}
+
+Ref locate(PyObject* /*module*/, PyObject* address) {
+  // Only a driver that someone has loaded can have given out the address.
+  const bool may_know = cuda::is_driver_in_process() && cuda::driver_state().problem.empty();
+  return to_python(may_know ? cuda::locate(to_address(address)) : cpu);
+}
+
+// Unlike `__del__`, this cannot run early in a garbage cycle while other finalisers use the memory.
+Ref on_release(PyObject* /*module*/, PyObject* callback) {
+  const auto destroy = [](PyObject* capsule) {
+    const ExceptionScope pending;
+    const Ref function = Ref::steal(static_cast<PyObject*>(PyCapsule_GetPointer(capsule, nullptr)));
+    if (!Ref::steal(PyObject_CallNoArgs(function))) PyErr_WriteUnraisable(function);
+  };
+  Ref capsule = Ref::own(PyCapsule_New(callback, nullptr, destroy));
+  Ref::borrow(callback).release();
+  return capsule;
+}
+
+}  // namespace
+
+Ref to_python(DlsResource& resource) {
+  static constinit const Constant native_resource("dlspan._memory", "NativeResource");
+  return call(native_resource, capsule_of(resource));
+}
+
+void add_resources(PyObject* module) {
+  static PyMethodDef functions[] = {method<host_resource>("host_resource"),
+                                    method<device_resource>("device_resource"),
+                                    method<resource_device>("resource_device"),
+                                    method<resource_allocate>("resource_allocate"),
+                                    method<resource_deallocate>("resource_deallocate"),
+                                    method<locate>("locate"),
+                                    method<on_release>("on_release"),
+                                    {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,61 @@
+// Work on one stream over tensors that live on others.
+#pragma once
+
+#include <vector>
+
+#include "cuda/context.hpp"
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+/// Keeps `object` and `keep` until the work now on `stream` is done. It blocks only if memory
+/// has run out. With no driver there can be no such work, and they go at once.
+void hold_until_done(cuda::Stream stream, Ref object, Keep keep);
+
+/// Blocks, without the GIL, until the host may read a tensor that is ready on `stream`.
+void wait_on_host(const StreamRef& stream, int device);
+
+/// Fences one piece of work on both sides. Tensors on the work's own stream cost nothing.
+class Ordering {
+ public:
+  /// `work` has a handle.
+  Ordering(int device, StreamRef work);
+  Ordering(const Ordering&) = delete;
+  Ordering& operator=(const Ordering&) = delete;
+
+  /// Does `finish` if the work failed before that, since some of it may be queued.
+  ~Ordering();
+
+  [[nodiscard]] const StreamRef& work() const { return work_; }
+  [[nodiscard]] cuda::Stream stream() const { return stream_; }
+
+  /// The work waits for what is now on `home`. Returns whether that is another stream.
+  bool join(const StreamRef& home, int device);
+
+  /// The same, unless it has been joined already.
+  void join_once(const StreamRef& home, int device);
+
+  /// The same for a tensor that was read, which is also held if its producer needs that. `claim`
+  /// must outlive this object.
+  void join(PyObject* object, Claim& claim, int device);
+
+  /// Call it once the work is queued: every stream that was joined now waits for it.
+  void finish();
+
+ private:
+  struct Joined {
+    cuda::Stream stream;
+    Ref object;
+  };
+  struct Held {
+    Ref object;
+    Claim* claim;
+  };
+
+  StreamRef work_;
+  cuda::Stream stream_;
+  std::vector<Joined> joined_;
+  std::vector<Held> held_;
+};
+
+}  // namespace dlspan::python

@@ -1,0 +1,151 @@
+#include "python/view/mdspan.hpp"
+
+#include <atomic>
+
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+// A RawKernel takes a struct only from a subclass of one of CuPy's own classes, and CuPy may be
+// absent. So Mdspan has the methods and no fields, and its instances are of one of two subclasses.
+PyTypeObject* public_type = nullptr;
+PyTypeObject* plain_type = nullptr;
+std::atomic<PyTypeObject*> type_beside_cupy = nullptr;
+
+constexpr unsigned type_flags =
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+
+MdspanObject& state_of(PyObject* self) { return *reinterpret_cast<MdspanObject*>(self); }
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(state_of(self).view.get());
+  return 0;
+}
+
+void deallocate(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
+  state_of(self).~MdspanObject();
+  PyObject_GC_Del(self);
+}
+
+PyTypeObject* make_subclass(PyObject* bases) {
+  PyType_Slot slots[] = {slot(Py_tp_dealloc, deallocate), slot(Py_tp_traverse, traverse), {}};
+  PyType_Spec spec{"dlspan.Mdspan", sizeof(MdspanObject), 0, type_flags | Py_TPFLAGS_HAVE_GC,
+                   slots};
+  return as_type(Ref::own(PyType_FromSpecWithBases(&spec, bases)).release());
+}
+
+PyTypeObject* instance_type() {
+  static constinit const Constant cupy_name("cupy");
+  static constinit const Constant argument_base("dlspan._cupy", "argument_base");
+  if (PyTypeObject* type = type_beside_cupy.load(std::memory_order_acquire)) return type;
+  if (checked(PyDict_Contains(PyImport_GetModuleDict(), cupy_name)) == 0 ||
+      !imported_type("cupy", "RawKernel")) {
+    return plain_type;
+  }
+  const Ref base = call(argument_base);
+  return type_beside_cupy =
+             is_given(base) ? make_subclass(make_tuple(as_object(public_type), base)) : plain_type;
+}
+
+MdspanLayout to_layout(PyObject* name) {
+  if (name == nullptr) return MdspanLayout::stride;
+  if (const auto layout = parse_mdspan_layout(PyUnicode_Check(name) ? to_text(name) : "")) {
+    return *layout;
+  }
+  fail(DLS_VALUE_ERROR, "layout is 'stride', 'right', 'left' or 'relaxed', not ",
+       to_text(Ref::own(PyObject_Repr(name))));
+}
+
+MdspanIndex to_index(PyObject* object) {
+  if (object == nullptr) return MdspanIndex::int64;
+  const std::string_view name = PyUnicode_Check(object) ? to_text(object) : "";
+  if (name == "int32") return MdspanIndex::int32;
+  if (name == "int64") return MdspanIndex::int64;
+  if (name.empty()) {
+    const DType dtype = to_dtype(object);
+    if (dtype == dtype_of<std::int32_t>) return MdspanIndex::int32;
+    if (dtype == dtype_of<std::int64_t>) return MdspanIndex::int64;
+  }
+  fail(DLS_VALUE_ERROR, "index_type is 'int32' or 'int64', not ",
+       to_text(Ref::own(PyObject_Repr(object))));
+}
+
+Ref view_as_mdspan(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse("as_mdspan", {"layout", "index_type", "dtype"}, 0);
+  const auto [layout, index_type, dtype] = parse(arguments);
+  const TensorRef& tensor = view_of(self).tensor;
+  if (is_given(dtype) && to_dtype(dtype) != tensor.dtype) {
+    fail(DLS_TYPE_ERROR, "as_mdspan(): expected dtype ", to_string(to_dtype(dtype)),
+         ", but the view has ", to_string(tensor.dtype));
+  }
+  if (!is_addressable(tensor.device)) {
+    fail(DLS_VALUE_ERROR, "memory on ", to_string(tensor.device), " has no address for an mdspan");
+  }
+  MdspanBytes bytes(tensor, to_layout(layout), to_index(index_type));
+  MdspanObject* object = PyObject_GC_New(MdspanObject, instance_type());
+  if (object == nullptr) throw_python_error();
+  new (&object->view) Ref(Ref::borrow(self));
+  object->address = (new (&object->bytes) MdspanBytes(std::move(bytes)))->bytes().data();
+  PyObject_GC_Track(object);
+  return Ref::steal(&object->base);
+}
+
+/// Python code can subclass Mdspan, and its instances would have no fields.
+const MdspanObject& checked_state(PyObject* self) {
+  if (const MdspanObject* state = as_mdspan(self)) return *state;
+  fail(DLS_TYPE_ERROR, "an Mdspan comes from a view's as_mdspan()");
+}
+
+Ref to_bytes(PyObject* self) {
+  const auto bytes = checked_state(self).bytes.bytes();
+  return Ref::own(
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)));
+}
+
+Ref cpp_type(PyObject* self) { return to_python(checked_state(self).bytes.cpp_type()); }
+Ref view(PyObject* self) { return checked_state(self).view; }
+
+PyObject* repr(PyObject* self) {
+  return guarded([&] {
+    return Ref::own(PyUnicode_FromFormat("<dlspan.Mdspan of %R>", checked_state(self).view.get()));
+  });
+}
+
+}  // namespace
+
+const MdspanObject* as_mdspan(PyObject* object) {
+  return Py_TYPE(object)->tp_dealloc == deallocate ? &state_of(object) : nullptr;
+}
+
+void add_mdspan_methods(TypeParts& parts) {
+  parts.methods.push_back(method<view_as_mdspan>(
+      "as_mdspan",
+      "as_mdspan($self, /, layout='stride', index_type='int64', dtype=None)\n--\n\n"
+      "The view as a cuda::std::mdspan, for dlspan.launch or a CuPy RawKernel.\n\n"
+      "`layout` is 'stride', 'right', 'left' or 'relaxed', and `index_type` 'int32' or 'int64';\n"
+      "ValueError if they cannot hold the view. TypeError if `dtype` is not the view's."));
+}
+
+void add_mdspan(PyObject* module) {
+  static PyMethodDef methods[] = {method<to_bytes>("__bytes__"), {}};
+  static PyGetSetDef properties[] = {
+      property<cpp_type>("cpp_type", "The C++ type, to instantiate a kernel template with."),
+      property<view>("view", "The view, which this keeps alive."),
+      {}};
+  PyType_Slot slots[] = {
+      slot(Py_tp_doc, "The bytes of a cuda::std::mdspan. A view's as_mdspan() makes one."),
+      slot(Py_tp_methods, methods),
+      slot(Py_tp_getset, properties),
+      slot(Py_tp_repr, repr),
+      {}};
+  PyType_Spec spec{"dlspan.Mdspan", sizeof(PyObject), 0, type_flags | Py_TPFLAGS_BASETYPE, slots};
+  public_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
+  plain_type = make_subclass(as_object(public_type));
+  checked(PyModule_AddType(module, public_type));
+}
+
+}  // namespace dlspan::python

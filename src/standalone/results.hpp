@@ -1,0 +1,32 @@
+// What a finished call leaves behind.
+#pragma once
+
+#include <dlspan/call.hpp>
+#include <memory>
+#include <vector>
+
+#include "core/signature/kernel.hpp"
+#include "core/tensor/arena.hpp"
+
+namespace dlspan {
+
+struct Results::State {
+  explicit State(std::shared_ptr<const Kernel> called) : kernel(std::move(called)) {}
+
+  /// Takes over the tensors among `returned`, and leaves each value in the form of an argument.
+  void adopt(DlsValue* returned);
+
+  [[nodiscard]] std::size_t output_count() const {
+    return kernel->parameters.size() - kernel->input_count;
+  }
+
+  std::shared_ptr<const Kernel> kernel;
+  const DlsFunction* function = nullptr;
+  const DlsValue* outputs = nullptr;
+  const DlsValue* values = nullptr;  ///< That the function returned.
+  /// The call's new tensors, each under the address of its description.
+  std::vector<std::pair<const DlsTensor*, std::shared_ptr<DlsManagedTensor>>> owners;
+  Arena arena;
+};
+
+}  // namespace dlspan

@@ -1,0 +1,110 @@
+#include "xla/custom_call.hpp"
+
+#include <bit>
+#include <cstring>
+#include <iterator>
+#include <map>
+#include <mutex>
+
+#include "core/platform/fork_safe_mutex.hpp"
+#include "core/tensor/limits.hpp"
+
+namespace dlspan::xla {
+namespace {
+
+struct Registry {
+  ForkSafeMutex<Registry> mutex;
+  std::map<std::string, const Kernel*, std::less<>> kernels;
+};
+
+Registry& registry() {
+  static Registry& instance = *new Registry;  // XLA's threads may be in a handler at exit.
+  return instance;
+}
+
+/// How many words follow a value's size. A string's include its NUL.
+std::int64_t payload_size(const Param& parameter, std::int64_t size) {
+  if (size == DLS_ABSENT || parameter.holds_tensors()) return 0;
+  if (parameter.kind == DLS_KIND_STRING) return size / 8 + 1;
+  return parameter.kind == DLS_KIND_INTEGER_LIST ? size : 1;
+}
+
+[[noreturn]] void fail_words(const Kernel& kernel) {
+  fail(DLS_VALUE_ERROR, kernel.name, "(): the compiled call does not fit the kernel's signature");
+}
+
+}  // namespace
+
+std::string enrol(const Kernel& kernel, const std::string& wanted) {
+  const std::scoped_lock lock(registry().mutex);
+  for (std::string identity = wanted;; identity += '+') {
+    if (registry().kernels.emplace(identity, &kernel).first->second == &kernel) return identity;
+  }
+}
+
+const Kernel& enrolled(std::string_view identity) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto found = registry().kernels.find(identity);
+  if (found != registry().kernels.end()) return *found->second;
+  fail(DLS_VALUE_ERROR, "this program calls the kernel ", identity,
+       ", but this process has not given that build of it to dlspan.jax.register");
+}
+
+std::vector<std::int64_t> encode(const Kernel& kernel, const DlsValue* values) {
+  std::vector<std::int64_t> words;
+  for (const Param& parameter : kernel.parameters) {
+    const DlsValue& value = *values++;
+    words.push_back(value.size);
+    const std::int64_t count = payload_size(parameter, value.size);
+    if (count == 0) continue;
+    words.resize(words.size() + count);
+    std::int64_t* payload = &words[words.size() - count];
+    switch (parameter.kind) {
+      case DLS_KIND_STRING: std::memcpy(payload, value.text, value.size); break;
+      case DLS_KIND_INTEGER_LIST: std::memcpy(payload, value.integers, 8 * count); break;
+      case DLS_KIND_DTYPE: *payload = std::bit_cast<std::uint32_t>(value.dtype); break;
+      default: *payload = value.integer;
+    }
+  }
+  return words;
+}
+
+DlsValue* decode(const Kernel& kernel, std::span<const std::int64_t> words, Arena& arena) {
+  const auto take = [&](std::int64_t count) {
+    if (count > std::ssize(words)) fail_words(kernel);
+    return std::exchange(words, words.subspan(count)).data();
+  };
+  DlsValue* values = arena.take<DlsValue>(kernel.parameters.size());
+  DlsValue* next = values;
+  for (const Param& parameter : kernel.parameters) {
+    DlsValue& value = *next++ = {.tensor = nullptr, .size = *take(1)};
+    if (value.size == DLS_ABSENT && parameter.optional) continue;
+    if (value.size < 0 || (parameter.is_list() && value.size > max_list_length)) fail_words(kernel);
+    const std::int64_t* payload = take(payload_size(parameter, value.size));
+    switch (parameter.kind) {
+      case DLS_KIND_TENSOR: value = {.tensor = arena.take<Operand>(), .size = 0}; break;
+      case DLS_KIND_TENSOR_LIST: {
+        auto* items = arena.take<DlsValue>(value.size);
+        for (DlsValue& item : std::span(items, value.size)) {
+          item = {.tensor = arena.take<Operand>(), .size = 0};
+        }
+        value.items = items;
+        break;
+      }
+      case DLS_KIND_STRING: value.text = reinterpret_cast<const char*>(payload); break;
+      case DLS_KIND_INTEGER_LIST: value.integers = payload; break;
+      case DLS_KIND_DTYPE: value.dtype = std::bit_cast<DType>(std::uint32_t(*payload)); break;
+      default: value.integer = *payload;
+    }
+  }
+  if (!words.empty()) fail_words(kernel);
+  return values;
+}
+
+void lay_out_densely(const Kernel& kernel, const Overload& overload, const DlsValue* values) {
+  for_each_tensor(kernel, values, [&](int parameter, Operand& tensor) {
+    lay_out(tensor, plain_layout(overload.type(parameter).layout));
+  });
+}
+
+}  // namespace dlspan::xla

@@ -1,0 +1,328 @@
+"""dlspan.build and its cache, on plain C functions, which compile fastest."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import dlspan
+from dlspan import CompileError, build
+
+EXPORT = 'extern "C" __attribute__((visibility("default")))'
+AWKWARD = "a b $HOME #1, é'"
+
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+compilers = pytest.mark.parametrize("compiler", [c for c in ("g++", "clang++") if shutil.which(c)])
+
+
+def source(expression, *lines):
+    return "\n".join([*lines, f"{EXPORT} int answer() {{ return {expression}; }}\n"])
+
+
+def answer(library):
+    return ctypes.CDLL(library).answer()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def header(path, value):
+    return write(path, f"#define VALUE {value}\n")
+
+
+class Spy:
+    """A compiler that counts its runs, and runs shell commands around its first compile."""
+
+    def __init__(self, folder, before=":", after=":"):
+        self.log = write(folder / "spy.log", "")
+        self.path = write(
+            folder / "spy",
+            f"""#!/bin/sh
+            echo "$*" >> {self.log}
+            case "$*" in *" -c "*) mkdir {folder}/once 2>/dev/null && first=1;; esac
+            if [ "$first" ]; then {before}; fi
+            c++ "$@" || exit
+            if [ "$first" ]; then {after}; fi
+            """,
+        )
+        self.path.chmod(0o755)
+
+    @property
+    def runs(self):
+        return self.log.read_text().splitlines()
+
+    @property
+    def builds(self):
+        return sum("-shared" in run for run in self.runs)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DLSPAN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def start_build(text, compiler):
+    program = "import sys, dlspan; print(dlspan.build(sys.argv[1], compiler=sys.argv[2]))"
+    command = [sys.executable, "-c", program, text, compiler]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def test_text_and_files_of_one_name_link_together(tmp_path):
+    one = write(tmp_path / "a/k.cpp", "int one() { return 1; }")
+    two = write(tmp_path / "b/k.cpp", "int two() { return 2; }")
+    assert answer(build([one, two, source("10 * one() + two()", "int one(), two();")])) == 12
+
+
+def test_defaults_are_optimised_cpp20_and_flags_override_them():
+    lines = "#ifndef __OPTIMIZE__", "#define __OPTIMIZE__ 0", "#endif"
+    text = source("__cplusplus / 100 * 10 + __OPTIMIZE__", *lines)
+    assert answer(build(text)) == 20201
+    assert answer(build(text, flags=["-O0", "-std=c++17"])) == 20170
+
+
+def test_symbols_are_hidden_by_default():
+    assert not hasattr(ctypes.CDLL(build('extern "C" int inner() { return 1; }')), "inner")
+
+
+def test_defines_take_numbers_bools_none_and_text():
+    defines = {"A": 1000, "B": None, "C": False, "D": '"a b"'}
+    assert answer(build(source("A + 100 * B + 10 * C + sizeof(D)"), defines=defines)) == 1104
+
+
+def test_installed_headers_are_on_the_path():
+    assert (dlspan.include_dir() / "dlspan/dlpack.h").is_file()
+    assert answer(build(source("DLS_CUDA", "#include <dlspan/dlpack.h>"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "error", "message"),
+    [
+        ("my kernels/add.cpp", {}, ValueError, r"pass Path\('my kernels/add.cpp'\)"),
+        ([], {}, ValueError, "no sources"),
+        (b"int x;", {}, TypeError, "not bytes"),
+        ([3], {}, TypeError, "not int"),
+        (Path("absent.cpp"), {}, FileNotFoundError, "absent.cpp"),
+        ("int x;", {"flags": "-O2"}, TypeError, "flags takes a sequence"),
+        ("int x;", {"include_dirs": Path()}, TypeError, "include_dirs takes a sequence"),
+        ("int x;", {"compiler": "absent++"}, CompileError, r"'absent\+\+' was not found"),
+        ("int x;", {"cuda": True, "compiler": "/absent/nvcc"}, CompileError, "cannot run"),
+        ("int x;", {"flags": ["-fabsent"]}, CompileError, "-fabsent"),
+        ("\nint x = oops;", {}, CompileError, r"source0.cpp:2:\d+: error: .*oops"),
+        ("#include <absent.h>", {}, CompileError, "absent.h"),
+        (source("absent()", "int absent();"), {}, CompileError, "undefined.*absent"),
+    ],
+)
+def test_bad_input_is_explained(sources, options, error, message):
+    with pytest.raises(error, match=message):
+        build(sources, **options)
+
+
+def test_output_that_is_not_utf8_is_shown(tmp_path):
+    spy = Spy(tmp_path, before=r"printf 'caf\351 is closed'; exit 3")
+    with pytest.raises(CompileError, match=r"status 3:\s+caf\\xe9 is closed"):
+        build(source(1), compiler=spy.path)
+
+
+def test_warnings_are_printed_only_when_verbose(capfd):
+    build(source(1, "#warning careful"))
+    assert capfd.readouterr() == ("", "")
+    build(source(2, "#warning careful"), verbose=True)
+    assert "careful" in capfd.readouterr().err
+
+
+def test_crlf_and_byte_order_mark_are_accepted(tmp_path):
+    text = "\ufeff" + source("VALUE", "#define VALUE \\", "7").replace("\n", "\r\n")
+    assert answer(build(text)) == answer(build(write(tmp_path / "k.cpp", text))) == 7
+
+
+@compilers
+def test_awkward_folder_names_build_hit_and_miss(tmp_path, capfd, compiler):
+    folder = tmp_path / AWKWARD
+    file = write(folder / "k.cpp", source("VALUE", "#include <value.h>"))
+    options = {"include_dirs": [folder / "inc"], "cache_dir": folder, "compiler": compiler}
+    header(folder / "inc/value.h", 1)
+    assert answer(build(file, **options)) == answer(build(file, **options, verbose=True)) == 1
+    assert capfd.readouterr().err == ""
+    header(folder / "inc/value.h", 2)
+    assert answer(build(file, **options)) == 2
+
+
+def test_cache_folder_follows_argument_then_environment(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    assert build("", cache_dir=tmp_path / "given").is_relative_to(tmp_path / "given")
+    assert build("").is_relative_to(cache)
+    monkeypatch.delenv("DLSPAN_CACHE_DIR")
+    assert build("").is_relative_to(tmp_path / "xdg/dlspan")
+
+
+def test_cxx_may_hold_options(monkeypatch):
+    monkeypatch.setenv("CXX", "env c++ -DVALUE=5")
+    assert answer(build(source("VALUE"))) == 5
+
+
+def test_hit_runs_no_compiler_whatever_the_timestamps_and_neighbours(tmp_path):
+    spy = Spy(tmp_path)
+    header(tmp_path / "value.h", 1)
+    file = write(tmp_path / "k.cpp", source("VALUE", '#include "value.h"', "#include <cstdint>"))
+    library = build(file, compiler=spy.path)
+    runs = spy.runs
+    header(tmp_path / "value.h", 1)
+    header(tmp_path / "unused.h", 2)
+    assert build(file, compiler=spy.path) == library
+    assert spy.runs == runs
+
+
+def test_edit_of_same_size_and_time_rebuilds_and_undoing_it_hits(tmp_path):
+    spy = Spy(tmp_path)
+    write(tmp_path / "outer.h", '#include "value.h"')
+    file = write(tmp_path / "k.cpp", source("VALUE", '#include "outer.h"'))
+    libraries = []
+    for value in (1, 2, 1):
+        os.utime(header(tmp_path / "value.h", value), (1, 1))
+        libraries.append(build(file, compiler=spy.path))
+    assert [answer(library) for library in libraries] == [1, 2, 1]
+    assert spy.builds == 2
+
+
+@compilers
+@pytest.mark.parametrize("shadow", ["src", "absent", "empty"])
+def test_new_header_that_shadows_an_old_one_rebuilds(tmp_path, compiler, shadow):
+    (tmp_path / "empty").mkdir()
+    header(tmp_path / "last/sub/value.h", 1)
+    file = write(tmp_path / "src/k.cpp", source("VALUE", '#include "sub/value.h"'))
+    flags = [f"-I{tmp_path / name}" for name in ("absent", "empty", "last")]
+    assert answer(build(file, flags=flags, compiler=compiler)) == 1
+    header(tmp_path / shadow / "sub/value.h", 2)
+    assert answer(build(file, flags=flags, compiler=compiler)) == 2
+
+
+@pytest.mark.parametrize("shadow", ["src", "first"])
+def test_shadow_of_a_header_named_by_a_macro_rebuilds(tmp_path, shadow):
+    header(tmp_path / "last/value.h", 1)
+    file = write(tmp_path / "src/k.cpp", source("VALUE", '#define NAME "value.h"', "#include NAME"))
+    folders = [tmp_path / "first", tmp_path / "last"]
+    assert answer(build(file, include_dirs=folders)) == 1
+    header(tmp_path / shadow / "value.h", 2)
+    assert answer(build(file, include_dirs=folders)) == 2
+
+
+def test_has_include_sees_a_header_come_and_go(tmp_path):
+    text = source("x", "int x = 0", "#if __has_include(<maybe.h>)", "+ 1", "#endif", ";")
+    header(tmp_path / "maybe.h", 0)
+    assert answer(build(text, include_dirs=[tmp_path])) == 1
+    (tmp_path / "maybe.h").unlink()
+    assert answer(build(text, include_dirs=[tmp_path])) == 0
+    header(tmp_path / "maybe.h", 0)
+    assert answer(build(text, include_dirs=[tmp_path])) == 1
+
+
+@pytest.mark.parametrize("variable", ["CPATH", "CPLUS_INCLUDE_PATH"])
+def test_include_path_variable_is_part_of_the_key(tmp_path, monkeypatch, variable):
+    for value in (1, 2):
+        monkeypatch.setenv(variable, str(header(tmp_path / f"{value}/value.h", value).parent))
+        assert answer(build(source("VALUE", "#include <value.h>"))) == value
+
+
+@pytest.mark.parametrize("flags", [["-I."], ["-I", "inc"]])
+def test_relative_flags_follow_the_working_folder(tmp_path, monkeypatch, flags):
+    for value in (1, 2):
+        header(tmp_path / f"{value}/inc/value.h", value)
+        monkeypatch.chdir(header(tmp_path / f"{value}/value.h", value).parent)
+        assert answer(build(source("VALUE", "#include <value.h>"), flags=flags)) == value
+
+
+def test_new_compiler_or_dlspan_version_rebuilds(tmp_path, monkeypatch):
+    spy = Spy(tmp_path)
+    build("", compiler=spy.path)
+    write(spy.path, spy.path.read_text() + "# upgraded")
+    build("", compiler=spy.path)
+    monkeypatch.setattr("dlspan._build.compile.__version__", "99")
+    build("", compiler=spy.path)
+    assert spy.builds == 3
+
+
+@pytest.mark.parametrize("link_flags", [["libpart.a"], ["-L.", "-l", "part"]])
+def test_changed_static_library_rebuilds(tmp_path, monkeypatch, link_flags):
+    monkeypatch.chdir(tmp_path)
+    for value in (1, 2):
+        write(tmp_path / "part.cpp", f"int part() {{ return {value}; }}")
+        subprocess.run(["c++", "-fPIC", "-c", "part.cpp"], check=True)
+        subprocess.run(["ar", "rcs", "libpart.a", "part.o"], check=True)
+        assert answer(build(source("part()", "int part();"), link_flags=link_flags)) == value
+
+
+@pytest.mark.parametrize(
+    ("edits", "during", "afterwards"),
+    [({"after": 2}, 1, 2), ({"before": 2}, 2, 2), ({"before": 2, "after": 1}, 2, 1)],
+)
+def test_header_edited_during_a_build_leaves_no_stale_hit(tmp_path, edits, during, afterwards):
+    path = shlex.quote(str(header(tmp_path / "value.h", 1)))
+    spy = Spy(tmp_path, **{when: f"echo '#define VALUE {n}' > {path}" for when, n in edits.items()})
+    file = write(tmp_path / "k.cpp", source("VALUE", '#include "value.h"'))
+    assert answer(build(file, compiler=spy.path)) == during
+    assert answer(build(file, compiler=spy.path)) == afterwards
+    header(tmp_path / "value.h", 1)
+    assert answer(build(file, compiler=spy.path)) == 1
+
+
+@pytest.mark.parametrize("pattern", ["*.so", "*.json"])
+def test_truncated_cache_file_is_rebuilt(pattern):
+    (file,) = build(source(4)).parent.glob(pattern)
+    os.truncate(file, 10)
+    assert answer(build(source(4))) == 4
+
+
+def test_concurrent_threads_and_processes_build_once(tmp_path):
+    spy = Spy(tmp_path, before="sleep 0.5")
+    processes = [start_build(source(6), spy.path) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        libraries = set(pool.map(lambda _: build(source(6), compiler=spy.path), range(3)))
+    libraries |= {Path(process.communicate()[0].strip()) for process in processes}
+    assert [answer(library) for library in libraries] == [6]
+    assert spy.builds == 1
+
+
+def test_killed_build_leaves_no_lock_and_no_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    spy = Spy(tmp_path, before="kill -9 $PPID")
+    with start_build(source(8), spy.path) as process:
+        assert process.wait() == -signal.SIGKILL
+    assert answer(build(source(8), compiler=spy.path)) == 8
+
+
+@needs_nvcc
+def test_cuda_and_cpp_files_mix_in_an_awkward_folder(tmp_path, capfd):
+    folder = tmp_path / AWKWARD
+    lines = "__global__ void fill(int* x) { *x = 1; }", "int host();"
+    device = write(folder / "k.cu", "\ufeff" + source("host() + sizeof(TEXT)", *lines))
+    host = write(folder / "k.cpp", "#include <value.h>\nint host() { return VALUE; }")
+    options = {
+        "flags": ["-arch=sm_80", "-Wall"],
+        "include_dirs": [folder / "first", folder / "last"],
+        "defines": {"TEXT": '"$a, b"'},
+        "cache_dir": folder,
+    }
+    header(folder / "last/value.h", 10)
+    library = build([device, host], **options)
+    assert answer(library) == 16
+    assert build([device, host], **options, verbose=True) == library
+    assert capfd.readouterr().err == ""
+    header(folder / "first/value.h", 20)
+    assert answer(build([device, host], **options)) == 26
+
+
+@needs_nvcc
+def test_cuda_text_is_checked_as_cuda():
+    with pytest.raises(CompileError, match=r"source0.cu\(2\): error.*__host__ function"):
+        build("void host();\n__global__ void kernel() { host(); }", cuda=True)

@@ -1,0 +1,21 @@
+# CUDA 13's headers with CCCL 3.4 or newer, by default from the nvidia-cuda-runtime and
+# nvidia-cuda-cccl packages of the Python on PATH.
+execute_process(
+  COMMAND python3 -c "import sysconfig; print(sysconfig.get_path('platlib'))"
+  OUTPUT_VARIABLE site_packages OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_path(DLSPAN_CUDA_INCLUDE_DIR cccl/cuda/__mdspan/layout_stride_relaxed.h
+  HINTS ${site_packages}/nvidia/cu13/include
+  DOC "The folder that holds cuda.h and cccl/" REQUIRED)
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE
+  ${DLSPAN_CUDA_INCLUDE_DIR}/cccl ${DLSPAN_CUDA_INCLUDE_DIR})
+target_compile_features(cuda_headers INTERFACE cxx_std_20)
+
+# Once this is loaded, its soname makes it what dlopen("libcuda.so.1") finds.
+file(GLOB standin_sources CONFIGURE_DEPENDS driver/*.cpp)
+add_library(cuda_standin SHARED ${standin_sources})
+set_target_properties(cuda_standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_link_libraries(cuda_standin PUBLIC cuda_headers)
+target_include_directories(cuda_standin INTERFACE driver)
+# It is slow to optimise and quick to run.
+target_compile_options(cuda_standin PRIVATE -O0)
