@@ -19,3 +19,5 @@ target_link_libraries(cuda_standin PUBLIC cuda_headers)
 target_include_directories(cuda_standin INTERFACE driver)
 # It is slow to optimise and quick to run.
 target_compile_options(cuda_standin PRIVATE -O0)
+
+add_subdirectory(idle)
