@@ -12,7 +12,9 @@ from .report import preamble, section
 from .timing import FULL, QUICK, measure
 
 TOPICS = [
+    "cuda",
     "calls",
+    "arguments",
     "views",
     "signatures",
     "sizes",
@@ -21,6 +23,7 @@ TOPICS = [
     "copies",
     "bindings",
     "operators",
+    "jax",
     "cupy",
     "gpu",
 ]

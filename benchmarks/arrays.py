@@ -12,6 +12,8 @@ from .libraries import extension
 
 Array = NDArray[Any]
 Wrap = Callable[[Array], Any]
+Make = Callable[..., Array]
+Check = Callable[[Call], None]
 
 #: Few enough elements that a call's time is its overhead.
 SMALL = 4
@@ -36,9 +38,9 @@ def as_foreign(array: Array) -> Any:
     return extension("c_foreign").from_capsule(array.__dlpack__(max_version=(1, 0)))
 
 
-def addition(wrap: Wrap, *shape: int) -> tuple[list[Any], Callable[[Call], None]]:
+def addition(wrap: Wrap, *shape: int, make: Make = floats) -> tuple[list[Any], Check]:
     """The arguments `a, b, out`, and a check that a call with them stores the sum."""
-    a, b, out = floats(*shape), floats(*shape), floats(*shape)
+    a, b, out = make(*shape), make(*shape), make(*shape)
 
     def check(call: Call) -> None:
         out.fill(np.nan)
@@ -46,3 +48,21 @@ def addition(wrap: Wrap, *shape: int) -> tuple[list[Any], Callable[[Call], None]
         np.testing.assert_array_equal(out, a + b)
 
     return [wrap(a), wrap(b), wrap(out)], check
+
+
+def packed_heads(wrap: Wrap, make: Make = floats) -> tuple[list[Any], Check]:
+    """`q, k, v` as slices of one projection, and a check that a call rotates their last elements.
+
+    The sizes are those of a language model with grouped queries, on a batch of 64 tokens.
+    """
+    tokens, heads, size = 64, [32, 8, 8], 128
+    packed = make(tokens, sum(heads), size)
+    last_heads = np.cumsum(heads) - 1
+
+    def check(call: Call) -> None:
+        expected = packed.copy()
+        expected[-1, last_heads, -1] = np.roll(packed[-1, last_heads, -1], -1)
+        call()
+        np.testing.assert_array_equal(packed, expected)
+
+    return list(wrap(packed).split(heads, dim=1)), check

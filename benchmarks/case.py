@@ -63,7 +63,8 @@ class Case:
     #: Whether the chart shows it.
     headline: bool = False
     #: Variables to set before any import. With some, the whole case runs in a process of its own.
-    environment: Mapping[str, str] = field(default_factory=dict)
+    #: A function is called for its value, so that it can build what it names.
+    environment: Mapping[str, str | Callable[[], object]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,11 @@ QUICK = Effort(seconds=0.15, rounds=1)
 def measure(case: Case, effort: Effort) -> Result:
     if not case.environment:
         return _measure_here(case, effort)
+    variables = {
+        name: str(value()) if callable(value) else value for name, value in case.environment.items()
+    }
     with (
-        mock.patch.dict(os.environ, case.environment),
+        mock.patch.dict(os.environ, variables),
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
     ):
         return child.submit(_measure_here, case, effort).result()

@@ -71,7 +71,12 @@ foreach(source ${sources})
 endforeach()
 
 target_link_libraries(c_torch PRIVATE libtorch)
+target_link_libraries(c_cuda PRIVATE libtorch torch_cuda)
 target_link_libraries(nanobind_spans PRIVATE dlspan_headers)
 target_link_libraries(pybind11_spans PRIVATE dlspan_headers)
 # Where a loop happens to start moves its time by more than the difference being measured.
 target_compile_options(dlspan_loops PRIVATE -falign-loops=64)
+
+# The CUDA cases run on the tests' idle driver.
+add_subdirectory(../../tests/standin standin EXCLUDE_FROM_ALL)
+set_target_properties(cuda_idle PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

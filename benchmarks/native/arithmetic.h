@@ -12,6 +12,13 @@ static inline void negate_floats(const float* x, float* y, int64_t n) {
   for (int64_t i = 0; i < n; ++i) y[i] = -x[i];
 }
 
+static inline void rotate_floats(float* q, float* k, float* v) {
+  const float first = *q;
+  *q = *k;
+  *k = *v;
+  *v = first;
+}
+
 /// One element of an Adam step, without bias correction.
 static inline void adam_update(float* param, float grad, float* mean, float* variance, float rate) {
   *mean = 0.9F * *mean + 0.1F * grad;

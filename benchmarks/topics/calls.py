@@ -4,6 +4,7 @@ Nanoseconds a call, on float32 vectors of four elements. Every contender checks 
 and length, and keeps the GIL unless the case says otherwise. "pybind11" takes `array_t`;
 "pybind11 untyped" takes `py::array` and checks the dtype by hand. "tvm-ffi wrapped" allocates its
 result with `empty_like` in a Python wrapper. "C" is hand-written for one tensor type.
+q, k and v are slices of one 64 x 48 x 128 tensor, and the kernel touches one element of each.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..arrays import SMALL, Wrap, addition, as_foreign, as_numpy, as_torch, floats
+from ..arrays import SMALL, Wrap, addition, as_foreign, as_numpy, as_torch, floats, packed_heads
 from ..case import FLOOR, OURS, Call, Case, Trial, faster, versus, within
 from ..libraries import dlspan_kernel, extension, tvm_ffi_kernel
 
@@ -66,6 +67,15 @@ def add_by_table(wrap: Wrap) -> Trial:
     return add(wrap, {FLOOR: extension("c_table").add})
 
 
+def packed() -> Trial:
+    args, check = packed_heads(as_torch)
+    calls = {
+        OURS: Call(dlspan_kernel("calls", "rotate"), args),
+        "tvm-ffi": Call(tvm_ffi_kernel("calls", "rotate"), args),
+    }
+    return Trial(calls, check)
+
+
 def negate(wrap: Wrap, empty_like: Callable[[Any], Any], others: Functions) -> Trial:
     negate_into = tvm_ffi_kernel("calls", "negate_into")
 
@@ -108,6 +118,9 @@ def negate_torch() -> Trial:
 
 
 CASES = [
+    Case(
+        "packed torch q, k and v, written in place", packed, [faster(3, "tvm-ffi")], headline=True
+    ),
     Case(
         "three NumPy arrays",
         add_numpy,

@@ -11,7 +11,7 @@ typedef struct Vector {
   int64_t size;
 } Vector;
 
-/// Each floor defines this. False unless `object` is a contiguous float32 vector on the host.
+/// Each floor defines this. False unless `object` is a contiguous float32 vector in its memory.
 static inline bool read_vector(PyObject* object, Vector* out);
 
 static PyObject* refuse(void) {
@@ -19,7 +19,7 @@ static PyObject* refuse(void) {
   return NULL;
 }
 
-static PyObject* add(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
+static inline PyObject* add(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
   Vector a, b, out;
   if (count != 3 || !read_vector(args[0], &a) || !read_vector(args[1], &b) ||
       !read_vector(args[2], &out) || a.size != out.size || b.size != out.size) {

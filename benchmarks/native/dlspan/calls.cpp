@@ -1,11 +1,13 @@
 #include <dlspan/dlspan.hpp>
 
 #include "../arithmetic.h"
+#include "heads.hpp"
 
 namespace {
 
 using In = dlspan::Span<const float, 1, dlspan::Contiguous>;
 using Out = dlspan::Span<float, 1, dlspan::Contiguous>;
+using Heads = dlspan::Span<float, 3, dlspan::UnitStride>;
 
 void add(In a, In b, Out out) {
   add_floats(a.data_handle(), b.data_handle(), out.data_handle(), out.size());
@@ -15,8 +17,11 @@ void negate(In x, Out y) { negate_floats(x.data_handle(), y.data_handle(), y.siz
 
 void add_first(In a, In b, Out out) { out(0) = a(0) + b(0); }
 
+void rotate(Heads q, Heads k, Heads v) { rotate_floats(last(q), last(k), last(v)); }
+
 }  // namespace
 
 DLSPAN_EXPORT(add, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(negate, "x[n] -> y[n]");
 DLSPAN_EXPORT(add_first, "a[n], b[n], out[n]");
+DLSPAN_EXPORT(rotate, "q[t, h, d], k[t, g, d], v[t, g, d]");

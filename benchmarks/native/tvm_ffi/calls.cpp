@@ -33,8 +33,14 @@ Tensor negate(TensorView x) {
   return y;
 }
 
+void rotate(TensorView q, TensorView k, TensorView v) {
+  check_heads<kDLCPU>(q, k, v);
+  rotate_floats(last(q), last(k), last(v));
+}
+
 }  // namespace
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add, add)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate_into, negate_into)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate, negate)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(rotate, rotate)

@@ -1,0 +1,58 @@
+#include <tvm/ffi/extra/c_env_api.h>
+#include <tvm/ffi/function.h>
+
+#include "../arithmetic.h"
+#include "../launch.h"
+#include "checks.hpp"
+
+namespace {
+
+using tvm::ffi::Tensor;
+using tvm::ffi::TensorView;
+
+int64_t length(const TensorView& vector) {
+  check_dense<kDLCUDA>(vector, float32, 1);
+  return vector.size(0);
+}
+
+/// The current stream of the device that the tensors must share.
+CUstream_st* stream_of(const TensorView& first, const auto&... others) {
+  const int device = first.device().device_id;
+  TVM_FFI_CHECK(((others.device().device_id == device) && ...), ValueError) << "devices differ";
+  return static_cast<CUstream_st*>(TVMFFIEnvGetStream(kDLCUDA, device));
+}
+
+void add(TensorView a, TensorView b, TensorView out) {
+  const int64_t n = length(out);
+  TVM_FFI_CHECK(length(a) == n && length(b) == n, ValueError) << "lengths differ";
+  idle_launch(stream_of(a, b, out));
+  add_floats(data(a), data(b), data(out), n);
+}
+
+void negate_into(TensorView x, TensorView y) {
+  const int64_t n = length(y);
+  TVM_FFI_CHECK(length(x) == n, ValueError) << "lengths differ";
+  idle_launch(stream_of(x, y));
+  negate_floats(data(x), data(y), n);
+}
+
+Tensor negate(TensorView x) {
+  const int64_t n = length(x);
+  Tensor y = Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, x.shape(), x.dtype(), x.device());
+  idle_launch(stream_of(x));
+  negate_floats(data(x), data(y), n);
+  return y;
+}
+
+void rotate(TensorView q, TensorView k, TensorView v) {
+  check_heads<kDLCUDA>(q, k, v);
+  idle_launch(stream_of(q, k, v));
+  rotate_floats(last(q), last(k), last(v));
+}
+
+}  // namespace
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(add, add)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate_into, negate_into)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate, negate)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(rotate, rotate)

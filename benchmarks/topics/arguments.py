@@ -1,0 +1,64 @@
+"""Beyond the plain call
+
+Nanoseconds a call, against dlspan's own "plain" call on three contiguous NumPy vectors. Each case
+changes one thing about that call. Two outputs are set against one.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import SMALL, Check, addition, as_numpy, as_torch, floats
+from ..case import OURS, Call, Case, Trial, within
+from ..libraries import dlspan_kernel
+
+PLAIN = "plain"
+
+
+def against_plain(ours: Call, check_ours: Check) -> Trial:
+    args, check_plain = addition(as_numpy, SMALL)
+    calls = {OURS: ours, PLAIN: Call(dlspan_kernel("calls", "add"), args)}
+    return Trial(calls, lambda call: (check_ours if call is ours else check_plain)(call))
+
+
+def with_more(name: str, *more: Any) -> Trial:
+    args, check = addition(as_numpy, SMALL)
+    return against_plain(Call(dlspan_kernel("arguments", name), [*args, *more]), check)
+
+
+def strided() -> Trial:
+    args, check = addition(as_numpy, SMALL, make=lambda n: floats(2 * n)[::2])
+    return against_plain(Call(dlspan_kernel("arguments", "add_strided"), args), check)
+
+
+def mixed() -> Trial:
+    (a, b, out), check = addition(as_numpy, SMALL)
+    return against_plain(Call(dlspan_kernel("calls", "add"), [a, as_torch(b), out]), check)
+
+
+def two_outputs() -> Trial:
+    x = floats(SMALL)
+    two = Call(dlspan_kernel("arguments", "negate_twice"), [x])
+
+    def check(call: Call) -> None:
+        x[:] += 1
+        first, second = call() if call is two else (call(), x)
+        for result, expected in [(first, -x), (second, x)]:
+            assert type(result) is np.ndarray
+            np.testing.assert_array_equal(result, expected, strict=True)
+
+    return Trial({OURS: two, "one output": Call(dlspan_kernel("calls", "negate"), [x])}, check)
+
+
+A_THIRD_MORE = [within(1.33, PLAIN)]
+
+CASES = [
+    Case("a Context&", partial(with_more, "add_with_context"), [within(1.25, PLAIN)]),
+    Case("a string", partial(with_more, "add_with_string", "exact"), A_THIRD_MORE),
+    Case("a dtype", partial(with_more, "add_with_dtype", np.dtype("float32")), A_THIRD_MORE),
+    Case("an int for a float", partial(with_more, "add_with_float", 2), A_THIRD_MORE),
+    Case("strided arrays", strided, A_THIRD_MORE),
+    Case("a torch tensor between two NumPy arrays", mixed, A_THIRD_MORE),
+    Case("two NumPy outputs", two_outputs, [within(2.2, "one output")]),
+]
