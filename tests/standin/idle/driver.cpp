@@ -38,20 +38,20 @@ void idle_set_busy(CUstream stream, bool busy) { idle::resolve(stream)->busy = b
 CUresult cuInit(unsigned) { return counted(); }
 CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
 
-CUresult cuGetErrorName(CUresult error, const char** name) {
+CUresult cuGetErrorName(CUresult error, const char** pStr) {
   switch (error) {
-    case CUDA_ERROR_INVALID_VALUE: return answer(name, "CUDA_ERROR_INVALID_VALUE");
-    case CUDA_ERROR_OUT_OF_MEMORY: return answer(name, "CUDA_ERROR_OUT_OF_MEMORY");
-    case CUDA_ERROR_INVALID_DEVICE: return answer(name, "CUDA_ERROR_INVALID_DEVICE");
-    case CUDA_ERROR_INVALID_CONTEXT: return answer(name, "CUDA_ERROR_INVALID_CONTEXT");
-    case CUDA_ERROR_INVALID_HANDLE: return answer(name, "CUDA_ERROR_INVALID_HANDLE");
-    case CUDA_ERROR_NOT_SUPPORTED: return answer(name, "CUDA_ERROR_NOT_SUPPORTED");
-    default: return answer(name, "CUDA_ERROR_UNKNOWN");
+    case CUDA_ERROR_INVALID_VALUE: return answer(pStr, "CUDA_ERROR_INVALID_VALUE");
+    case CUDA_ERROR_OUT_OF_MEMORY: return answer(pStr, "CUDA_ERROR_OUT_OF_MEMORY");
+    case CUDA_ERROR_INVALID_DEVICE: return answer(pStr, "CUDA_ERROR_INVALID_DEVICE");
+    case CUDA_ERROR_INVALID_CONTEXT: return answer(pStr, "CUDA_ERROR_INVALID_CONTEXT");
+    case CUDA_ERROR_INVALID_HANDLE: return answer(pStr, "CUDA_ERROR_INVALID_HANDLE");
+    case CUDA_ERROR_NOT_SUPPORTED: return answer(pStr, "CUDA_ERROR_NOT_SUPPORTED");
+    default: return answer(pStr, "CUDA_ERROR_UNKNOWN");
   }
 }
 
-CUresult cuGetErrorString(CUresult, const char** text) {
-  return answer(text, "refused by the idle driver");
+CUresult cuGetErrorString(CUresult, const char** pStr) {
+  return answer(pStr, "refused by the idle driver");
 }
 
 // Callers look up every function that they know, so a missing one fails only when it is called.
@@ -77,18 +77,18 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return exists(ordinal) ? answer(device, ordinal) : counted(CUDA_ERROR_INVALID_DEVICE);
 }
 
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attribute, CUdevice) {
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, 9);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(pi, 9);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return answer(value, 1);
-    default: return answer(value, 0);
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return answer(pi, 1);
+    default: return answer(pi, 0);
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return exists(device) ? answer(context, &primaries[device]) : counted(CUDA_ERROR_INVALID_DEVICE);
+CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice device) {
+  return exists(device) ? answer(pctx, &primaries[device]) : counted(CUDA_ERROR_INVALID_DEVICE);
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return counted(); }
@@ -98,8 +98,8 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
   return answer(active, 1);
 }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, current); }
-CUresult cuCtxSetCurrent(CUcontext context) { return answer(&current, context); }
+CUresult cuCtxGetCurrent(CUcontext* pctx) { return answer(pctx, current); }
+CUresult cuCtxSetCurrent(CUcontext ctx) { return answer(&current, ctx); }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   if (context == nullptr || depth == pushed.size()) return counted(CUDA_ERROR_INVALID_CONTEXT);
@@ -114,9 +114,9 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return answer(context, popped);
 }
 
-CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
-  if (context == nullptr) context = current;
-  return context == nullptr ? counted(CUDA_ERROR_INVALID_CONTEXT) : answer(device, context->device);
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext ctx) {
+  if (ctx == nullptr) ctx = current;
+  return ctx == nullptr ? counted(CUDA_ERROR_INVALID_CONTEXT) : answer(device, ctx->device);
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nullptr); }
@@ -136,21 +136,21 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int) {
 // It is never freed, since events may point to it.
 CUresult cuStreamDestroy(CUstream) { return counted(); }
 
-CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
-  CUstream stream = idle::resolve(handle);
-  return stream == nullptr ? counted(CUDA_ERROR_INVALID_CONTEXT) : answer(context, stream->context);
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx) {
+  CUstream stream = idle::resolve(hStream);
+  return stream == nullptr ? counted(CUDA_ERROR_INVALID_CONTEXT) : answer(pctx, stream->context);
 }
 
-CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
-  if (green != nullptr) *green = nullptr;
-  return cuStreamGetCtx(handle, context);
+CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext* pCtx, CUgreenCtx* pGreenCtx) {
+  if (pGreenCtx != nullptr) *pGreenCtx = nullptr;
+  return cuStreamGetCtx(hStream, pCtx);
 }
 
-CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* green) { return answer(green, nullptr); }
+CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* phCtx) { return answer(phCtx, nullptr); }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return counted(); }
 
-CUresult cuStreamSynchronize(CUstream handle) {
-  CUstream stream = idle::resolve(handle);
+CUresult cuStreamSynchronize(CUstream hStream) {
+  CUstream stream = idle::resolve(hStream);
   if (stream == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
   stream->busy = false;
   return answer(&waits, waits + 1);
@@ -182,8 +182,8 @@ CUresult cuEventCreate(CUevent* event, unsigned) {
   return answer(event, new CUevent_st{current});
 }
 
-CUresult cuEventRecord(CUevent event, CUstream handle) {
-  CUstream stream = idle::resolve(handle);
+CUresult cuEventRecord(CUevent event, CUstream hStream) {
+  CUstream stream = idle::resolve(hStream);
   if (stream == nullptr || stream->context != event->context) {
     return counted(CUDA_ERROR_INVALID_HANDLE);
   }

@@ -62,12 +62,12 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) {
   return answer(kernel, new CUkern_st(std::move(made)));
 }
 
-CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
-  return answer(function, reinterpret_cast<CUfunction>(kernel));
+CUresult cuKernelGetFunction(CUfunction* pFunc, CUkernel kernel) {
+  return answer(pFunc, reinterpret_cast<CUfunction>(kernel));
 }
 
-CUresult cuKernelGetName(const char** name, CUkernel kernel) {
-  return answer(name, kernel->name.c_str());
+CUresult cuKernelGetName(const char** name, CUkernel hfunc) {
+  return answer(name, hfunc->name.c_str());
 }
 
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, size_t* size) {
@@ -76,20 +76,20 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, siz
   return answer(size, kernel->offsets[index + 1] - *offset);
 }
 
-CUresult cuFuncGetName(const char** name, CUfunction function) {
-  return cuKernelGetName(name, as_kernel(function));
+CUresult cuFuncGetName(const char** name, CUfunction hfunc) {
+  return cuKernelGetName(name, as_kernel(hfunc));
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
   return cuKernelGetParamInfo(as_kernel(function), index, offset, size);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** kernelParams,
                           void**) {
   if (idle::resolve(config->hStream) == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
   const std::vector<std::size_t>& offsets = as_kernel(function)->offsets;
   for (std::size_t i = 0; i + 1 < offsets.size(); ++i) {
-    std::memcpy(&last_arguments[offsets[i]], arguments[i], offsets[i + 1] - offsets[i]);
+    std::memcpy(&last_arguments[offsets[i]], kernelParams[i], offsets[i + 1] - offsets[i]);
   }
   last_size = offsets.back();
   return answer(&last_stream, config->hStream);

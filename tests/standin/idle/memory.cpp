@@ -62,8 +62,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return allocate(address, bytes, idle::resolve(nullptr));
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
-  return allocate(address, bytes, idle::resolve(stream));
+CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytes, CUstream stream) {
+  return allocate(dptr, bytes, idle::resolve(stream));
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -76,7 +76,7 @@ CUresult cuMemFree(CUdeviceptr address) {
   return counted();
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return cuMemFree(address); }
+CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream) { return cuMemFree(dptr); }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   if (idle::current == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
@@ -85,8 +85,8 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return answer(total, idle::device_bytes);
 }
 
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
-  std::memmove(on_host(to), on_host(from), bytes);
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream) {
+  std::memmove(on_host(dst), on_host(src), ByteCount);
   return counted();
 }
 
@@ -94,11 +94,11 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D*, CUstream) {
   return counted(CUDA_ERROR_NOT_SUPPORTED);
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** answers,
-                                CUdeviceptr address) {
-  const std::optional<int> device = device_of(address);
-  for (unsigned i = 0; i < count; ++i) {
-    int& value = *static_cast<int*>(answers[i]);
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* attributes,
+                                void** data, CUdeviceptr ptr) {
+  const std::optional<int> device = device_of(ptr);
+  for (unsigned i = 0; i < numAttributes; ++i) {
+    int& value = *static_cast<int*>(data[i]);
     switch (attributes[i]) {
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: value = device ? CU_MEMORYTYPE_DEVICE : 0; break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: value = device.value_or(CU_DEVICE_INVALID); break;

@@ -45,11 +45,11 @@ cudaError_t cudaDriverGetVersion(int* version) { return from(cuDriverGetVersion(
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned version,
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr, unsigned version,
                                              unsigned long long flags,
                                              cudaDriverEntryPointQueryResult* status) {
   if (status != nullptr) *status = cudaDriverEntryPointSuccess;
-  return from(cuGetProcAddress(symbol, function, static_cast<int>(version), flags, nullptr));
+  return from(cuGetProcAddress(symbol, funcPtr, static_cast<int>(version), flags, nullptr));
 }
 
 cudaError_t cudaGetDeviceCount(int* count) { return from(cuDeviceGetCount(count)); }
@@ -78,33 +78,33 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 cudaError_t cudaDeviceSynchronize() { return in_context(cuCtxSynchronize); }
 
-cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+cudaError_t cudaMalloc(void** devPtr, size_t size) {
   CUdeviceptr address = 0;
-  const cudaError_t result = in_context(cuMemAlloc, &address, bytes);
-  *pointer = reinterpret_cast<void*>(address);
+  const cudaError_t result = in_context(cuMemAlloc, &address, size);
+  *devPtr = reinterpret_cast<void*>(address);
   return result;
 }
 
-cudaError_t cudaFree(void* pointer) { return in_context(cuMemFree, address_of(pointer)); }
+cudaError_t cudaFree(void* devPtr) { return in_context(cuMemFree, address_of(devPtr)); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return in_context(cuMemGetInfo, free, total);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* source, size_t bytes, cudaMemcpyKind,
+cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind,
                             cudaStream_t stream) {
-  return in_context(cuMemcpyAsync, address_of(to), address_of(source), bytes, stream);
+  return in_context(cuMemcpyAsync, address_of(dst), address_of(src), count, stream);
 }
 
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
-  std::memset(to, value, bytes);
+cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t) {
+  std::memset(devPtr, value, count);
   return cudaSuccess;
 }
 
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* out, const void* pointer) {
-  *out = {};
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  std::array<void*, 2> answers{&out->type, &out->device};
-  return from(cuPointerGetAttributes(2, attributes.data(), answers.data(), address_of(pointer)));
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
+  *attributes = {};
+  std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 2> answers{&attributes->type, &attributes->device};
+  return from(cuPointerGetAttributes(2, asked.data(), answers.data(), address_of(ptr)));
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
@@ -124,10 +124,11 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus* captureStatus_out,
                                      unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
                                      const cudaGraphEdgeData**, size_t*) {
-  return cudaStreamIsCapturing(stream, status);
+  return cudaStreamIsCapturing(stream, captureStatus_out);
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
