@@ -132,6 +132,7 @@ typedef struct DlsFunction {
   int (*call)(const struct DlsFunction* self, DlsContext* context, const DlsValue* arguments,
               DlsValue* results);
   void (*target)(void);  ///< For `call` alone.
+  uint64_t features;
 } DlsFunction;
 
 /// Bits of DlsExport::flags.

@@ -70,7 +70,8 @@ class Thunk {
             parameters,
             Returned::types,
             call,
-            reinterpret_cast<void (*)()>(target)};
+            reinterpret_cast<void (*)()>(target),
+            0};
   }
 
  private:

@@ -58,21 +58,25 @@ class Rule(NamedTuple):
     dtype_source: int | None
 
 
-class Expression(NamedTuple):
+class Step(NamedTuple):
+    """`slots[result] = slots[left] operation slots[right]`, once both operands are bound."""
+
+    role: str
+    """One that "evaluates" binds the result or must agree with it. One that "solves" only binds
+    it, unless by 0 / 0. "solves_name" is the same for a name, which is never negative."""
     operation: str
-    """One of constant, name, +, -, *, /, cdiv, min and max."""
-    value: int
-    """A constant's value, or a name's slot."""
-    text: str
-    operands: tuple[Expression, ...]
+    """One of +, -, *, /, cdiv, min and max."""
+    result: int
+    left: int
+    right: int
 
 
 class Equation(NamedTuple):
-    """The slot equals the expression, unless the parameter is absent."""
+    """An extent that is an expression. It holds unless the parameter is absent."""
 
-    slot: int
     parameter: int
-    expression: Expression
+    slot: int
+    steps: tuple[Step, ...]
 
 
 class Family(NamedTuple):

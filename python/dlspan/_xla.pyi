@@ -25,6 +25,6 @@ def dry_run(
     """Checks a call without making it.
 
     There is an argument for every parameter. A tensor is anything with a shape and a dtype, and
-    True asks for an output. Returns the overload's index, the custom call's words, and by
+    an output is as in a direct call. Returns the overload's index, the custom call's words, and by
     parameter the tensors that the kernel writes.
     """

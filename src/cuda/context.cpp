@@ -31,12 +31,6 @@ void* current_context() {
   return context;
 }
 
-int device_of_current_context() {
-  int device = 0;
-  driver().context_device(&device);
-  return device;
-}
-
 }  // namespace
 
 ContextScope::ContextScope(int device) : ContextScope(Stream{device}) {}
@@ -46,7 +40,7 @@ ContextScope::ContextScope(Stream stream) {
   void* wanted = current;
   if (!stream.is_default()) {
     driver().stream_context(stream.handle, &wanted);
-  } else if (current == nullptr || device_of_current_context() != stream.device) {
+  } else if (current == nullptr || entered_device() != stream.device) {
     wanted = primary_context(stream.device);
   }
   pushed_ = wanted != current;
@@ -67,12 +61,18 @@ void check_device(int device) {
   }
 }
 
-int current_device() { return current_context() == nullptr ? 0 : device_of_current_context(); }
+int entered_device() {
+  int device = 0;
+  driver().context_device(&device);
+  return device;
+}
+
+int current_device() { return current_context() == nullptr ? 0 : entered_device(); }
 
 int device_of(Stream stream) {
   if (stream.is_default()) return stream.device;
   const ContextScope scope(stream);
-  return device_of_current_context();
+  return entered_device();
 }
 
 Device locate(const void* address) {

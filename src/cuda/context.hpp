@@ -59,7 +59,10 @@ class OutsideCapture {
 /// Throws a ValueError unless the machine has this device.
 void check_device(int device);
 
-/// The device of this thread's current context, or 0 if it has none.
+/// The device of this thread's current context, which it must have, as within a ContextScope.
+int entered_device();
+
+/// The same, or 0 if it has none.
 int current_device();
 
 /// The device that a stream was created on. A default stream's is its `device` field.

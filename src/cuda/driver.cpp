@@ -6,6 +6,8 @@
 #include <dlspan/error.hpp>
 #include <memory>
 
+#include "core/platform/symbols.hpp"
+
 namespace dlspan::cuda {
 namespace {
 
@@ -71,8 +73,7 @@ const Library& library() {
 const DriverState& driver_state() noexcept { return library().state; }
 
 bool is_driver_in_process() noexcept {
-  void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  return handle != nullptr && dlclose(handle) == 0;
+  return find_loaded_function<void()>("libcuda.so.1", "cuInit") != nullptr;
 }
 
 const Driver& driver() {

@@ -1,9 +1,9 @@
 // dlspan._core
 #include "python/c_api/c_api.hpp"
 #include "python/cpython/errors.hpp"
-#include "python/frameworks/jax/xla.hpp"
+#include "python/frameworks/frameworks.hpp"
 #include "python/interop/convert.hpp"
-#include "python/interop/registry.hpp"
+#include "python/interop/stream.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/launch/launch.hpp"
 #include "python/memory/resource.hpp"
@@ -28,8 +28,8 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier)
     checked(PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED));
 #endif
     checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
-    for (const auto add : {add_errors, add_conversions, add_readers, add_view, add_memory,
-                           add_resources, add_kernels, add_launch, add_xla, add_c_api}) {
+    for (const auto add : {add_errors, add_conversions, add_streams, add_view, add_memory,
+                           add_resources, add_kernels, add_launch, add_frameworks, add_c_api}) {
       add(module);
     }
     return module;

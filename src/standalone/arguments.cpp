@@ -4,9 +4,6 @@
 #include <array>
 #include <iterator>
 
-#include "core/call/check.hpp"
-#include "core/call/overloads.hpp"
-#include "core/tensor/limits.hpp"
 #include "core/tensor/managed.hpp"
 #include "core/tensor/validate.hpp"
 
@@ -62,74 +59,57 @@ double read_real(const Argument& argument) {
   return number->is_unsigned ? double(std::uint64_t(number->bits)) : double(number->bits);
 }
 
-class Reader {
- public:
-  Reader(const Kernel& kernel, int device, Arena& arena)
-      : kernel_(kernel),
-        device_(device),
-        arena_(arena),
-        given_(arena.take<const Argument*>(kernel.parameters.size())) {
-    std::fill_n(given_, kernel.parameters.size(), nullptr);
+/// For `arrange`.
+struct ArgumentList {
+  [[nodiscard]] std::ptrdiff_t count() const { return std::ssize(arguments); }
+  [[nodiscard]] std::ptrdiff_t positional() const {
+    return std::ranges::count(arguments, "", &Argument::name);
+  }
+  [[nodiscard]] const Argument* argument(std::ptrdiff_t i) const { return &arguments[i]; }
+  [[nodiscard]] std::string_view keyword(std::ptrdiff_t i) const { return arguments[i].name; }
+  [[nodiscard]] std::string_view name(int slot) const { return parameters[slot].name; }
+  [[nodiscard]] std::ptrdiff_t find(std::ptrdiff_t i) const {
+    const auto found = std::ranges::find(parameters, keyword(i), &Param::name);
+    return found != parameters.end() ? found - parameters.begin() : -1;
   }
 
-  void arrange(std::span<const Argument> arguments) {
-    const auto is_positional = [](const Argument& argument) { return argument.name.empty(); };
-    if (!std::ranges::is_partitioned(arguments, is_positional)) {
-      fail(DLS_TYPE_ERROR, kernel_.name, "() got a positional argument after a keyword");
-    }
-    const auto positional = std::ranges::count_if(arguments, is_positional);
-    if (const int most = kernel_.positional_count; positional > most) {
-      fail(DLS_TYPE_ERROR, kernel_.name, "() takes at most ", most, " positional argument",
-           most == 1 ? "" : "s", ", but got ", positional,
-           std::ssize(kernel_.parameters) > most
-               ? concat("; pass ", kernel_.parameters[most].name, " by name")
-               : "");
-    }
-    for (int i = 0; i < std::ssize(arguments); ++i) {
-      const Argument*& slot = given_[i < positional ? i : find_keyword(arguments[i].name)];
-      if (slot != nullptr) {
-        fail(DLS_TYPE_ERROR, kernel_.name, "() got multiple values for argument '",
-             arguments[i].name, "'");
-      }
-      slot = &arguments[i];
-    }
+  std::span<const Argument> arguments;
+  std::span<const Param> parameters;
+};
+
+/// For `gather`.
+struct ArgumentSource : NativeSource {
+  [[nodiscard]] Given given(int parameter) const {
+    const Argument* argument = slots[parameter];
+    if (argument == nullptr) return Given::nothing;
+    if (const bool* flag = std::get_if<bool>(&argument->value))
+      return *flag ? Given::yes : Given::no;
+    return std::holds_alternative<std::nullopt_t>(argument->value) ? Given::none : Given::something;
   }
 
-  DlsValue read(int index, const Overload& overload) {
-    const Param& parameter = kernel_.parameters[index];
-    const Argument* argument = given_[index];
-    if (argument == nullptr && !parameter.output) {
-      if (parameter.default_value) return overload.defaults[index];
-      fail(DLS_TYPE_ERROR, kernel_.name, "() is missing the required argument '", parameter.name,
-           "'");
-    }
-    const DlsValue absent{.tensor = nullptr, .size = DLS_ABSENT};
-    const DlsValue wanted{.tensor = nullptr, .size = to_allocate};
-    if (argument == nullptr || std::holds_alternative<std::nullopt_t>(argument->value)) {
-      if (parameter.optional || parameter.output) return parameter.optional ? absent : wanted;
-    } else if (const bool* flag = std::get_if<bool>(&argument->value)) {
-      if (parameter.optional && parameter.output) return *flag ? wanted : absent;
-    }
-    item_ = -1;
-    try {
-      return convert(*argument, overload.type(index));
-    } catch (const Error& error) {
-      fail(error.status(), kernel_.name, "(): ", parameter.label(item_), ": ", error.what());
-    }
+  [[nodiscard]] const std::vector<TensorArgument>& list(int parameter) const {
+    return expect<std::vector<TensorArgument>>(*slots[parameter], "a list of tensors");
   }
 
- private:
-  [[nodiscard]] std::ptrdiff_t find_keyword(const std::string& name) const {
-    const auto found = std::ranges::find(kernel_.parameters, name, &Param::name);
-    if (found != kernel_.parameters.end()) return found - kernel_.parameters.begin();
-    fail(DLS_TYPE_ERROR, kernel_.name, "() got an unexpected keyword argument '", name, "'");
+  [[nodiscard]] std::int64_t open_list(int parameter) const { return std::ssize(list(parameter)); }
+
+  [[nodiscard]] Operand& tensor(int parameter, int index) const {
+    const TensorArgument& argument =
+        index < 0 ? expect<TensorArgument>(*slots[parameter], "a tensor") : list(parameter)[index];
+    DlsTensor described = argument.tensor;
+    auto* axes = const_cast<std::int64_t*>(argument.axes.data());
+    const bool has_strides = axes != nullptr && std::ssize(argument.axes) > described.rank;
+    described.shape = axes;
+    described.strides = has_strides ? axes + described.rank : nullptr;
+    if (argument.on_calls_device) described.device.id = device;
+    Operand& operand = *arena.take<Operand>();
+    import_tensor(described, argument.flags, operand, arena);
+    return operand;
   }
 
-  DlsValue convert(const Argument& argument, const DlsType& type) {
+  [[nodiscard]] DlsValue scalar(int parameter, const DlsType& type) const {
+    const Argument& argument = *slots[parameter];
     switch (type.kind) {
-      case DLS_KIND_TENSOR: return read_tensor(expect<TensorArgument>(argument, "a tensor"));
-      case DLS_KIND_TENSOR_LIST:
-        return read_tensors(expect<std::vector<TensorArgument>>(argument, "a list of tensors"));
       case DLS_KIND_INTEGER:
         return {.integer = narrow(expect<IntegerArgument>(argument, "an int"), type.dtype),
                 .size = 0};
@@ -146,7 +126,8 @@ class Reader {
       }
       default: {
         const auto& numbers = expect<std::vector<IntegerArgument>>(argument, "a list of ints");
-        auto* integers = take_list<std::int64_t>(numbers.size());
+        check_list_length(std::ssize(numbers));
+        auto* integers = arena.take<std::int64_t>(numbers.size());
         std::ranges::transform(numbers, integers,
                                [&](IntegerArgument number) { return narrow(number, type.dtype); });
         return {.integers = integers, .size = std::ssize(numbers)};
@@ -154,55 +135,23 @@ class Reader {
     }
   }
 
-  template <class Item>
-  Item* take_list(std::size_t length) {
-    if (length > max_list_length) {
-      fail(DLS_VALUE_ERROR, "a list has at most ", max_list_length, " items");
-    }
-    return arena_.take<Item>(length);
-  }
-
-  DlsValue read_tensors(const std::vector<TensorArgument>& tensors) {
-    auto* items = take_list<DlsValue>(tensors.size());
-    for (item_ = 0; item_ < std::ssize(tensors); ++item_) {
-      items[item_] = read_tensor(tensors[item_]);
-    }
-    return {.items = items, .size = std::ssize(tensors)};
-  }
-
-  DlsValue read_tensor(const TensorArgument& argument) {
-    DlsTensor tensor = argument.tensor;
-    auto* axes = const_cast<std::int64_t*>(argument.axes.data());
-    tensor.shape = axes;
-    tensor.strides = !argument.axes.empty() && std::ssize(argument.axes) > tensor.rank
-                         ? axes + tensor.rank
-                         : nullptr;
-    if (argument.on_calls_device) tensor.device.id = device_;
-    Operand& operand = *arena_.take<Operand>();
-    import_tensor(tensor, argument.flags, operand, arena_);
-    return {.tensor = &operand, .size = 0};
-  }
-
-  const Kernel& kernel_;
-  int device_;
-  Arena& arena_;
-  const Argument** given_;  // by parameter
-  std::int64_t item_ = -1;  // of the list that is being read
+  std::span<const Argument*> slots;  ///< By parameter.
+  int device;
+  Arena& arena;
 };
 
 }  // namespace
 
-Values read_arguments(const Kernel& kernel, std::span<const Argument> arguments, int device,
+Call gather_arguments(const Kernel& kernel, std::span<const Argument> arguments, int device,
                       Arena& arena) {
-  Reader reader(kernel, device, arena);
-  reader.arrange(arguments);
-  DlsValue* values = arena.take<DlsValue>(kernel.parameters.size());
-  for (const auto* choosers : {&kernel.tensors, &kernel.dtypes, &kernel.tensor_lists}) {
-    for (const int i : *choosers) values[i] = reader.read(i, kernel.overloads.front());
+  if (!std::ranges::is_partitioned(arguments, [](const auto& each) { return each.name.empty(); })) {
+    fail(DLS_TYPE_ERROR, kernel.name, "() got a positional argument after a keyword");
   }
-  const Overload& overload = choose_overload(kernel, values);
-  for (const int i : kernel.scalars) values[i] = reader.read(i, overload);
-  return {overload, values};
+  const std::span slots(arena.take<const Argument*>(kernel.parameter_count),
+                        kernel.parameters.size());
+  arrange(kernel.name, ArgumentList{arguments, kernel.parameters}, kernel.positional_count, slots);
+  ArgumentSource source{{}, slots, device, arena};
+  return gather(kernel, source, arena);
 }
 
 }  // namespace dlspan

@@ -1,8 +1,8 @@
 #include <dlspan/call.hpp>
 
-#include "core/call/invocation.hpp"
 #include "core/signature/library.hpp"
 #include "standalone/arguments.hpp"
+#include "standalone/placement.hpp"
 #include "standalone/results.hpp"
 
 namespace dlspan {
@@ -13,23 +13,29 @@ const std::string& LoadedKernel::signature() const { return kernel_->signature; 
 Results LoadedKernel::call(std::span<const Argument> arguments) const {
   const Kernel& kernel = *kernel_;
   auto state = std::make_shared<Results::State>(kernel_);
-  Arena& arena = state->arena;
-  const auto [overload, values] =
-      read_arguments(kernel, arguments, placement_.device.value_or(0), arena);
-  const Binding binding(kernel, overload, values, arena);
-  Invocation invocation(kernel, overload, binding, placement_, arena);
+  Checker checked(gather_arguments(kernel, arguments, placement_.device.value_or(0), state->arena));
+  checked.check();
+  const Plan& plan = checked.plan;
+  PlacedCaller caller(checked, placement_);
   try {
-    for (NewOutput* output = binding.new_outputs(); output != nullptr; output = output->next) {
-      state->owners.emplace_back(output,
-                                 invocation.allocate_for(*output, *output->type, output->needed));
+    for (NewOutput* output = checked.new_outputs(); output != nullptr; output = output->next) {
+      output->device = output->rule->on_device ? caller.device : cpu;
+      Owned memory = caller.allocate(*output, output->needed, true);
+      output->data = memory->tensor.data;
+      output->device = memory->tensor.device;
+      state->owners.emplace_back(output, std::move(memory));
     }
   } catch (const std::exception&) {
     const Failure failure = current_failure();
     fail(failure.status, kernel.name, "(): the result: ", failure.message);
   }
-  state->function = overload.function;
-  state->outputs = values + kernel.input_count;
-  state->adopt(invocation(values));
+  DlsValue* returned = caller.run();
+  for_each_tensor(plan.results, returned, [&](int, const DlsValue& value) {
+    state->owners.emplace_back(value.tensor, std::move(returned_tensor(value).owner));
+  });
+  state->plan = &plan;
+  state->outputs = checked.values + kernel.input_count;
+  state->values = returned;
   return Results(std::move(state));
 }
 

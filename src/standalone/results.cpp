@@ -3,22 +3,9 @@
 #include <algorithm>
 
 #include "core/tensor/managed.hpp"
-#include "core/tensor/validate.hpp"
 
 namespace dlspan {
 namespace {
-
-/// Calls `visit` with each value among a function's results that holds a tensor.
-template <class Visit>
-void for_each_tensor(const DlsFunction& function, DlsValue* values, Visit visit) {
-  for (int i = 0; i < function.result_count; ++i) {
-    if (function.results[i].kind == DLS_KIND_TENSOR && values[i].size == 0) visit(values[i]);
-    if (function.results[i].kind != DLS_KIND_TENSOR_LIST) continue;
-    for (std::int64_t item = 0; item < values[i].size; ++item) {
-      visit(const_cast<DlsValue&>(values[i].items[item]));
-    }
-  }
-}
 
 bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
   if (layout == DLS_LAYOUT_CONTIGUOUS) return is_row_major(tensor);
@@ -31,9 +18,9 @@ bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
 bool is_span_of(const DlsValue& value, const DlsType& declared, const DlsType& wanted) {
   const auto& tensor = static_cast<const TensorRef&>(*value.tensor);
   const bool on_device = (wanted.flags & DLS_TYPE_ON_DEVICE) != 0;
-  const int limit = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
   return (wanted.dtype == DType{} || wanted.dtype == tensor.dtype) &&
-         (wanted.rank == DLS_ANY_RANK ? tensor.rank <= limit : tensor.rank == wanted.rank) &&
+         (wanted.rank == DLS_ANY_RANK ? tensor.rank <= max_rank_of(wanted)
+                                      : tensor.rank == wanted.rank) &&
          (on_device ? is_cuda_memory(tensor.device) : is_host_accessible(tensor.device)) &&
          has_layout(tensor, wanted.layout) &&
          (wanted.row_alignment == 0 ||
@@ -68,35 +55,15 @@ std::string describe_result(const DlsValue& value, const DlsType& type) {
 
 }  // namespace
 
-void Results::State::adopt(DlsValue* returned) {
-  // Nothing may throw until every tensor has an owner, so one guard holds them all at first.
-  const auto drop_rest = [this](DlsValue* rest) {
-    for_each_tensor(*function, rest, [](DlsValue& value) { Owned{value.owned}; });
-  };
-  std::unique_ptr<DlsValue, decltype(drop_rest)> guard(returned, drop_rest);
-  std::size_t next = owners.size();
-  for_each_tensor(*function, returned, [&](DlsValue& value) {
-    Owned owned(std::exchange(value.owned, nullptr));
-    auto* tensor = new (arena.take<TensorRef>()) TensorRef(describe(*owned));
-    validate(*tensor);
-    owners.emplace_back(tensor, std::move(owned));
-  });
-  guard.reset();
-  for_each_tensor(*function, returned,
-                  [&](DlsValue& value) { value.tensor = owners[next++].first; });
-  values = returned;
-}
-
-std::size_t Results::size() const {
-  return state_->output_count() + state_->function->result_count;
-}
+std::size_t Results::size() const { return state_->output_count() + state_->plan->results.size(); }
 
 std::size_t Results::index_of(std::string_view name) const {
   const Kernel& kernel = *state_->kernel;
   const auto found = std::ranges::find(kernel.result_names, name);
   if (found != kernel.result_names.end()) return found - kernel.result_names.begin();
-  // A lone output makes no named tuple.
+  // A lone result makes no named tuple.
   if (state_->output_count() == 1 && kernel.parameters.back().name == name) return 0;
+  if (size() == 1 && std::ranges::count(kernel.returned_names, name) > 0) return 0;
   fail(DLS_INDEX_ERROR, kernel.name, "() has no result named '", name, "'");
 }
 
@@ -108,8 +75,8 @@ const DlsValue& Results::value(std::size_t index, const DlsType& wanted) const {
   const std::size_t outputs = state_->output_count();
   const DlsValue& value =
       index < outputs ? state_->outputs[index] : state_->values[index - outputs];
-  const DlsType& type = index < outputs ? state_->function->parameters[kernel.input_count + index]
-                                        : state_->function->results[index - outputs];
+  const DlsType& type = index < outputs ? state_->plan->parameters[kernel.input_count + index]
+                                        : state_->plan->results[index - outputs];
   if (is_a(value, type, wanted)) return value;
   fail(DLS_TYPE_ERROR, kernel.name, "(): result ", index, " is ", describe_result(value, type),
        ", which this type of ", to_string(wanted), " cannot hold");

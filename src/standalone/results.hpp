@@ -13,15 +13,12 @@ namespace dlspan {
 struct Results::State {
   explicit State(std::shared_ptr<const Kernel> called) : kernel(std::move(called)) {}
 
-  /// Takes over the tensors among `returned`, and leaves each value in the form of an argument.
-  void adopt(DlsValue* returned);
-
   [[nodiscard]] std::size_t output_count() const {
     return kernel->parameters.size() - kernel->input_count;
   }
 
   std::shared_ptr<const Kernel> kernel;
-  const DlsFunction* function = nullptr;
+  const Plan* plan = nullptr;
   const DlsValue* outputs = nullptr;
   const DlsValue* values = nullptr;  ///< That the function returned.
   /// The call's new tensors, each under the address of its description.

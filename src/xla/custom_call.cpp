@@ -82,15 +82,8 @@ DlsValue* decode(const Kernel& kernel, std::span<const std::int64_t> words, Aren
     if (value.size < 0 || (parameter.is_list() && value.size > max_list_length)) fail_words(kernel);
     const std::int64_t* payload = take(payload_size(parameter, value.size));
     switch (parameter.kind) {
-      case DLS_KIND_TENSOR: value = {.tensor = arena.take<Operand>(), .size = 0}; break;
-      case DLS_KIND_TENSOR_LIST: {
-        auto* items = arena.take<DlsValue>(value.size);
-        for (DlsValue& item : std::span(items, value.size)) {
-          item = {.tensor = arena.take<Operand>(), .size = 0};
-        }
-        value.items = items;
-        break;
-      }
+      case DLS_KIND_TENSOR: value.size = 0; break;
+      case DLS_KIND_TENSOR_LIST: break;
       case DLS_KIND_STRING: value.text = reinterpret_cast<const char*>(payload); break;
       case DLS_KIND_INTEGER_LIST: value.integers = payload; break;
       case DLS_KIND_DTYPE: value.dtype = std::bit_cast<DType>(std::uint32_t(*payload)); break;
@@ -101,9 +94,9 @@ DlsValue* decode(const Kernel& kernel, std::span<const std::int64_t> words, Aren
   return values;
 }
 
-void lay_out_densely(const Kernel& kernel, const Overload& overload, const DlsValue* values) {
-  for_each_tensor(kernel, values, [&](int parameter, Operand& tensor) {
-    lay_out(tensor, plain_layout(overload.type(parameter).layout));
+void lay_out_densely(const Call& call) {
+  for_each_tensor(call.plan.parameters, call.values, [&](int parameter, const DlsValue& value) {
+    lay_out(operand_of(value), plain_layout(call.plan.type(parameter).layout));
   });
 }
 

@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/call/check.hpp"
+#include "core/call/gather.hpp"
 #include "core/tensor/arena.hpp"
 
 namespace dlspan::xla {
@@ -27,23 +27,12 @@ const Kernel& enrolled(std::string_view identity);
 /// Everything about the arguments but the tensors themselves.
 std::vector<std::int64_t> encode(const Kernel& kernel, const DlsValue* values);
 
-/// The inverse. Each tensor is a blank Operand, and strings and lists borrow from `words`.
+/// The inverse, by parameter. A tensor has only its size, and strings and lists borrow from
+/// `words`.
 DlsValue* decode(const Kernel& kernel, std::span<const std::int64_t> words, Arena& arena);
-
-/// Calls `visit` with the index of each tensor's parameter and the tensor, in order.
-template <class Visit>
-void for_each_tensor(const Kernel& kernel, const DlsValue* values, Visit visit) {
-  for (int i = 0; i < int(kernel.parameters.size()); ++i) {
-    const Param& parameter = kernel.parameters[i];
-    if (parameter.kind == DLS_KIND_TENSOR && values[i].size == 0) visit(i, operand_of(values[i]));
-    for (std::int64_t item = 0; parameter.is_list() && item < values[i].size; ++item) {
-      visit(i, operand_of(values[i].items[item]));
-    }
-  }
-}
 
 /// Gives each tensor the strides that XLA is asked for: column-major if its span is, else
 /// row-major.
-void lay_out_densely(const Kernel& kernel, const Overload& overload, const DlsValue* values);
+void lay_out_densely(const Call& call);
 
 }  // namespace dlspan::xla

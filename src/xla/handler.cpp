@@ -5,9 +5,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "core/call/invocation.hpp"
-#include "core/call/overloads.hpp"
 #include "core/tensor/validate.hpp"
+#include "standalone/placement.hpp"
 #include "xla/custom_call.hpp"
 
 namespace dlspan::xla {
@@ -82,6 +81,40 @@ class Queue {
   std::int64_t next_ = 0;
 };
 
+/// For `gather`, which asks for the tensors in order.
+struct FrameSource : NativeSource {
+  [[nodiscard]] Given given(int parameter) const {
+    return decoded[parameter].size == DLS_ABSENT ? Given::none : Given::something;
+  }
+  [[nodiscard]] std::int64_t open_list(int parameter) const { return decoded[parameter].size; }
+  [[nodiscard]] DlsValue scalar(int parameter, const DlsType& /*type*/) const {
+    return decoded[parameter];
+  }
+
+  Operand& tensor(int index, int /*item*/) {
+    const Param& parameter = kernel.parameters[index];
+    const Buffer& buffer = parameter.output ? results.take() : operands.take();
+    if (parameter.written && !parameter.output && results.take().data != buffer.data) {
+      fail_frame("a tensor that changes in place is not aliased to its result");
+    }
+    check_rank(buffer.rank);
+    Operand& operand = *arena.take<Operand>();
+    static_cast<TensorRef&>(operand) = {
+        {buffer.data, device, 0, dtype_from(buffer.element_type), nullptr, nullptr, 0},
+        !parameter.written};
+    make_axes(operand, static_cast<int>(buffer.rank), arena);
+    std::copy_n(buffer.shape, buffer.rank, operand.shape);
+    return operand;
+  }
+
+  const Kernel& kernel;
+  const DlsValue* decoded;
+  Device device;
+  Arena& arena;
+  Queue operands;
+  Queue results;
+};
+
 void store(const DlsValue& value, const DlsType& type, const Buffer& buffer) {
   if (buffer.rank != 0 || dtype_from(buffer.element_type) != type.dtype) {
     fail_frame("a returned value has another type");
@@ -100,34 +133,23 @@ void execute(const Frame& frame, Device device, const Placement& placement) {
   if (dtype_from(words.element_type) != dtype_of<std::int64_t>) fail_frame("it has no words");
   const Kernel& kernel = enrolled({identity.data, identity.size});
   Arena arena;
-  DlsValue* values = decode(kernel, {static_cast<std::int64_t*>(words.data), words.size}, arena);
-
-  Queue operands(frame.operands);
-  Queue results(frame.results);
-  for_each_tensor(kernel, values, [&](int index, Operand& tensor) {
-    const Param& parameter = kernel.parameters[index];
-    const Buffer& buffer = parameter.output ? results.take() : operands.take();
-    if (parameter.written && !parameter.output && results.take().data != buffer.data) {
-      fail_frame("a tensor that changes in place is not aliased to its result");
-    }
-    check_rank(buffer.rank);
-    tensor = {{{buffer.data, device, 0, dtype_from(buffer.element_type), nullptr, nullptr, 0},
-               !parameter.written},
-              {}};
-    make_axes(tensor, static_cast<int>(buffer.rank), arena);
-    std::copy_n(buffer.shape, buffer.rank, tensor.shape);
-  });
-  const Overload& overload = choose_overload(kernel, values);
-  const DlsFunction& function = *overload.function;
-  if (operands.left() != 0 || results.left() != function.result_count) {
+  const std::span encoded(static_cast<std::int64_t*>(words.data), words.size);
+  FrameSource source{{},
+                     kernel,
+                     decode(kernel, encoded, arena),
+                     device,
+                     arena,
+                     Queue(frame.operands),
+                     Queue(frame.results)};
+  Checker call(gather(kernel, source, arena));
+  const Plan& plan = call.plan;
+  if (source.operands.left() != 0 || source.results.left() != std::ssize(plan.results)) {
     fail_frame("it has the wrong number of buffers");
   }
-  lay_out_densely(kernel, overload, values);
-  const Binding binding(kernel, overload, values, arena);
-  const DlsValue* returned = Invocation(kernel, overload, binding, placement, arena)(values);
-  for (int i = 0; i < function.result_count; ++i) {
-    store(returned[i], function.results[i], results.take());
-  }
+  lay_out_densely(call);
+  call.check();
+  const DlsValue* returned = PlacedCaller(call, placement).run();
+  for (const DlsType& type : plan.results) store(*returned++, type, source.results.take());
 }
 
 void execute_on_cpu(const Frame& frame) { execute(frame, cpu, {}); }

@@ -208,12 +208,13 @@ TEST(Signature, ADeviceSpanOfAnyRankTakesEightAxes) {
   const auto refusal = [&](int rank) -> std::string {
     std::vector<std::int64_t> ones(rank, 1);
     float element = 0;
-    Operand x{{{&element, {DLS_CUDA, 0}, rank, dtype_of<float>, ones.data(), ones.data(), 0}, true},
-              {}};
+    Operand x{};
+    static_cast<DlsTensor&>(x) = {&element,    {DLS_CUDA, 0}, rank, dtype_of<float>,
+                                  ones.data(), ones.data(),   0};
     DlsValue argument{.tensor = &x, .size = 0};
     Arena arena;
     try {
-      const Binding binding(kernel, kernel.overloads[0], &argument, arena);
+      Checker({kernel, kernel.plans[0], &argument, arena}).check();
       return "";
     } catch (const Error& error) {
       return error.what();

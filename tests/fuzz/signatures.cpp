@@ -127,18 +127,18 @@ class Caller {
 /// Reads the entries again, by name and with none of the plans, against an accepted call.
 class Referee {
  public:
-  Referee(std::span<const Entry> entries, const Overload& overload, const DlsValue* arguments) {
+  Referee(std::span<const Entry> entries, const Plan& plan, const DlsValue* arguments) {
     for (const Entry& entry : entries) {
       if (!entry.brackets.empty()) note_shared(entry.brackets[0]);
     }
-    for (int i = 0; i < overload.function->parameter_count; ++i) {
-      const std::uint8_t kind = overload.type(i).kind;
+    for (int i = 0; i < plan.function->parameter_count; ++i) {
+      const std::uint8_t kind = plan.type(i).kind;
       if (kind == DLS_KIND_INTEGER) shared_.insert(entries[i].name.text);
       if (kind == DLS_KIND_INTEGER_LIST) shared_.insert("..." + entries[i].name.text);
     }
-    for (int i = 0; i < overload.function->parameter_count; ++i) {
+    for (int i = 0; i < plan.function->parameter_count; ++i) {
       REQUIRE(arguments[i].size != to_allocate);
-      if (arguments[i].size != DLS_ABSENT) read(entries[i], overload.type(i), arguments[i]);
+      if (arguments[i].size != DLS_ABSENT) read(entries[i], plan.type(i), arguments[i]);
     }
     for (const auto& [expression, scope, extent] : claims_) {
       REQUIRE(value_of(*expression, scope).value_or(extent) == extent);
@@ -259,12 +259,13 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
   std::vector<DlsValue> arguments(kernel.parameters.size());
   for (int i = 0; i < std::ssize(arguments); ++i) arguments[i] = caller.argument(i);
   succeeds({DLS_TYPE_ERROR, DLS_VALUE_ERROR}, [&] {
-    const Overload& chosen = choose_overload(kernel, arguments.data());
+    const Plan& chosen = choose_overload(kernel, arguments.data());
     if (kernel.overloaded) {
-      REQUIRE(&chosen == &kernel.overloads[search_overloads(kernel, arguments.data())]);
+      REQUIRE(&chosen == &kernel.plans[search_overloads(kernel, arguments.data())]);
     }
-    const Binding binding(kernel, chosen, arguments.data(), arena);
-    for (NewOutput* output = binding.new_outputs(); output != nullptr; output = output->next) {
+    Checker checker({kernel, chosen, arguments.data(), arena});
+    checker.check();
+    for (NewOutput* output = checker.new_outputs(); output != nullptr; output = output->next) {
       output->data = nullptr;
       REQUIRE(std::int64_t(output->needed.bytes) >= size_in_bytes(*output));
     }
@@ -297,7 +298,7 @@ void run(std::string_view input) {
     types[i] = any_overload(shared, choices);
     pointers[i] = &(functions[i] = {sizeof(DlsFunction), std::uint16_t(shared.size()),
                                     std::uint16_t(results.size()), results.size() > 1, 0,
-                                    types[i].data(), results.data(), nullptr, nullptr});
+                                    types[i].data(), results.data(), nullptr, nullptr, 0});
   }
   const DlsExport entry{sizeof entry,         0,       nullptr, "f",
                         text.c_str(),         nullptr, "f.cpp", 1,

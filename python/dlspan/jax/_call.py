@@ -174,7 +174,7 @@ def split(target: Target, given: dict[str, Any]) -> tuple[dict[int, Any], list[A
 
 def _request(value: object, type_: Type, place: str) -> bool | None:
     if value is None or (type_.optional and isinstance(value, bool)):
-        return True if value or not type_.optional else None
+        return value or None
     remedy = "pass a static True to ask for it" if type_.optional else "leave it out"
     raise TypeError(f"{place} is an output, and JAX's arrays cannot be filled; {remedy}")
 

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
+
+from dlspan._types import DType
 
 
 def explain(tensor: torch.Tensor) -> str | None:
@@ -32,10 +37,31 @@ def explain(tensor: torch.Tensor) -> str | None:
 def to_capsule(tensor: torch.Tensor) -> object:
     """For versions that have no exchange table."""
     # Their export calls as_strided, whose result a mode or a transform would replace with its own.
-    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+    with _no_modes():
         return torch._C._to_dlpack(tensor)
 
 
-def cuda_bytes(size: int, device: int) -> object:
-    """A capsule of memory from PyTorch's pool, for versions that have no exchange table."""
-    return torch._C._to_dlpack(torch.empty(size, dtype=torch.uint8, device=f"cuda:{device}"))
+def find_dtype(dtype: DType) -> torch.dtype | None:
+    """None if PyTorch has no such dtype, or lays its elements out otherwise."""
+    found = getattr(torch, dtype.name, None)
+    return found if isinstance(found, torch.dtype) and not dtype.padded else None
+
+
+def empty(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: str, size: int
+) -> torch.Tensor:
+    """A plain tensor over `size` bytes, whatever modes and transforms are active."""
+    with _no_modes():
+        flat = torch.empty(size // dtype.itemsize, dtype=dtype, device=device)
+        # Through `data`, it is neither a view nor has it been written to.
+        return flat.as_strided(shape, strides).data
+
+
+@contextlib.contextmanager
+def _no_modes() -> Iterator[None]:
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableFuncTorch(),
+    ):
+        yield

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from dlspan._signature import Equation, Expression, Plan, Rule
+from dlspan._signature import Equation, Plan, Rule, Step
 
 Size: TypeAlias = Any  # an int or a torch.SymInt
 
@@ -81,63 +81,42 @@ class Extents:
         return shape
 
     def solve(self, equations: Sequence[Equation]) -> None:
-        """An equation that waits for a name gets another turn whenever some other is solved."""
-        waiting = [each for each in equations if not self._solve(each)]
-        if 0 < len(waiting) < len(equations):
-            self.solve(waiting)
+        """Takes the plan's steps. Only 0 / 0 can leave a name for a later equation to find."""
+        unbound = sum(each is None for each in self.slots)
+        taken = [self._take(step, each.slot) for each in equations for step in each.steps]
+        if not all(taken) and sum(each is None for each in self.slots) < unbound:
+            self.solve(equations)
 
-    def _solve(self, equation: Equation) -> bool:
-        expression, target = equation.expression, self.slots[equation.slot]
-        if target is not None and self._evaluate(expression) is None:
-            self._invert(expression, target)
-        value = self._evaluate(expression)
-        if value is None:
-            return False
-        if target is None:
-            self.slots[equation.slot] = value
+    def _take(self, step: Step, slot: int) -> bool:
+        """False if it met 0 / 0. `slot` is that of the whole expression."""
+        a, b, known = self.slots[step.left], self.slots[step.right], self.slots[step.result]
+        solves = step.role != "evaluates"
+        if a is None or b is None or (solves and known is not None):
+            return True
+        names = self._plan.slot_names
+        problem = f"{names[slot]} cannot be {self.slots[slot]}"
+        if step.operation in _OPERATIONS:
+            value = _OPERATIONS[step.operation](a, b)
+        elif solves:
+            if guard_or_false(b == 0):
+                self.require(a == 0, problem)
+                return False
+            value = a // b  # A later step multiplies it back.
         else:
-            self.require(value == target, f"{expression.text} cannot be {target}")
+            value = self._divide(a, b, step.operation == "cdiv", names[step.result])
+        if known is None:
+            self.slots[step.result] = value
+        else:
+            self.require(value == known, problem)
+        if step.role == "solves_name":
+            self.require(value >= 0, problem)
         return True
 
-    def _evaluate(self, expression: Expression) -> Size | None:
-        if expression.operation == "constant":
-            return expression.value
-        if expression.operation == "name":
-            return self.slots[expression.value]
-        a, b = map(self._evaluate, expression.operands)
-        if a is None or b is None:
-            return None
-        if expression.operation in _OPERATIONS:
-            return _OPERATIONS[expression.operation](a, b)
+    def _divide(self, a: Size, b: Size, rounds_up: bool, text: str) -> Size:
         if guard_or_false(b < 0):
             a, b = -a, -b
-        self.require(b > 0, f"{expression.text} divides by zero")
-        if expression.operation == "cdiv":
+        self.require(b > 0, f"{text} divides by zero")
+        if rounds_up:
             return (a + b - 1) // b
-        self.require(a % b == 0, f"{expression.text} leaves a remainder: {a} / {b}")
+        self.require(a % b == 0, f"{text} leaves a remainder: {a} / {b}")
         return a // b
-
-    def _invert(self, expression: Expression, target: Size) -> None:
-        """Binds the one unknown name, if it can be found. The caller checks the solution."""
-        operation, problem = expression.operation, f"{expression.text} cannot be {target}"
-        if operation == "name":
-            self.require(target >= 0, problem)
-            self.slots[expression.value] = target
-            return
-        left, right = map(self._evaluate, expression.operands)
-        known = right if left is None else left
-        if known is None or operation not in ("+", "-", "*", "/"):
-            return
-        if operation == "+":
-            target = target - known
-        elif operation == "-":
-            target = target + known if left is None else known - target
-        elif operation == "/" and left is None:
-            target = target * known
-        else:
-            product, factor = (target, known) if operation == "*" else (known, target)
-            if guard_or_false(factor == 0):
-                self.require(product == 0, problem)
-                return
-            target = product // factor
-        self._invert(expression.operands[0 if left is None else 1], target)

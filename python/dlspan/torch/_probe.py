@@ -1,4 +1,4 @@
-"""Finds where this PyTorch keeps a tensor's fields, by comparing with its public answers.
+"""Finds this PyTorch's private fields and functions, by comparing with its public answers.
 
 A pointer is followed only after it has been identified. On any surprise there is no layout, and
 the public protocol does the work.
@@ -148,3 +148,20 @@ def offsets() -> tuple[int, ...] | None:
         thread.start()
         thread.join()
     return found[0] if found else None
+
+
+def _find_allocators() -> tuple[Any, Any]:
+    """The functions by which Inductor's code allocates, which skip the dispatcher and its modes."""
+    try:
+        guards: Any = torch._C._dynamo.guards
+        made = guards._empty_strided_cpu((2, 3), (1, 2), torch.int16)
+        with torch._C.DisableTorchFunction():
+            found = type(made), made.shape, made.stride(), made.dtype, made.is_cpu
+        if found == (torch.Tensor, (2, 3), (1, 2), torch.int16, True):
+            return guards._empty_strided_cpu, guards._empty_strided_cuda
+    except Exception:  # The public function then does the work.
+        pass
+    return None, None
+
+
+empty_strided_cpu, empty_strided_cuda = _find_allocators()

@@ -4,45 +4,52 @@
 #include <dlspan/abi.h>
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "core/signature/kernel.hpp"
-#include "core/tensor/allocation.hpp"
+#include "core/call/operand.hpp"
 #include "core/tensor/arena.hpp"
-#include "core/tensor/overlap.hpp"
-#include "core/tensor/tensor_ref.hpp"
+#include "core/tensor/glimpse.hpp"
 
 namespace dlspan {
 
-/// DlsValue::size of an output that the caller wants and did not give.
-inline constexpr std::int64_t to_allocate = -2;
-
-/// A tensor argument. Its extents and strides are the call's own copy.
-struct Operand : TensorRef {
-  Footprint footprint;
-};
-
-/// An output that is laid out and waits for the caller to set its `data` and `device`.
-struct NewOutput : Operand {
-  const DlsType* type;
-  Requirement needed;
-  NewOutput* next;
-  void* owner;  ///< For the caller's own use.
-};
-
-/// Every tensor in an argument of a call is an Operand that the call owns.
-inline Operand& operand_of(const DlsValue& value) {
-  return *static_cast<Operand*>(const_cast<DlsTensor*>(value.tensor));
-}
-
-/// Checks arguments against a signature and works out the outputs' shapes. It runs no foreign code,
-/// so the arguments cannot change under it.
-class Binding {
+/// Checks arguments against a plan and works out the outputs' shapes. It runs no foreign code.
+///
+/// `check` does it all, for arguments that are gathered. A caller may instead `bind` each tensor as
+/// it reads it, then the scalars, and `finish`. Binding only says yes or no, since a message may
+/// need arguments that are not read yet: after a no, gather the rest and `check`.
+class Checker : public Call {
  public:
-  /// `arguments` has a value of the right kind for each parameter. Afterwards none is
-  /// `to_allocate`. Throws a TypeError or a ValueError that names the kernel and the argument.
-  Binding(const Kernel& kernel, const Overload& overload, DlsValue* arguments, Arena& arena);
+  [[gnu::always_inline]] explicit Checker(const Call& call) : Call(call) {
+    if (kernel.has_many_slots) {
+      make_room();
+    } else {
+      std::memcpy(few_slots_, kernel.initial_slots.data(), sizeof few_slots_);
+    }
+  }
+  Checker(const Checker&) = delete;
+  Checker& operator=(const Checker&) = delete;
+
+  /// Throws a TypeError or a ValueError that names the kernel and the argument. Afterwards no value
+  /// is `to_allocate`.
+  void check();
+
+  /// Copies `seen` to `tensor`, with its axes at `shape` and `strides`, and checks it in one pass.
+  bool bind(const TensorRule& rule, const Glimpse& seen, Operand& tensor, std::int64_t* shape,
+            std::int64_t* strides);
+
+  /// The same in fewer steps, but it also says no unless the tensor is row-major.
+  bool bind_row_major(const TensorRule& rule, const Glimpse& seen, Operand& tensor,
+                      std::int64_t* shape, std::int64_t* strides);
+
+  /// For a tensor that is read already.
+  bool bind(const TensorRule& rule, Operand& tensor);
+  bool bind_scalars();
+
+  /// The checks between arguments, and the outputs. It throws as `check` does.
+  void finish();
 
   /// In no particular order.
   [[nodiscard]] NewOutput* new_outputs() const { return new_outputs_; }
@@ -54,63 +61,154 @@ class Binding {
   [[nodiscard]] bool reads_managed_memory() const { return reads_managed_memory_; }
 
  private:
-  struct Group {
-    const std::int64_t* extents;
-    int rank;  // -1 until it is bound
-  };
+  [[gnu::always_inline]] static bool unify(std::int64_t& known, std::int64_t extent) {
+    if (known == extent) return true;
+    if (known != unbound) return false;
+    known = extent;
+    return true;
+  }
 
-  void bind_tensor(const TensorRule& rule, Operand& tensor);
-  void bind_extent(int slot, std::int64_t extent, int parameter);
-  void bind_group(int group, Extents extents, int parameter);
-  void bind_device(Device device, int parameter);
-  void bind_scalars();
+  void make_room();
+  void forget(int first_slot, int first_group);
+  bool bind_extent(int slot, std::int64_t extent, int parameter);
+  bool bind_head(const TensorRule& rule, const Glimpse& seen, Operand& tensor, std::int64_t* shape,
+                 std::int64_t* strides);
+  bool bind_grouped(const TensorRule& rule, const Operand& tensor);
+  [[nodiscard]] Extents extents_of(int group) const;
+  bool bind_group(int group, Extents extents, int parameter);
+  bool check_layout(const TensorRule& rule, Operand& tensor);
+  bool conform(const TensorRule& rule, Operand& tensor) const;
+
+  // In relations.cpp.
   void bind_relations();
   void bind_family(const Family& family);
-  void solve_equations(std::span<const Equation> equations);
-  bool solve_equation(const Equation& equation);
-  void check_layout(int parameter, Operand& tensor) const;
+  void solve(std::span<const Equation> equations);
   void check_dtype_source(int parameter) const;
-  void check_self_overlap(int parameter) const;
-  void check_overlap(int written, int other) const;
-  void check_overlaps() const;
-  void check_all_overlaps() const;
-  void plan_outputs(std::span<const int> parameters);
-  void plan_output(int parameter, DlsValue& value);
+  void lay_out_output(const TensorRule& rule, DlsValue& value);
   [[nodiscard]] DType dtype_from(int source) const;
-  [[nodiscard]] bool may_alias(int a, int b) const;
 
   /// A tensor parameter's value; for a list, the item at the index that is being bound.
   [[nodiscard]] DlsValue& value_of(int parameter) const;
-  [[nodiscard]] bool is_given(int parameter) const;
+  [[nodiscard]] bool is_given(int parameter) const { return value_of(parameter).size >= 0; }
 
-  // In binding_errors.cpp.
+  // In check_overlap.cpp.
+  void check_pair(Pair pair) const;
+  void check_all_overlaps() const;
+  [[nodiscard]] bool may_alias(int a, int b) const;
+
+  // In explain.cpp. Those that return say no, unless the checker explains.
   [[nodiscard]] std::string label(int parameter) const;
   [[nodiscard]] std::string label(int parameter, std::int64_t index) const;
   [[nodiscard]] std::string size_of(int parameter, int slot) const;
   [[nodiscard]] std::string origin_of(int slot, int parameter) const;
-  [[nodiscard]] std::string bound_names(const Expression& expression, int parameter) const;
-  [[noreturn]] void refuse(int status, const std::string& message) const;
-  [[noreturn]] void fail_tensor(const TensorRule& rule, const Operand& tensor) const;
-  [[noreturn]] void fail_device(int parameter) const;
-  [[noreturn]] void fail_layout(int parameter, const char* expected) const;
-  [[noreturn]] void fail_alignment(int parameter, std::uint64_t alignment, const char* what) const;
-  [[noreturn]] void fail_extent(int parameter, int slot) const;
-  [[noreturn]] void fail_group(int parameter, int group) const;
-  [[noreturn]] void fail_equation(const Equation& equation) const;
-  [[noreturn]] void fail_arithmetic(const Equation& equation, const Error& error) const;
+  [[nodiscard]] std::string bound_names(const Equation& equation) const;
+  [[nodiscard]] std::vector<int> in_binding_order() const;
+  [[gnu::cold]] bool fail_tensor(const TensorRule& rule) const;
+  [[gnu::cold]] bool fail_layout(int parameter, const char* expected) const;
+  [[gnu::cold]] bool fail_alignment(int parameter, std::uint64_t alignment, const char* what) const;
+  [[gnu::cold]] bool fail_self_overlap(int parameter) const;
+  [[gnu::cold]] bool fail_scalar(int parameter) const;
+  [[gnu::cold]] bool fail_extent(int parameter, int slot) const;
+  [[gnu::cold]] bool fail_group(int parameter, int group) const;
+  [[noreturn]] void fail_step(const Equation& equation, const Step& step) const;
+  [[noreturn]] void fail_output(int parameter, int status, const std::string& problem) const;
   [[noreturn]] void fail_overlap(const std::string& written, const std::string& other,
                                  bool may_be_same) const;
+  [[noreturn]] void refuse(int status, const std::string& message) const;
 
-  const Kernel& kernel_;
-  const Overload& overload_;
-  DlsValue* arguments_;
-  Arena& arena_;
-  std::int64_t* slots_;
-  Group* groups_ = nullptr;
+  std::int64_t few_slots_[Kernel::few_slots];
+  std::int64_t* slots_ = few_slots_;
   NewOutput* new_outputs_ = nullptr;
   std::int64_t index_ = -1;  // of the list items that are being bound
   Device device_ = cpu;
   bool reads_managed_memory_ = false;
+  bool explains_ = false;
 };
+
+[[gnu::always_inline]] inline bool Checker::bind_extent(int slot, std::int64_t extent,
+                                                        int parameter) {
+  return unify(slots_[slot], extent) || fail_extent(parameter, slot);
+}
+
+/// All that does not depend on the axes.
+[[gnu::always_inline]] inline bool Checker::bind_head(const TensorRule& rule, const Glimpse& seen,
+                                                      Operand& tensor, std::int64_t* shape,
+                                                      std::int64_t* strides) {
+  if (head_of(seen.rank, seen.dtype) != rule.usual_head &&
+      !(rule.takes_bits(seen.dtype) && rule.takes_rank(seen.rank))) [[unlikely]] {
+    return false;
+  }
+  if (!rule.takes(seen.device) || (seen.readonly && rule.written)) [[unlikely]] {
+    return false;
+  }
+  if (seen.device.type != DLS_CPU) {
+    reads_managed_memory_ |= !rule.on_device && seen.device.type == DLS_CUDA_MANAGED;
+    if (rule.on_device && device_.type == DLS_CPU) device_ = {DLS_CUDA, seen.device.id};
+    if (rule.on_device && device_.id != seen.device.id) return false;
+  }
+  copy_head(seen, tensor);
+  tensor.shape = shape;
+  tensor.strides = strides;
+  tensor.is_new = false;
+  tensor.rule = &rule;
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Checker::bind_row_major(const TensorRule& rule,
+                                                           const Glimpse& seen, Operand& tensor,
+                                                           std::int64_t* shape,
+                                                           std::int64_t* strides) {
+  const auto address = reinterpret_cast<std::uintptr_t>(seen.data);
+  if (seen.order == Glimpse::Order::other || (address & rule.misalignment) != 0 ||
+      !rule.takes_row_major || !bind_head(rule, seen, tensor, shape, strides)) [[unlikely]] {
+    return false;
+  }
+  const std::int64_t size = copy_row_major(seen, shape, strides, [&](auto axis, auto extent) {
+    return axis >= rule.leading || unify(slots_[rule.slots[axis]], extent);
+  });
+  if (size == 0) [[unlikely]] {
+    return false;
+  }
+  tensor.footprint = {address, address + size * rule.item_bytes, true};
+  return rule.group < 0 || bind_grouped(rule, tensor);
+}
+
+[[gnu::always_inline]] inline bool Checker::bind(const TensorRule& rule, const Glimpse& seen,
+                                                 Operand& tensor, std::int64_t* shape,
+                                                 std::int64_t* strides) {
+  if (!bind_head(rule, seen, tensor, shape, strides)) return fail_tensor(rule);
+  const Outline outline = copy_axes(seen, shape, strides);
+  if (outline.is_ragged) return false;
+  const std::uintptr_t address = tensor.address();
+  const bool is_nested = outline.slack >= 0;
+  const bool suits = rule.takes_any_strides ||
+                     (outline.slack == 0 ? rule.takes_row_major
+                                         : rule.takes_unit_stride && strides[tensor.rank - 1] == 1);
+  if (suits && (is_nested || !rule.written) && !outline.is_unusual &&
+      (address & rule.misalignment) == 0) [[likely]] {
+    tensor.footprint = {address, address + outline.span * rule.item_bytes, is_nested};
+  } else if (!check_layout(rule, tensor)) {
+    return false;
+  }
+  for (std::int64_t axis = 0; axis < rule.leading; ++axis) {
+    if (!bind_extent(rule.slots[axis], shape[axis], rule.parameter)) return false;
+  }
+  return rule.group < 0 || bind_grouped(rule, tensor);
+}
+
+[[gnu::always_inline]] inline void Checker::finish() {
+  if (kernel.has_relations) bind_relations();
+  for (const Pair& pair : kernel.pairs) {
+    const DlsValue& a = values[pair.written];
+    const DlsValue& b = values[pair.other];
+    if ((a.size | b.size) == 0 && operand_of(a).footprint.meets(operand_of(b).footprint)) {
+      check_pair(pair);
+    }
+  }
+  if (!plan.has_results) return;
+  for (int i = kernel.input_count; i < kernel.parameter_count; ++i) {
+    if (values[i].size == to_allocate) lay_out_output(plan.rules[i], values[i]);
+  }
+}
 
 }  // namespace dlspan

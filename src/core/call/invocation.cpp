@@ -1,106 +1,82 @@
 #include "core/call/invocation.hpp"
 
-#include <memory>
-
-#include "core/tensor/allocation.hpp"
+#include "core/call/gather.hpp"
 
 namespace dlspan {
 namespace {
 
-struct GiveBack {
-  MemoryResource* resource;
-  std::size_t bytes;
-  void* stream;
-
-  void operator()(void* data) const noexcept { resource->deallocate(data, bytes, stream); }
-};
-
-Owned allocate_from(MemoryResource& resource, TensorRef& tensor, Requirement needed, void* stream) {
-  // A resource promises no alignment.
-  const std::size_t bytes = needed.bytes + needed.alignment;
-  std::unique_ptr<void, GiveBack> memory(resource.allocate(bytes, stream),
-                                         {&resource, bytes, stream});
-  if (!memory) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
-  tensor.data = align_up(memory.get(), needed.alignment);
-  tensor.device = resource.device();
-  return manage(tensor, std::move(memory));
+TensorRef describe_request(const DlsType& type, int rank, const std::int64_t* shape) {
+  if (!is_known(type.dtype)) fail(DLS_TYPE_ERROR, "cannot allocate ", to_string(type.dtype));
+  check_tensor_type(type);
+  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > max_rank_of(type)) {
+    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
+  }
+  if (shape == nullptr && rank > 0) fail(DLS_VALUE_ERROR, "cannot allocate with a null shape");
+  auto* extents = const_cast<std::int64_t*>(shape);
+  return {{nullptr, cpu, rank, type.dtype, extents, extents, 0}, false};
 }
 
 }  // namespace
 
-Invocation::Invocation(const Kernel& kernel, const Overload& overload, const Binding& binding,
-                       const Placement& placement, Arena& arena)
-    : DlsContext{sizeof(DlsContext), cpu,           placement.stream, allocate_for_kernel,
-                 reserve_for_kernel, record_failure},
-      kernel_(kernel),
-      function_(*overload.function),
-      resource_(placement.resource),
-      arena_(arena) {
-  if (!overload.uses_device) return;
-  device = {DLS_CUDA, placement.device.value_or(binding.device().id)};
-  if (binding.device() != cpu && binding.device() != device) {
-    fail(DLS_VALUE_ERROR, kernel.name, "(): the tensors are on ", to_string(binding.device()),
-         ", but the call is placed on ", to_string(device));
+RequestedTensor::RequestedTensor(const DlsType& type, int axes, const std::int64_t* extents)
+    : TensorLayout(describe_request(type, axes, extents)), needed(lay_out(*this, type)) {}
+
+void Invocation::fail_call(int status) const {
+  try {
+    if (failure_ != nullptr) std::rethrow_exception(*failure_);
+    if (status == DLS_MEMORY_ERROR || lost_failure_) throw std::bad_alloc();
+    fail(status, "the function failed without saying why");
+  } catch (const std::bad_alloc&) {
+    fail(DLS_MEMORY_ERROR, call_->kernel.name, "(): out of memory");
+  } catch (...) {
+    rethrow_error_at(call_->kernel.name + "()");
   }
 }
 
-Owned Invocation::allocate_for(TensorRef& tensor, const DlsType& type, Requirement needed) const {
-  if ((type.flags & DLS_TYPE_ON_DEVICE) == 0) {
-    if (resource_ != nullptr && is_host_accessible(resource_->device())) {
-      return allocate_from(*resource_, tensor, needed, stream);
-    }
-    tensor.device = cpu;
-    Owned owned = allocate_host(tensor, needed);
-    tensor.data = owned->tensor.data;
-    return owned;
+// The kernel may recover and return normally, so a failure is only kept.
+void Invocation::keep_failure() noexcept {
+  try {
+    failure_ = &call_->arena.make<std::exception_ptr>(std::current_exception());
+  } catch (const std::bad_alloc&) {
+    failure_ = nullptr;
+    lost_failure_ = true;
   }
-  if (device == cpu) {
-    fail(DLS_VALUE_ERROR, "device memory needs a DeviceSpan parameter or a DeviceTensor result, ",
-         "to give the call a device");
-  }
-  if (resource_ == nullptr || !is_cuda_memory(resource_->device()) ||
-      resource_->device().id != device.id) {
-    fail(DLS_VALUE_ERROR, "new memory on ", to_string(device),
-         " needs a resource of that device in the call's Placement");
-  }
-  return allocate_from(*resource_, tensor, needed, stream);
-}
-
-DlsValue* Invocation::operator()(const DlsValue* arguments) {
-  DlsValue* results = arena_.take<DlsValue>(function_.result_count);
-  if (function_.call(&function_, this, arguments, results) == DLS_OK) return results;
-  if (!failure_) fail(DLS_MEMORY_ERROR, kernel_.name, "(): out of memory");
-  fail(failure_->status(), kernel_.name, "(): ", failure_->what());
 }
 
 DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsType* type,
                                                   std::int32_t rank,
                                                   const std::int64_t* shape) noexcept {
+  Invocation& run = *static_cast<Invocation*>(self);
   try {
-    TensorLayout tensor = requested_tensor(*type, rank, shape);
-    const Requirement needed = lay_out(tensor, *type);
-    return static_cast<Invocation*>(self)->allocate_for(tensor, *type, needed).release();
+    RequestedTensor tensor(type != nullptr ? *type : DlsType{}, rank, shape);
+    const bool on_device = has(*type, DLS_TYPE_ON_DEVICE);
+    if (on_device && !run.call_->plan.uses_device) {
+      fail(DLS_VALUE_ERROR, "device memory needs a DeviceSpan parameter or a DeviceTensor result, ",
+           "to give the call a device");
+    }
+    if (on_device) tensor.device = run.device;
+    const bool may_return = on_device || run.call_->plan.returns_host_tensor;
+    return run.allocate(tensor, tensor.needed, may_return).release();
   } catch (...) {
-    const Failure failure = current_failure();
-    record_failure(self, failure.status, failure.message);
+    run.keep_failure();
     return nullptr;
   }
 }
 
 void* Invocation::reserve_for_kernel(DlsContext* self, std::size_t bytes) noexcept {
   try {
-    return static_cast<Invocation*>(self)->arena_.take<std::byte>(bytes);
+    return bytes >> 62 == 0 ? static_cast<Invocation*>(self)->call_->arena.take<std::byte>(bytes)
+                            : nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
 }
 
 void Invocation::record_failure(DlsContext* self, int status, const char* message) noexcept {
-  std::optional<Error>& failure = static_cast<Invocation*>(self)->failure_;
   try {
-    failure.emplace(status, message);
-  } catch (const std::bad_alloc&) {
-    failure.reset();
+    throw Error(status, message != nullptr ? message : "the function failed without saying why");
+  } catch (...) {
+    static_cast<Invocation*>(self)->keep_failure();
   }
 }
 

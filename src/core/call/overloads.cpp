@@ -1,14 +1,18 @@
 #include "core/call/overloads.hpp"
 
-#include <algorithm>
 #include <dlspan/error.hpp>
-#include <iterator>
 #include <string>
 
 #include "core/tensor/device.hpp"
 
 namespace dlspan {
 namespace {
+
+/// The tensor that stands for a tensor or a list when an overload is chosen, or null.
+inline const DlsTensor* first_tensor(const Param& parameter, const DlsValue& value) {
+  if (parameter.is_list()) return value.size > 0 ? value.items[0].tensor : nullptr;
+  return value.size == 0 ? value.tensor : nullptr;
+}
 
 /// The dtype that the arguments ask of a parameter, or all zero.
 DType requested_dtype(const Kernel& kernel, const DlsValue* arguments, int index) {
@@ -21,20 +25,18 @@ DType requested_dtype(const Kernel& kernel, const DlsValue* arguments, int index
   return follows ? requested_dtype(kernel, arguments, parameter.dtype_source) : DType{};
 }
 
-bool takes_dtypes(const Kernel& kernel, const Overload& overload, const DlsValue* arguments) {
-  for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
-    if (!kernel.parameters[i].holds_tensors() || overload.rules[i].dtype == DType{}) continue;
+bool takes_dtypes(const Kernel& kernel, const Plan& plan, const DlsValue* arguments) {
+  for (const int i : kernel.tensors) {
     const DType dtype = requested_dtype(kernel, arguments, i);
-    if (dtype != DType{} && dtype != overload.rules[i].dtype) return false;
+    if (dtype != DType{} && !plan.rules[i].takes(dtype)) return false;
   }
   return true;
 }
 
-bool takes_devices(const Kernel& kernel, const Overload& overload, const DlsValue* arguments) {
-  for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
-    if (!kernel.parameters[i].holds_tensors()) continue;
+bool takes_devices(const Kernel& kernel, const Plan& plan, const DlsValue* arguments) {
+  for (const int i : kernel.tensors) {
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
-    if (tensor != nullptr && !overload.rules[i].takes(tensor->device)) return false;
+    if (tensor != nullptr && !plan.rules[i].takes(tensor->device)) return false;
   }
   return true;
 }
@@ -42,8 +44,7 @@ bool takes_devices(const Kernel& kernel, const Overload& overload, const DlsValu
 template <class Describe>
 std::string list_tensors(const Kernel& kernel, Describe describe) {
   std::string text;
-  for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
-    if (!kernel.parameters[i].holds_tensors()) continue;
+  for (const int i : kernel.tensors) {
     const std::string what = describe(i);
     if (!what.empty()) {
       text += concat(text.empty() ? "" : ", ", kernel.parameters[i].name, ": ", what);
@@ -61,9 +62,9 @@ std::string list_tensors(const Kernel& kernel, Describe describe) {
     return concat(to_string(dtype), " on ", to_string(tensor->device));
   });
   std::string offered;
-  for (const Overload& overload : kernel.overloads) {
+  for (const Plan& plan : kernel.plans) {
     offered += "\n  " + list_tensors(kernel, [&](int i) {
-                 const DlsType& type = overload.type(i);
+                 const DlsType& type = plan.type(i);
                  return concat(type.dtype == DType{} ? "any dtype" : to_string(type.dtype),
                                (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? " on cuda" : "");
                });
@@ -75,28 +76,22 @@ std::string list_tensors(const Kernel& kernel, Describe describe) {
 
 std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments) {
   int status = DLS_TYPE_ERROR;
-  for (std::size_t i = 0; i < kernel.overloads.size(); ++i) {
-    if (!takes_dtypes(kernel, kernel.overloads[i], arguments)) continue;
-    if (takes_devices(kernel, kernel.overloads[i], arguments)) return i;
+  for (std::size_t i = 0; i < kernel.plans.size(); ++i) {
+    if (!takes_dtypes(kernel, kernel.plans[i], arguments)) continue;
+    if (takes_devices(kernel, kernel.plans[i], arguments)) return i;
     status = DLS_VALUE_ERROR;
   }
   fail_no_overload(status, kernel, arguments);
 }
 
-const Overload& choose_overload(const Kernel& kernel, const DlsValue* arguments) {
-  if (!kernel.overloaded) return kernel.overloads.front();
-  ChoiceKey key;
+const Plan& choose_overload(const Kernel& kernel, const DlsValue* arguments) {
+  ChoiceKey key(kernel, arguments);
   for (const int i : kernel.deciders) {
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
-    key.add(tensor != nullptr ? kind_of(tensor->dtype, tensor->device) : 0);
+    key.add(tensor != nullptr ? kind_of(bits_of(tensor->dtype), tensor->device) : 0);
   }
-  for (const int i : kernel.dtypes) {
-    key.add(arguments[i].size == 0 ? kind_of(arguments[i].dtype, {}) : 0);
-  }
-  if (const int known = key.recall(kernel); known >= 0) return kernel.overloads[known];
-  const std::size_t index = search_overloads(kernel, arguments);
-  key.remember(kernel, index);
-  return kernel.overloads[index];
+  const Plan* known = key.recall();
+  return known != nullptr ? *known : key.remember(search_overloads(kernel, arguments));
 }
 
 }  // namespace dlspan

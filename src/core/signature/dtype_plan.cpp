@@ -8,13 +8,12 @@ namespace dlspan {
 namespace {
 
 bool is_erased(const Kernel& kernel, int parameter) {
-  return std::ranges::any_of(kernel.overloads, [&](const Overload& overload) {
-    return overload.type(parameter).dtype == DType{};
-  });
+  return std::ranges::any_of(
+      kernel.plans, [&](const Plan& plan) { return plan.type(parameter).dtype == DType{}; });
 }
 
 /// The first tensor parameter whose dtype or kind of memory tells the two apart, or -1.
-int first_difference(const Kernel& kernel, const Overload& a, const Overload& b) {
+int first_difference(const Kernel& kernel, const Plan& a, const Plan& b) {
   for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
     if (!kernel.parameters[i].holds_tensors()) continue;
     const bool moved = ((a.type(i).flags ^ b.type(i).flags) & DLS_TYPE_ON_DEVICE) != 0;
@@ -34,13 +33,13 @@ void compare_overloads(Kernel& kernel) {
   const bool declared = std::ranges::any_of(kernel.parameters, [&](const Param& parameter) {
     return kernel.dtypes.size() == 1 && parameter.dtype_source == kernel.dtypes[0];
   });
-  for (auto a = kernel.overloads.begin(); a != kernel.overloads.end(); ++a) {
-    for (auto b = a + 1; b != kernel.overloads.end(); ++b) {
+  for (auto a = kernel.plans.begin(); a != kernel.plans.end(); ++a) {
+    for (auto b = a + 1; b != kernel.plans.end(); ++b) {
       const int differs = first_difference(kernel, *a, *b);
       if (differs < 0) {
-        throw SignatureError(0, concat("overloads ", a - kernel.overloads.begin() + 1, " and ",
-                                       b - kernel.overloads.begin() + 1,
-                                       " take the same dtypes on the same devices"));
+        throw SignatureError(
+            0, concat("overloads ", a - kernel.plans.begin() + 1, " and ",
+                      b - kernel.plans.begin() + 1, " take the same dtypes on the same devices"));
       }
       Param& parameter = kernel.parameters[differs];
       if (!parameter.output || parameter.dtype_source >= 0) continue;
@@ -62,26 +61,26 @@ int default_source(const Kernel& kernel, const Entry& entry, const Param& output
 
 /// Whether a tensor's dtype or device can change the choice, given those of the deciders so far.
 bool decides(const Kernel& kernel, int parameter) {
-  const auto kind = [](const Overload& overload, int i) {
-    return std::pair(overload.type(i).dtype, overload.type(i).flags & DLS_TYPE_ON_DEVICE);
+  const auto kind = [](const Plan& plan, int i) {
+    return std::pair(plan.type(i).dtype, plan.type(i).flags & DLS_TYPE_ON_DEVICE);
   };
-  const auto is_constant = [&](const Overload& overload) {
-    return kind(overload, parameter) == kind(kernel.overloads[0], parameter);
+  const auto is_constant = [&](const Plan& plan) {
+    return kind(plan, parameter) == kind(kernel.plans[0], parameter);
   };
   const auto is_twin = [&](int other) {
     const Param& declared = kernel.parameters[other];
     return !declared.output && !declared.optional && !declared.is_list() &&
-           std::ranges::all_of(kernel.overloads, [&](const Overload& overload) {
-             return kind(overload, parameter) == kind(overload, other);
+           std::ranges::all_of(kernel.plans, [&](const Plan& plan) {
+             return kind(plan, parameter) == kind(plan, other);
            });
   };
   // Managed memory suits a host and a device span alike, so it leaves the choice to its twin.
-  const auto moves = [&](const Overload& overload) {
-    return kind(overload, parameter).second != kind(kernel.overloads[0], parameter).second;
+  const auto moves = [&](const Plan& plan) {
+    return kind(plan, parameter).second != kind(kernel.plans[0], parameter).second;
   };
-  if (std::ranges::any_of(kernel.overloads, moves)) return true;
+  if (std::ranges::any_of(kernel.plans, moves)) return true;
   if (std::ranges::count(kernel.parameters, parameter, &Param::dtype_source) > 0) return true;
-  if (std::ranges::all_of(kernel.overloads, is_constant)) return false;
+  if (std::ranges::all_of(kernel.plans, is_constant)) return false;
   return is_erased(kernel, parameter) || std::ranges::none_of(kernel.deciders, is_twin);
 }
 

@@ -18,9 +18,10 @@ int intern(std::vector<std::string>& names, const std::string& name) {
   return static_cast<int>(found - names.begin());
 }
 
-/// Whether two resolved expressions say the same, however they are spaced.
+/// Whether two expressions say the same, however they are spaced.
 bool is_same(const Expression& a, const Expression& b) {
-  return a.op == b.op && a.value == b.value && std::ranges::equal(a.operands, b.operands, is_same);
+  return a.op == b.op && (a.op == Op::name ? a.slot == b.slot : a.value == b.value) &&
+         std::ranges::equal(a.operands, b.operands, is_same);
 }
 
 class Planner {
@@ -49,6 +50,8 @@ class Planner {
       kernel_.parameters[i].shape = resolve(entries_[i].brackets[1], i, family.equations);
     }
     prove();
+    compile(kernel_.equations, -1);
+    for (Family& family : kernel_.families) compile(family.equations, family.length_slot);
   }
 
  private:
@@ -58,7 +61,7 @@ class Planner {
     const int first = *std::ranges::find_if(
         kernel_.tensor_lists, [&](int i) { return is_same(length_of(i), length_of(list)); });
     const int slot = kernel_.parameters[list].slot = kernel_.parameters[first].slot;
-    if (!length_of(list).operands.empty()) kernel_.equations.back().slot = slot;
+    if (!length_of(list).operands.empty()) kernel_.equations.back().expression.slot = slot;
   }
 
   Family& family_of(int length_slot) {
@@ -70,15 +73,9 @@ class Planner {
   ShapeRule resolve(ShapePattern& pattern, int parameter, std::vector<Equation>& equations) {
     ShapeRule rule;
     for (Expression& extent : pattern.extents) {
-      Expression::for_each_name(extent, [&](Expression& name) {
-        if (name.text == "_" && &name != &extent) {
-          throw SignatureError(name.column, "'_' cannot stand in an expression");
-        }
-        name.value = slot_of(name);
-      });
-      const int slot = extent.op == Op::name ? int(extent.value) : add_slot(extent);
-      if (!extent.operands.empty()) equations.push_back({slot, parameter, extent});
-      rule.slots.push_back(slot);
+      assign_slots(extent);
+      if (!extent.operands.empty()) equations.push_back({parameter, extent});
+      rule.slots.push_back(extent.slot);
     }
     rule.leading = pattern.ellipsis ? pattern.ellipsis_at : int(rule.slots.size());
     if (pattern.ellipsis) rule.group = group_of(*pattern.ellipsis);
@@ -109,18 +106,28 @@ class Planner {
     Param* parameter = find_parameter(name.text);
     if (parameter == nullptr || parameter->holds_tensors()) return slot;
     const auto index = static_cast<int>(parameter - kernel_.parameters.data());
-    for (const Overload& overload : kernel_.overloads) {
-      if (overload.type(index).kind == DLS_KIND_INTEGER) continue;
+    for (const Plan& plan : kernel_.plans) {
+      if (plan.type(index).kind == DLS_KIND_INTEGER) continue;
       throw SignatureError(name.column, concat(name.text, " cannot be an extent: its type is ",
-                                               to_string(overload.type(index))));
+                                               to_string(plan.type(index))));
     }
     return parameter->slot = slot;
   }
 
-  int add_slot(const Expression& extent) {
-    kernel_.slot_names.push_back(extent.text);
-    kernel_.initial_slots.push_back(extent.op == Op::constant ? extent.value : unbound);
-    return static_cast<int>(kernel_.slot_names.size()) - 1;
+  void assign_slots(Expression& node) {
+    for (Expression& operand : node.operands) {
+      if (operand.op == Op::name && operand.text == "_") {
+        throw SignatureError(operand.column, "'_' cannot stand in an expression");
+      }
+      assign_slots(operand);
+    }
+    if (node.op == Op::name) {
+      node.slot = slot_of(node);
+      return;
+    }
+    node.slot = static_cast<int>(kernel_.slot_names.size());
+    kernel_.slot_names.push_back(node.text);
+    kernel_.initial_slots.push_back(node.op == Op::constant ? node.value : unbound);
   }
 
   int group_of(const Name& ellipsis) {
@@ -130,73 +137,89 @@ class Planner {
     return group;
   }
 
-  /// A dry run of a call, in which 0 stands for any value.
+  /// What a dry run of a call has bound.
   struct Known {
-    std::vector<std::int64_t> slots;
+    std::vector<bool> slots;
     std::vector<bool> groups;
   };
 
-  /// Adds what the required inputs determine, with the parameter `extra` given as well, if any.
-  [[nodiscard]] Known run(Known known, int extra = -1) const {
-    const auto is_given = [&](int i) {
-      const Param& parameter = kernel_.parameters[i];
-      return !parameter.output && (!parameter.optional || i == extra);
-    };
-    // A list may be empty, so its tensors tell nothing about names from outside the lists.
-    const auto bind = [&](const ShapeRule& rule, int first_slot, int first_group) {
-      for (const int slot : rule.slots) {
-        if (slot >= first_slot) known.slots[slot] = 0;
-      }
-      if (rule.group >= first_group) known.groups[rule.group] = true;
-    };
-    const auto settle = [&](const std::vector<Equation>& equations, int first_slot) {
-      for (bool progress = true; std::exchange(progress, false);) {
-        for (const Equation& equation : equations) {
-          const Expression* name = solvable_name(equation.expression, known.slots.data());
-          if (name == nullptr || name->value < first_slot || !is_given(equation.parameter)) {
-            continue;
-          }
-          known.slots[name->value] = 0;
-          progress = true;
-        }
-      }
-    };
+  /// Whether a parameter is a required input, or the input `extra`.
+  [[nodiscard]] bool is_given(int index, int extra = -1) const {
+    const Param& parameter = kernel_.parameters[index];
+    return !parameter.output && (!parameter.optional || index == extra);
+  }
+
+  /// Adds the extents that the given inputs have as they are, with the lists of one family.
+  [[nodiscard]] Known bind_inputs(Known known, int family, int extra = -1) const {
     for (int i = 0; i < std::ssize(entries_); ++i) {
       const Param& parameter = kernel_.parameters[i];
-      if (!is_given(i)) continue;
-      if (parameter.slot >= 0) known.slots[parameter.slot] = 0;
+      if (!is_given(i, extra)) continue;
+      if (parameter.slot >= 0) known.slots[parameter.slot] = true;
       if (parameter.group >= 0) known.groups[parameter.group] = true;
-      if (parameter.kind == DLS_KIND_TENSOR) bind(parameter.shape, 0, 0);
+      // A list may be empty, so its tensors tell nothing about names from outside the lists.
+      const bool in_list = parameter.is_list();
+      if (in_list && parameter.slot != family) continue;
+      for (const int slot : parameter.shape.slots) {
+        if (slot >= (in_list ? kernel_.first_local_slot : 0)) known.slots[slot] = true;
+      }
+      const int group = parameter.shape.group;
+      if (group >= (in_list ? kernel_.first_local_group : 0)) known.groups[group] = true;
     }
-    settle(kernel_.equations, 0);
-    if (extra < 0 || !kernel_.parameters[extra].is_list()) return known;
-    const Family& family =
-        *std::ranges::find(kernel_.families, kernel_.parameters[extra].slot, &Family::length_slot);
-    for (const int i : family.parameters) {
-      if (!is_given(i)) continue;
-      bind(kernel_.parameters[i].shape, kernel_.first_local_slot, kernel_.first_local_group);
+    return known;
+  }
+
+  /// Adds the names from `first_slot` on that can be solved for, and notes in which order.
+  void solve(Known& known, const std::vector<Equation>& equations, int first_slot, int extra) {
+    for (bool progress = true; std::exchange(progress, false);) {
+      for (const Equation& equation : equations) {
+        if (!is_given(equation.parameter, extra)) continue;
+        const Expression* name = solvable_name(equation.expression, known.slots);
+        if (name == nullptr || name->slot < first_slot) continue;
+        known.slots[name->slot] = progress = true;
+        turns_.emplace(equation.expression.column, turns_.size());
+      }
     }
-    settle(family.equations, kernel_.first_local_slot);
+  }
+
+  [[nodiscard]] Known nothing() const {
+    return {std::vector<bool>(kernel_.slot_names.size()),
+            std::vector<bool>(kernel_.group_names.size())};
+  }
+
+  /// A dry run with the required inputs, and with the parameter `extra` as well, if any.
+  Known run(const Known& before, int family, int extra) {
+    Known known = bind_inputs(before, family, extra);
+    solve(known, kernel_.equations, 0, extra);
+    if (family >= 0) solve(known, family_of(family).equations, kernel_.first_local_slot, extra);
     return known;
   }
 
   // The required parameters go first, so that their equations are solved once for each family and
   // not once for each parameter.
-  void prove() const {
-    const Known shared =
-        run({kernel_.initial_slots, std::vector<bool>(kernel_.group_names.size())});
+  void prove() {
+    const Known shared = run(nothing(), -1, -1);
     std::map<int, Known> by_family;
     for (const bool optional : {false, true}) {
       for (int i = 0; i < std::ssize(entries_); ++i) {
         const Param& parameter = kernel_.parameters[i];
         if (entries_[i].brackets.empty() || parameter.optional != optional) continue;
         const int family = parameter.is_list() ? parameter.slot : -1;
-        Known& required = by_family.try_emplace(family, shared).first->second;
-        const Known known = run(required, i);
-        check_determined(i, known);
-        if (!optional) required = known;
+        const auto [required, is_new] = by_family.try_emplace(family, shared);
+        if (is_new) required->second = run(shared, family, -1);
+        check_determined(i, optional ? run(required->second, family, i) : required->second);
       }
     }
+  }
+
+  /// Puts the equations in the order of the proof, with those that only check at the end.
+  void compile(std::vector<Equation>& equations, int family) {
+    const Known given = bind_inputs(nothing(), family);
+    for (Equation& equation : equations) {
+      equation.steps = compile_steps(equation.expression, given.slots);
+      turns_.emplace(equation.expression.column, turns_.size());
+    }
+    std::ranges::sort(equations, {},
+                      [&](const Equation& each) { return turns_.at(each.expression.column); });
   }
 
   void check_determined(int index, const Known& known) const {
@@ -205,7 +228,7 @@ class Planner {
       for (const Expression& extent : pattern.extents) {
         if (extent.op == Op::name && !parameter.output) continue;
         Expression::for_each_name(extent, [&](const Expression& name) {
-          if (known.slots[name.value] == unbound) fail_undetermined(name.text, name.column);
+          if (!known.slots[name.slot]) fail_undetermined(name.text, name.column);
         });
       }
     }
@@ -223,6 +246,7 @@ class Planner {
 
   Kernel& kernel_;
   std::span<Entry> entries_;
+  std::map<int, std::size_t> turns_;  // of the equations, by their place in the text
 };
 
 }  // namespace

@@ -7,8 +7,6 @@
 
 #include "core/signature/dtype_plan.hpp"
 #include "core/signature/extent_plan.hpp"
-#include "core/tensor/allocation.hpp"
-#include "core/tensor/device.hpp"
 #include "core/tensor/limits.hpp"
 
 namespace dlspan {
@@ -18,8 +16,6 @@ template <class... Parts>
 [[noreturn]] void fail_at(const Name& name, const Parts&... parts) {
   throw SignatureError(name.column, concat(parts...));
 }
-
-bool has(const DlsType& type, int flag) { return (type.flags & flag) != 0; }
 
 std::string pattern_of(const Entry& entry) {
   std::string text;
@@ -102,8 +98,7 @@ void check_brackets(const Entry& entry, const DlsType& type) {
   }
   const ShapePattern& shape = entry.brackets.back();
   const auto count = std::ssize(shape.extents);
-  const int limit = has(type, DLS_TYPE_ON_DEVICE) && type.rank == DLS_ANY_RANK ? DLS_MAX_DEVICE_RANK
-                                                                               : DLS_MAX_RANK;
+  const int limit = max_rank_of(type);
   if (count > limit) fail_at(name, "the rank of ", name.text, " can be at most ", limit);
   if (type.kind == DLS_KIND_INTEGER_LIST || type.rank == DLS_ANY_RANK) return;
   if (shape.ellipsis ? count > type.rank : count != type.rank) {
@@ -163,40 +158,16 @@ std::optional<DlsValue> value_of(const Literal& literal, const DlsType& type) {
   return value;
 }
 
-std::uint32_t device_mask(bool (*accepts)(Device)) {
-  std::uint32_t mask = 0;
-  for (int type = 0; type < 32; ++type) mask |= std::uint32_t{accepts({type, 0})} << type;
-  return mask;
-}
-
-TensorRule rule_for(const Param& parameter, int index, const DlsType& type) {
-  const bool on_device = has(type, DLS_TYPE_ON_DEVICE);
-  int min_rank = static_cast<int>(parameter.shape.slots.size());
-  int max_rank = min_rank;
-  if (parameter.shape.group >= 0) max_rank = on_device ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
-  if (type.rank != DLS_ANY_RANK) min_rank = max_rank = std::uint8_t(type.rank);
-  return {
-      type.dtype,
-      device_mask(on_device ? is_cuda_memory : is_host_accessible),
-      static_cast<std::uint8_t>(index),
-      static_cast<std::uint8_t>(min_rank),
-      static_cast<std::uint8_t>(max_rank),
-      parameter.written,
-      type.dtype != DType{} && type.layout != DLS_LAYOUT_COLUMN_MAJOR && type.row_alignment == 0,
-      static_cast<std::uint32_t>(element_alignment(type, type.dtype) - 1),
-      &parameter.shape};
-}
-
 class Builder {
  public:
   explicit Builder(Kernel& kernel) : kernel_(kernel), entries_(parse_signature(kernel.signature)) {}
 
   void build() {
     check_names(entries_);
-    const DlsFunction& first = *kernel_.overloads[0].function;
-    const std::vector<std::string> returned = take_returned_names(entries_, first);
-    for (const Overload& overload : kernel_.overloads) {
-      const DlsFunction& function = *overload.function;
+    const DlsFunction& first = *kernel_.plans[0].function;
+    kernel_.returned_names = take_returned_names(entries_, first);
+    for (const Plan& plan : kernel_.plans) {
+      const DlsFunction& function = *plan.function;
       check_count(entries_, function, static_cast<int>(kernel_.signature.size()));
       if (function.result_count != first.result_count ||
           function.returns_tuple != first.returns_tuple) {
@@ -206,26 +177,30 @@ class Builder {
     for (int i = 0; i < std::ssize(entries_); ++i) add_parameter(i);
     plan_extents(kernel_, entries_);
     plan_dtypes(kernel_, entries_);
-    for (Overload& overload : kernel_.overloads) complete(overload);
-    name_results(returned, first);
+    for (Plan& plan : kernel_.plans) complete(plan);
+    name_results(kernel_.returned_names, first);
+    if (kernel_.tensor_lists.empty()) pair_tensors();
     for (const int i : kernel_.scalars) {
       const Param& parameter = kernel_.parameters[i];
       if (parameter.slot >= 0 || parameter.group >= 0) kernel_.sizing_scalars.push_back(i);
     }
-    kernel_.has_relations = !kernel_.equations.empty() || !kernel_.families.empty() ||
-                            !kernel_.sizing_scalars.empty() || !kernel_.dtype_followers.empty() ||
-                            !kernel_.group_names.empty();
-
-    kernel_.overloaded = kernel_.overloads.size() > 1;
+    kernel_.has_relations =
+        !kernel_.equations.empty() || !kernel_.families.empty() || !kernel_.dtype_followers.empty();
+    kernel_.first_group_slot = static_cast<int>(kernel_.slot_names.size());
+    const std::size_t slots = kernel_.slot_of_group(static_cast<int>(kernel_.group_names.size()));
+    kernel_.initial_slots.resize(std::max(slots, Kernel::few_slots), unbound);
+    kernel_.has_many_slots = slots > Kernel::few_slots;
+    kernel_.parameter_count = static_cast<int>(entries_.size());
+    kernel_.overloaded = kernel_.plans.size() > 1;
   }
 
  private:
   void add_parameter(int index) {
     const Entry& entry = entries_[index];
-    const DlsType& type = kernel_.overloads[0].type(index);
-    for (const Overload& overload : kernel_.overloads) {
-      check_agreement(entry, type, overload.type(index));
-      check_brackets(entry, overload.type(index));
+    const DlsType& type = kernel_.plans[0].type(index);
+    for (const Plan& plan : kernel_.plans) {
+      check_agreement(entry, type, plan.type(index));
+      check_brackets(entry, plan.type(index));
     }
     Param& parameter = kernel_.parameters.emplace_back();
     parameter.name = entry.name.text;
@@ -248,13 +223,20 @@ class Builder {
     }
     if (!entry.keyword_only) ++kernel_.positional_count;
     if (!entry.after_arrow) ++kernel_.input_count;
-    switch (type.kind) {
-      case DLS_KIND_TENSOR: kernel_.tensors.push_back(index); break;
-      case DLS_KIND_TENSOR_LIST: kernel_.tensor_lists.push_back(index); break;
-      case DLS_KIND_DTYPE: kernel_.dtypes.push_back(index); break;
-      default: kernel_.scalars.push_back(index);
+    auto& others = type.kind == DLS_KIND_DTYPE ? kernel_.dtypes : kernel_.scalars;
+    (parameter.holds_tensors() ? kernel_.tensors : others).push_back(index);
+    if (parameter.is_list()) kernel_.tensor_lists.push_back(index);
+    if (parameter.written && !parameter.is_list()) kernel_.written.push_back(index);
+  }
+
+  void pair_tensors() {
+    for (const int written : kernel_.written) {
+      for (const int other : kernel_.tensors) {
+        if (other > written || !kernel_.parameters[other].written) {
+          kernel_.pairs.push_back({written, other});
+        }
+      }
     }
-    if (type.kind == DLS_KIND_TENSOR && parameter.written) kernel_.written_tensors.push_back(index);
   }
 
   [[nodiscard]] int find(const Name& name) const {
@@ -266,33 +248,25 @@ class Builder {
 
   [[nodiscard]] int find_alias(const Name& name, int owner) const {
     const int index = find(name);
-    const Overload& overload = kernel_.overloads[0];
-    if (index == owner || overload.type(index).kind != overload.type(owner).kind) {
+    const Plan& plan = kernel_.plans[0];
+    if (index == owner || plan.type(index).kind != plan.type(owner).kind) {
       fail_at(name, "a tensor aliases another tensor, and a list another list");
     }
     return index;
   }
 
-  void complete(Overload& overload) const {
+  void complete(Plan& plan) const {
     for (int i = 0; i < std::ssize(entries_); ++i) {
       const Param& parameter = kernel_.parameters[i];
-      const DlsType& type = overload.type(i);
-      overload.rules.push_back(rule_for(parameter, i, type));
-
-      overload.uses_device |= has(type, DLS_TYPE_ON_DEVICE);
+      const DlsType& type = plan.type(i);
+      plan.add_rule(parameter.shape, parameter.output);
       const auto value = parameter.default_value ? value_of(*parameter.default_value, type)
                                                  : std::optional(DlsValue{});
       if (!value) {
         fail_at(entries_[i].name, "the default of ", parameter.name, " does not fit its type, ",
                 to_string(type));
       }
-      overload.defaults.push_back(*value);
-    }
-    overload.has_results = kernel_.input_count < std::ssize(entries_) ||
-                           overload.function->result_count > 0 ||
-                           overload.function->returns_tuple != 0;
-    for (int i = 0; i < overload.function->result_count; ++i) {
-      overload.uses_device |= has(overload.function->results[i], DLS_TYPE_ON_DEVICE);
+      plan.defaults.push_back(*value);
     }
   }
 
@@ -322,8 +296,8 @@ class Builder {
   const int start = std::max(0, error.column - context);
   std::string line = std::string(where.signature).substr(start, 2 * context);
   std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\r'; }, ' ');
-  fail(DLS_LOAD_ERROR, where.file, ":", where.line, ": ", name, ": ", error.what(), "\n    ", line,
-       "\n    ", std::string(error.column - start, ' '), "^");
+  fail(DLS_LOAD_ERROR, place_of(where), ": ", name, ": ", error.what(), "\n    ", line, "\n    ",
+       std::string(error.column - start, ' '), "^");
 }
 
 /// Those inside a quoted default stay.
@@ -352,17 +326,17 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
     for (const DlsExport* entry : exports) {
       current = entry;
       if (without_spaces(entry->signature) != without_spaces(signature)) {
-        throw SignatureError(0, concat("this name is also exported at ", exports[0]->file, ":",
-                                       exports[0]->line, ", with another signature"));
+        throw SignatureError(0, concat("this name is also exported at ", place_of(*exports[0]),
+                                       ", with another signature"));
       }
       if (entry->function_count == 0) throw SignatureError(0, "the export names no function");
-      if (overloads.size() + entry->function_count > max_overloads) {
+      if (plans.size() + entry->function_count > max_overloads) {
         throw SignatureError(0, concat("a kernel has at most ", max_overloads, " overloads"));
       }
       if (entry->doc != nullptr && doc.empty()) doc = entry->doc;
       keeps_gil |= (entry->flags & DLS_EXPORT_KEEPS_GIL) != 0;
       for (const DlsFunction* function : std::span(entry->functions, entry->function_count)) {
-        overloads.push_back({function, {}, {}});
+        plans.emplace_back(*function);
       }
     }
     if (!is_python_name(name)) throw SignatureError(0, "Python cannot spell this kernel's name");
@@ -371,24 +345,6 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
   } catch (const SignatureError& error) {
     fail_export(*current, name, error);
   }
-}
-
-std::string to_string(const DlsType& type) {
-  const std::string element = type.dtype == DType{} ? "" : to_string(type.dtype);
-  const std::string tensor =
-      concat(has(type, DLS_TYPE_WRITABLE) ? "writable " : "", element, element.empty() ? "" : " ",
-             has(type, DLS_TYPE_ON_DEVICE) ? "CUDA " : "", "tensor");
-  std::string text;
-  switch (type.kind) {
-    case DLS_KIND_TENSOR: text = tensor; break;
-    case DLS_KIND_TENSOR_LIST: text = concat("list of ", tensor, "s"); break;
-    case DLS_KIND_INTEGER_LIST: text = "list of " + element; break;
-    case DLS_KIND_STRING: text = "str"; break;
-    case DLS_KIND_DTYPE: text = "dtype"; break;
-    case DLS_KIND_RESOURCE: text = "memory resource"; break;
-    default: text = element;
-  }
-  return has(type, DLS_TYPE_OPTIONAL) ? "optional " + text : text;
 }
 
 }  // namespace dlspan

@@ -1,4 +1,4 @@
-// An exported name: its signature, checked against its functions and compiled for calls.
+// An exported name: its signature, checked against its functions and planned for calls.
 #pragma once
 
 #include <dlspan/abi.h>
@@ -12,19 +12,11 @@
 #include <string>
 #include <vector>
 
-#include "core/signature/expression.hpp"
+#include "core/signature/equation.hpp"
 #include "core/signature/parser.hpp"
-#include "core/tensor/dtype.hpp"
+#include "core/signature/plan.hpp"
 
 namespace dlspan {
-
-/// Where the extents of one pair of brackets go. Every extent has a slot: a name's is shared, and
-/// a constant's starts out bound.
-struct ShapeRule {
-  std::vector<int> slots;
-  int group = -1;   ///< Which `...` this has, if any.
-  int leading = 0;  ///< How many of the slots stand before it.
-};
 
 /// What is the same about a parameter in every overload.
 struct Param {
@@ -51,13 +43,6 @@ struct Param {
   }
 };
 
-/// An extent that is written as an expression: `slots[slot] == expression`.
-struct Equation {
-  int slot;
-  int parameter;
-  Expression expression;
-};
-
 /// The tensor lists that share a length. Names that only they use bind anew for each index.
 struct Family {
   int length_slot;
@@ -65,30 +50,10 @@ struct Family {
   std::vector<Equation> equations;
 };
 
-/// What one overload asks of one tensor, gathered where a call reads it.
-struct TensorRule {
-  DType dtype;            ///< All zero for any.
-  std::uint32_t devices;  ///< A bit for each device type.
-  std::uint8_t parameter;
-  std::uint8_t min_rank;
-  std::uint8_t max_rank;
-  bool written;
-  /// Whether every row-major tensor that is aligned for its elements has the right layout.
-  bool takes_row_major;
-  std::uint32_t misalignment;  ///< The address bits that such a tensor has clear.
-  const ShapeRule* shape;
-
-  [[nodiscard]] bool takes(Device device) const { return (devices >> (device.type & 31) & 1) != 0; }
-};
-
-struct Overload {
-  const DlsFunction* function;
-  std::vector<TensorRule> rules;  ///< By parameter. Only those of tensors and their lists count.
-  std::vector<DlsValue> defaults;
-  bool uses_device = false;
-  bool has_results = false;  ///< Outputs or returned values.
-
-  [[nodiscard]] const DlsType& type(int parameter) const { return function->parameters[parameter]; }
+/// Two tensor parameters that may not overlap.
+struct Pair {
+  int written;
+  int other;
 };
 
 /// Immutable once built, and so safe to share between threads.
@@ -98,57 +63,53 @@ struct Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
+  /// After the slots that have names, each group has two: its rank, and the address of its extents.
+  [[nodiscard]] int slot_of_group(int group) const { return first_group_slot + 2 * group; }
+
   std::string name;
   std::string signature;
   std::string doc;
   bool keeps_gil = false;
 
   std::vector<Param> parameters;  ///< The inputs, then the outputs.
+  int parameter_count = 0;
   int positional_count = 0;
   int input_count = 0;
   /// The outputs' names, then those of the returned values, where these form a named tuple.
   std::vector<std::string> result_names;
-  std::vector<Overload> overloads;
+  std::vector<std::string> returned_names;  ///< As the signature gives them, if it does.
+  std::vector<Plan> plans;                  ///< One for each overload.
   bool overloaded = false;
 
   // Indices of parameters, so that a call loops only over what it has.
-  std::vector<int> tensors;
-  std::vector<int> written_tensors;
-  std::vector<int> tensor_lists;
+  std::vector<int> tensors;  ///< And lists of them.
   std::vector<int> dtypes;
   std::vector<int> scalars;  ///< All the rest.
+  std::vector<int> tensor_lists;
+  std::vector<int> written;  ///< Tensors that are in no list.
   std::vector<int> sizing_scalars;
   std::vector<int> dtype_followers;
   /// The tensors and lists whose dtypes and devices, with the DType arguments, choose an overload.
   std::vector<int> deciders;
+  /// Empty if there are lists, whose tensors are too many to compare in pairs.
+  std::vector<Pair> pairs;
 
+  /// `initial_slots` has at least this many, so that most calls copy them in one step.
+  static constexpr std::size_t few_slots = 8;
   std::vector<std::int64_t> initial_slots;
   std::vector<std::string> slot_names;
   std::vector<std::string> group_names;
   /// Slots and groups from these on belong to the families.
   int first_local_slot = 0;
   int first_local_group = 0;
-  std::vector<Equation> equations;
+  int first_group_slot = 0;
+  std::vector<Equation> equations;  ///< In the order of solving, as are a family's.
   std::vector<Family> families;
-  /// Whether a call has more to bind than its tensors' own extents.
-  bool has_relations = false;
+  bool has_many_slots = false;  ///< More than `few_slots`.
+  bool has_relations = false;   ///< Equations, lists, or tensors that take another's dtype.
 
   /// Remembers which overload a set of dtypes and devices chose.
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
 };
-
-constexpr bool is_number(const DlsType& type) {
-  return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_BOOL;
-}
-
-/// Whether an integer of type `dtype` holds `value`.
-constexpr bool fits(DType dtype, std::int64_t value) {
-  if (dtype.code == DLS_UINT) return value >= 0 && (dtype.bits == 64 || value >> dtype.bits == 0);
-  const std::int64_t sign = value >> (dtype.bits - 1);
-  return sign == 0 || sign == -1;
-}
-
-/// A type in the manual's words: "float32 tensor", "list of int64".
-std::string to_string(const DlsType& type);
 
 }  // namespace dlspan

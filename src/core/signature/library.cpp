@@ -106,11 +106,7 @@ const Library& Library::load(const std::filesystem::path& path) {
 }
 
 Library::Library(const DlsLibrary& table) {
-  std::vector<const DlsExport*> exports;
-  for (const DlsExport* entry = table.exports; entry != nullptr; entry = entry->next) {
-    exports.push_back(entry);
-  }
-  std::ranges::reverse(exports);
+  const std::vector<const DlsExport*> exports = checked_exports(table);
   std::map<std::string, std::vector<const DlsExport*>> sets;
   for (const DlsExport* entry : exports) sets[name_of(*entry)].push_back(entry);
   for (const DlsExport* entry : exports) {

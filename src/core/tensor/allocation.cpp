@@ -36,16 +36,6 @@ void request_huge_pages(void* data, std::size_t bytes) {
 
 }  // namespace
 
-TensorLayout requested_tensor(const DlsType& type, int rank, const std::int64_t* shape) {
-  const int limit = (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? DLS_MAX_DEVICE_RANK : DLS_MAX_RANK;
-  if (type.rank != DLS_ANY_RANK ? rank != type.rank : rank < 0 || rank > limit) {
-    fail(DLS_VALUE_ERROR, "cannot allocate this type of tensor with rank ", rank);
-  }
-  if (!is_known(type.dtype)) fail(DLS_TYPE_ERROR, "cannot allocate ", to_string(type.dtype));
-  auto* extents = const_cast<std::int64_t*>(shape);
-  return TensorLayout({{nullptr, cpu, rank, type.dtype, extents, extents, 0}, false});
-}
-
 Requirement lay_out(TensorRef& tensor, const DlsType& type) {
   const bool column_major = type.layout == DLS_LAYOUT_COLUMN_MAJOR;
   const std::int64_t item_bytes = itemsize(tensor.dtype);

@@ -4,6 +4,8 @@
 #include <dlspan/abi.h>
 
 #include <cstddef>
+#include <dlspan/memory.hpp>
+#include <memory>
 
 #include "core/tensor/layout.hpp"
 #include "core/tensor/managed.hpp"
@@ -28,21 +30,38 @@ inline std::size_t element_alignment(const DlsType& type, DType dtype) {
   return type.alignment != 0 ? type.alignment : natural_alignment(dtype);
 }
 
-/// The tensor that a kernel asks its context for, on the CPU and not yet laid out. Throws if the
-/// rank or the dtype is impossible.
-TensorLayout requested_tensor(const DlsType& type, int rank, const std::int64_t* shape);
-
 /// Fills in the strides of `tensor` for the layout and the alignments of `type`. Throws a
 /// ValueError if an extent is negative or the size overflows.
 Requirement lay_out(TensorRef& tensor, const DlsType& type = {});
-
-/// New host memory for a tensor that is laid out. It needs no GIL, to make or to free.
-Owned allocate_host(const TensorRef& tensor, Requirement needed);
 
 /// The first address from `data` on that is a multiple of `alignment`.
 inline void* align_up(void* data, std::size_t alignment) {
   return static_cast<std::byte*>(data) +
          (-reinterpret_cast<std::uintptr_t>(data) & (alignment - 1));
+}
+
+/// New host memory for a tensor that is laid out. It needs no GIL, to make or to free.
+Owned allocate_host(const TensorRef& tensor, Requirement needed);
+
+/// The same from a resource, in the order of `stream`. `keeper` lasts until the memory is back.
+template <class Keeper = std::nullptr_t>
+Owned allocate_from(MemoryResource& resource, TensorRef tensor, Requirement needed, void* stream,
+                    Keeper keeper = {}) {
+  struct GiveBack {
+    void operator()(void* data) const noexcept { resource->deallocate(data, bytes, stream); }
+    MemoryResource* resource;
+    std::size_t bytes;
+    void* stream;
+    Keeper keeper;
+  };
+  // A resource promises no alignment.
+  const std::size_t bytes = needed.bytes + needed.alignment;
+  std::unique_ptr<void, GiveBack> memory(resource.allocate(bytes, stream),
+                                         GiveBack{&resource, bytes, stream, std::move(keeper)});
+  if (!memory) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
+  tensor.data = align_up(memory.get(), needed.alignment);
+  tensor.device = resource.device();
+  return manage(tensor, std::move(memory));
 }
 
 }  // namespace dlspan

@@ -18,6 +18,9 @@ class Arena {
     if (cleanups_ != nullptr) clean_up();
   }
 
+  /// Does the destructor's work early. Nothing may be taken afterwards.
+  void clean_up() noexcept;
+
   /// Room for `count` uninitialised objects.
   template <class T>
   T* take(std::size_t count = 1) {
@@ -54,7 +57,6 @@ class Arena {
   static constexpr std::size_t unit = 8;
 
   void grow(std::size_t bytes);
-  void clean_up() noexcept;
 
   std::byte* next_;
   std::byte* end_;

@@ -1,6 +1,7 @@
 // The names of dtypes, and which ones exist.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <dlspan/dtype.hpp>
 #include <optional>
@@ -8,6 +9,9 @@
 #include <string_view>
 
 namespace dlspan {
+
+/// As one word, which is how to compare, hash or store one.
+constexpr std::uint32_t bits_of(DType dtype) { return std::bit_cast<std::uint32_t>(dtype); }
 
 constexpr bool is_padded(DType dtype) { return (dtype.code & DLS_PADDED) != 0; }
 

@@ -54,6 +54,19 @@ inline DlsManagedTensor* emplace_managed(void* memory, const TensorRef& tensor,
   return managed;
 }
 
+template <class Keeper>
+void delete_with_keeper(DlsManagedTensor* self) {
+  static_cast<Keeper*>(self->manager)->~Keeper();
+  ::operator delete(self);
+}
+
+/// The keeper of a tensor from `manage`, or null if it has none of this type.
+template <class Keeper>
+const Keeper* keeper_of(const DlsManagedTensor& tensor) {
+  const bool matches = tensor.deleter == delete_with_keeper<Keeper>;
+  return matches ? static_cast<const Keeper*>(tensor.manager) : nullptr;
+}
+
 /// An owning tensor with its own copy of the axes, whose deleter destroys `keeper`.
 template <class Keeper>
 Owned manage(const TensorRef& tensor, Keeper keeper) {
@@ -63,10 +76,7 @@ Owned manage(const TensorRef& tensor, Keeper keeper) {
   auto* managed =
       emplace_managed(memory, tensor, reinterpret_cast<std::int64_t*>(memory + axes_at));
   managed->manager = new (memory + sizeof(DlsManagedTensor)) Keeper(std::move(keeper));
-  managed->deleter = [](DlsManagedTensor* self) {
-    static_cast<Keeper*>(self->manager)->~Keeper();
-    ::operator delete(self);
-  };
+  managed->deleter = delete_with_keeper<Keeper>;
   return Owned(managed);
 }
 

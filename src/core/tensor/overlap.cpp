@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <dlspan/error.hpp>
 #include <functional>
+#include <limits>
 #include <numeric>
 
 namespace dlspan {
@@ -104,6 +105,44 @@ bool is_nested_in_some_order(const TensorRef& tensor) {
   return true;
 }
 
+/// How many bytes of each period a tensor covers, from its first byte on. It is more than `period`
+/// if some stride is neither within a period nor a whole number of them.
+inline std::int64_t window_of(const TensorRef& tensor, std::int64_t period) {
+  const std::int64_t item_bytes = itemsize(tensor.dtype);
+  std::int64_t window = item_bytes;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] == 1) continue;
+    const std::int64_t step = std::abs(tensor.strides[axis]) * item_bytes;
+    if (step < period) {
+      window += step * (tensor.shape[axis] - 1);
+    } else if (step != period && step % period != 0) {
+      return period + 1;
+    }
+  }
+  return window;
+}
+
+/// Whether two tensors take turns in memory, as slices of one packed tensor do: both repeat with
+/// one period, and within it `a` ends before `b` begins, `distance` bytes after `a`.
+bool take_turns(const TensorRef& a, const TensorRef& b, std::int64_t distance) {
+  std::int64_t period = std::numeric_limits<std::int64_t>::max();
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] == 1) continue;
+    const std::int64_t step = std::abs(a.strides[axis]) * itemsize(a.dtype);
+    if (step > distance) period = std::min(period, step);
+  }
+  return window_of(a, period) <= distance && window_of(b, period) <= period - distance;
+}
+
+[[gnu::noinline]] bool search_overlap(const TensorRef& a, const TensorRef& b, std::int64_t gap) {
+  // Count a's elements up from its first byte and b's down from its last. They meet where the two
+  // distances, and a byte within each element, add up to the gap.
+  BoundedSum sum;
+  sum.add_axes(a);
+  sum.add_axes(b);
+  return sum.can_reach(gap - (itemsize(a.dtype) - 1) - (itemsize(b.dtype) - 1), gap);
+}
+
 }  // namespace
 
 void fail_footprint(const TensorRef& tensor) {
@@ -111,19 +150,14 @@ void fail_footprint(const TensorRef& tensor) {
        to_string(tensor.steps()), " overflows the address space");
 }
 
-bool overlaps(const TensorRef& a, const TensorRef& b) {
-  const Footprint first = footprint_of(a);
-  const Footprint second = footprint_of(b);
+bool overlaps(const TensorRef& a, const Footprint& first, const TensorRef& b,
+              const Footprint& second) {
   if (!first.meets(second)) return false;
-  // Packed elements do not lie where the search below would look for them.
+  // Packed elements do not lie where their strides say.
   if (is_packed(a.dtype) || is_packed(b.dtype)) return true;
-  // Count a's elements up from its first byte and b's down from its last. They meet where the two
-  // distances, and a byte within each element, add up to the gap.
-  const auto gap = static_cast<std::int64_t>(second.end - 1 - first.begin);
-  BoundedSum sum;
-  sum.add_axes(a);
-  sum.add_axes(b);
-  return sum.can_reach(gap - (itemsize(a.dtype) - 1) - (itemsize(b.dtype) - 1), gap);
+  const auto distance = static_cast<std::int64_t>(second.begin - first.begin);
+  if (distance >= 0 ? take_turns(a, b, distance) : take_turns(b, a, -distance)) return false;
+  return search_overlap(a, b, static_cast<std::int64_t>(second.end - 1 - first.begin));
 }
 
 bool overlaps_itself(const TensorRef& tensor) {

@@ -59,7 +59,12 @@ inline Footprint footprint_of(const TensorRef& tensor) {
 
 /// Whether an element of `a` shares a byte with an element of `b`. The problem is NP-hard, so after
 /// a bounded search, which slices of one array never exhaust, the answer is a cautious yes.
-bool overlaps(const TensorRef& a, const TensorRef& b);
+bool overlaps(const TensorRef& a, const Footprint& first, const TensorRef& b,
+              const Footprint& second);
+
+inline bool overlaps(const TensorRef& a, const TensorRef& b) {
+  return overlaps(a, footprint_of(a), b, footprint_of(b));
+}
 
 /// Whether two indices of `tensor` name one element, with the same caution.
 bool overlaps_itself(const TensorRef& tensor);

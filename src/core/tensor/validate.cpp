@@ -8,9 +8,6 @@
 namespace dlspan {
 namespace {
 
-// No system maps the first page. An address there is a null pointer with an offset added.
-constexpr std::uintptr_t first_mapped_address = 4096;
-
 /// Returns whether there is any element.
 bool check_extents(const TensorRef& tensor) {
   std::int64_t bytes = itemsize(tensor.dtype);
@@ -85,6 +82,15 @@ void import_managed(const DlsManagedTensor& from, TensorRef& to, Arena& arena) {
          from.version.minor, ", but dlspan reads major version ", int{DLS_DLPACK_MAJOR});
   }
   import_tensor(from.tensor, from.flags, to, arena);
+}
+
+Owned normalise(Owned tensor) {
+  if (!tensor) fail(DLS_BUFFER_ERROR, "the tensor is null");
+  Arena arena;
+  TensorRef described;
+  import_managed(*tensor, described, arena);
+  const bool is_normal = tensor->tensor.strides != nullptr && tensor->tensor.data == described.data;
+  return is_normal ? std::move(tensor) : manage(described, std::move(tensor));
 }
 
 void divide_strides(TensorRef& tensor) {

@@ -4,9 +4,14 @@
 #include <cstdint>
 
 #include "core/tensor/arena.hpp"
+#include "core/tensor/glimpse.hpp"
+#include "core/tensor/managed.hpp"
 #include "core/tensor/tensor_ref.hpp"
 
 namespace dlspan {
+
+/// No system maps the first page. An address there is a null pointer with an offset added.
+inline constexpr std::uintptr_t first_mapped_address = 4096;
 
 /// Throws a BufferError unless 0 <= rank <= DLS_MAX_RANK.
 void check_rank(std::int64_t rank);
@@ -18,14 +23,13 @@ inline void make_axes(TensorRef& tensor, int rank, Arena& arena) {
   tensor.strides = tensor.shape + rank;
 }
 
-/// Copies `from`, with its extents and strides, since its owner may change them.
-inline void copy_description(const TensorRef& from, TensorRef& to, Arena& arena) {
-  to = from;
-  make_axes(to, from.rank, arena);
-  for (int axis = 0; axis < from.rank; ++axis) {
-    to.shape[axis] = from.shape[axis];
-    to.strides[axis] = from.strides[axis];
-  }
+/// Copies `seen`, with its extents and strides, since its owner may change them. False if a stride
+/// is not a whole number of elements.
+[[gnu::always_inline]] inline bool copy_glimpse(const Glimpse& seen, TensorRef& tensor,
+                                                Arena& arena) {
+  make_axes(tensor, static_cast<int>(seen.rank), arena);
+  copy_head(seen, tensor);
+  return !copy_axes(seen, tensor.shape, tensor.strides).is_ragged;
 }
 
 /// Throws a BufferError unless the dtype and device exist, and the extents, strides and pointer can
@@ -37,6 +41,9 @@ void import_tensor(const DlsTensor& from, std::uint64_t flags, TensorRef& to, Ar
 
 /// The same for an owning tensor, whose major version must be ours. It takes no ownership.
 void import_managed(const DlsManagedTensor& from, TensorRef& to, Arena& arena);
+
+/// Validates an owning tensor, and gives it back in normal form, in a wrapper if it was not.
+Owned normalise(Owned tensor);
 
 /// Turns strides that count bytes into strides that count elements, or throws a BufferError.
 void divide_strides(TensorRef& tensor);

@@ -69,13 +69,13 @@ PyObject* begin(std::uint32_t flags) {
 
 int read(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
          const DlsTensor** tensors) {
-  return guarded([&] { call_of(call).read(*signature, objects, tensors); });
+  return guarded([&] { call_of(call).read(signature->kernel, objects, tensors); });
 }
 
 int match(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
           const DlsTensor** tensors) {
   int fits = -1;
-  guarded([&] { fits = call_of(call).match(*signature, objects, tensors) ? 1 : 0; });
+  guarded([&] { fits = call_of(call).match(signature->kernel, objects, tensors) ? 1 : 0; });
   return fits;
 }
 
@@ -85,9 +85,8 @@ int commit(PyObject* call, const DlsTensor* tensor) {
 
 int stream(PyObject* call, DlsDevice* device, void** handle) {
   return guarded([&] {
-    const auto work = call_of(call).stream();
-    *device = work ? Device{DLS_CUDA, work->device} : cpu;
-    *handle = work ? work->handle : nullptr;
+    *device = call_of(call).caller().device;
+    *handle = call_of(call).caller().stream;
   });
 }
 

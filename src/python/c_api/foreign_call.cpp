@@ -2,190 +2,156 @@
 
 #include <algorithm>
 
-#include "core/tensor/layout.hpp"
+#include "core/call/check.hpp"
 #include "core/tensor/validate.hpp"
-#include "python/interop/framework.hpp"
-#include "python/interop/protocols.hpp"
-#include "python/interop/registry.hpp"
+#include "python/kernel/source.hpp"
 
 namespace dlspan::python {
+namespace {
 
-ForeignCall::Argument& ForeignCall::argument_of(const DlsTensor& tensor) {
-  return static_cast<Argument&>(const_cast<DlsTensor&>(tensor));
-}
-
-void ForeignCall::read(const DlsSignature& signature, PyObject* const* objects,
-                       const DlsTensor** tensors) {
-  const Kernel& kernel = signature.kernel;
-  DlsValue* values = prepare(signature, objects);
-  const auto all = [&](auto step) {
-    return std::ranges::all_of(kernel.tensors, [&](int i) {
-      try {
-        return values[i].size == DLS_ABSENT || step(argument_of(*values[i].tensor));
-      } catch (const std::exception&) {
-        rethrow_at(concat(kernel.name, "(): ", kernel.parameters[i].name));
-      }
-    });
-  };
-  // Holding any one of them may run Python code, which would spoil what the others borrowed.
-  const bool borrowed = borrows_ && all([&](Argument& argument) { return borrow(argument); });
-  if (!borrowed) all([&](Argument& argument) { return hold(argument), true; });
-  check(signature, values, tensors);
-  all([&](Argument& argument) { return borrowed ? use(argument) : commit(argument), true; });
-}
-
-bool ForeignCall::match(const DlsSignature& signature, PyObject* const* objects,
-                        const DlsTensor** tensors) {
-  DlsValue* values = prepare(signature, objects);
-  for (const int i : signature.kernel.tensors) {
-    if (values[i].size == DLS_ABSENT) continue;
-    Argument& argument = argument_of(*values[i].tensor);
-    try {
-      hold(argument);
-    } catch (const Error& error) {
-      if (error.status() != DLS_TYPE_ERROR) throw;
-      return false;
-    }
-    // Overloads mostly differ in these two, and an exception would cost microseconds.
-    const TensorRule& rule = signature.overload().rules[i];
-    if ((rule.dtype != DType{} && argument.dtype != rule.dtype) || !rule.takes(argument.device)) {
-      return false;
-    }
-  }
+Kernel compile(const char* name, const char* text, const DlsFunction* function) {
+  std::ranges::for_each(std::span(function->parameters, function->parameter_count),
+                        check_tensor_type);
+  const DlsExport entry{sizeof(DlsExport), 0,         nullptr, name, text,
+                        nullptr,           "declare", 1,       1,    &function};
+  const DlsExport* entries[] = {&entry};
   try {
-    check(signature, values, tensors);
-  } catch (const Error&) {
+    return {name, entries};
+  } catch (const Error& error) {
+    // There is no file and line to point at.
+    const std::string_view message = error.what();
+    fail(DLS_VALUE_ERROR, message.substr(message.find(' ') + 1));
+  }
+}
+
+/// The function allocates its own outputs, so None can only mean that an optional one is absent.
+class ForeignSource : public TensorSource {
+ public:
+  ForeignSource(const Kernel& kernel, PyObject* const* objects, Arena& arena, bool borrows)
+      : TensorSource(kernel, {objects, kernel.parameter_count}, arena), borrows_(borrows) {}
+
+  [[nodiscard]] Given given(int parameter) const {
+    if (is_given(objects_[parameter])) return Given::something;
+    if (kernel_.parameters[parameter].optional) return Given::none;
+    fail(DLS_TYPE_ERROR, place_of(kernel_, parameter, -1), ": expected a tensor, got NoneType");
+  }
+
+  Operand& tensor(int parameter, int index) {
+    Reading& reading = start_reading(parameter, index);
+    arena_.make<Ref>(Ref::borrow(reading.object));
+    // Ordering CUDA memory may run Python code or release the GIL, so that is always held.
+    borrows_ = borrows_ && !ran_python_ && borrow(reading) && !is_cuda_memory(reading.device);
+    has_borrowed_ |= borrows_;
+    if (!borrows_) hold(reading);
+    return reading;
+  }
+
+  /// Holding any one tensor may run Python code, which spoils what the others borrowed.
+  void settle(const Call& call) {
+    if (has_borrowed_ && !borrows_) read_again(call, false);
+  }
+
+ private:
+  bool borrows_;
+  bool has_borrowed_ = false;
+};
+
+}  // namespace
+
+void ForeignCall::read(const Kernel& kernel, PyObject* const* objects, const DlsTensor** tensors) {
+  ForeignSource source(kernel, objects, arena_, borrows_);
+  const Call call = gather(kernel, source, arena_);
+  source.settle(call);
+  check(call, tensors);
+  for_each_reading(call, [&](Reading& reading) {
+    try {
+      reading.claim == nullptr ? use(reading) : commit(reading);
+    } catch (const std::exception&) {
+      rethrow_at(place_of(kernel, reading.rule->parameter, -1));
+    }
+  });
+}
+
+bool ForeignCall::match(const Kernel& kernel, PyObject* const* objects, const DlsTensor** tensors) {
+  ForeignSource source(kernel, objects, arena_, false);
+  bool is_read = false;
+  try {
+    const Call call = gather(kernel, source, arena_);
+    is_read = true;
+    // Overloads mostly differ in these two, and an exception would cost microseconds.
+    for (const TensorRule& rule : call.plan.singles()) {
+      const DlsTensor* tensor = call.values[rule.parameter].tensor;
+      if (tensor != nullptr && !(rule.takes(tensor->dtype) && rule.takes(tensor->device)))
+        return false;
+    }
+    check(call, tensors);
+    return true;
+  } catch (const Error& error) {
+    if (!is_read && error.status() != DLS_TYPE_ERROR) throw;
     return false;
   }
-  return true;
 }
 
 void ForeignCall::commit(const DlsTensor& tensor) {
-  Argument& argument = argument_of(tensor);
+  auto& reading = static_cast<Reading&>(const_cast<DlsTensor&>(tensor));
   // Holding a tensor does not keep its owner from reallocating it in place.
   TensorRef now;
-  if (argument.reader->borrow(argument.object, now, arena_, argument.has(DLS_TYPE_WRITABLE)) &&
-      (now.data != argument.data || now.size() != argument.size())) {
+  if (reading.reader->borrow(reading.object, now, arena_, reading.rule->written) &&
+      (now.data != reading.data || now.size() != reading.size())) {
     fail(DLS_BUFFER_ERROR, "a tensor was resized or rebound while another argument was converted");
   }
-  use(argument);
+  use(reading);
 }
 
-inline DlsValue* ForeignCall::prepare(const DlsSignature& signature, PyObject* const* objects) {
-  DlsValue* values = arena_.take<DlsValue>(signature.types.size());
-  for (const int i : signature.kernel.tensors) {
-    if (!is_given(objects[i]) && signature.kernel.parameters[i].optional) {
-      values[i] = {.tensor = nullptr, .size = DLS_ABSENT};
-      continue;
-    }
-    PyObject* object = objects[i] != nullptr ? objects[i] : Py_None;
-    values[i].tensor = &arena_.make<Argument>(signature.types[i], object);
-    values[i].size = 0;
-  }
-  return values;
+inline void ForeignCall::check(const Call& call, const DlsTensor** tensors) {
+  Checker(call).check();
+  for (int i = 0; i < call.kernel.parameter_count; ++i) tensors[i] = call.values[i].tensor;
+  caller_.add(call);
 }
 
-bool ForeignCall::borrow(Argument& argument) {
-  argument.reader = cached_reader(Py_TYPE(argument.object.get()));
-  // Ordering CUDA memory may run Python code or release the GIL, so that is always held.
-  return argument.reader != nullptr &&
-         argument.reader->borrow(argument.object, argument, arena_,
-                                 argument.has(DLS_TYPE_WRITABLE)) &&
-         !is_cuda_memory(argument.device);
-}
-
-inline void ForeignCall::hold(Argument& argument) {
-  argument.reader = &reader_for(Py_TYPE(argument.object.get()));
-  argument.reader->read(argument.object, argument, argument.claim,
-                        {arena_, argument.has(DLS_TYPE_WRITABLE), nullptr});
-}
-
-inline void ForeignCall::check(const DlsSignature& signature, DlsValue* values,
-                               const DlsTensor** tensors) {
-  const Binding binding(signature.kernel, signature.overload(), values, arena_);
-  for (const int i : signature.kernel.tensors) {
-    tensors[i] = values[i].tensor;
-    if (tensors[i] == nullptr) continue;
-    *end_ = &argument_of(*tensors[i]);
-    end_ = &(*end_)->next;
-  }
-}
-
-inline void ForeignCall::use(Argument& argument) {
-  if (argument.has(DLS_TYPE_ON_DEVICE)) {
-    work(argument.device.id).join(argument.object, argument.claim, argument.device.id);
-  } else if (is_cuda_memory(argument.device)) {
-    wait_on_host(argument.claim.home.stream, argument.device.id);
-  }
-  if (argument.has(DLS_TYPE_WRITABLE) && argument.reader->tracks_writes) {
-    argument.reader->mark_written(argument.object);
-  }
-}
-
-std::optional<cuda::Stream> ForeignCall::stream() const {
-  return work_ ? std::optional(work_->stream()) : std::nullopt;
-}
-
-/// Chooses the device and the stream at first use. Throws unless `device` is that one.
-DeviceWork& ForeignCall::work(std::optional<int> device) {
-  if (!work_) {
-    StreamChoice choice;
-    int place = 0;
-    for (const Argument* next = first_; next != nullptr; next = next->next) {
-      if (!next->has(DLS_TYPE_ON_DEVICE)) continue;
-      if (!device) device = next->device.id;
-      if (next->device.id == device) choice.offer(next->claim.home, place++);
-    }
-    const int id = device ? *device : cuda::current_device();
-    return work_.emplace(id, choice.choose(id));
-  }
-  if (device && *device != work_->stream().device) {
-    fail(DLS_VALUE_ERROR, "a tensor is on cuda:", *device,
-         ", but another is on cuda:", work_->stream().device);
-  }
-  return *work_;
-}
-
-const Framework& ForeignCall::framework_for(bool on_device) const {
-  for (const Argument* next = first_; next != nullptr; next = next->next) {
-    const Framework* framework = next->reader->framework;
-    if (framework != nullptr && framework != &view_framework() &&
-        next->has(DLS_TYPE_ON_DEVICE) == on_device && is_cuda_memory(next->device) == on_device) {
-      return *framework;
-    }
-  }
-  return view_framework();
+inline void ForeignCall::use(Reading& reading) {
+  if (is_cuda_memory(reading.device)) caller_.order(reading);
+  reading.mark_written();
 }
 
 Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* shape) {
-  check_tensor_type(type);
-  const bool on_device = (type.flags & DLS_TYPE_ON_DEVICE) != 0;
-  TensorLayout tensor = requested_tensor(type, rank, shape);
-  const Requirement needed = lay_out(tensor, type);
-  const Framework& framework = framework_for(on_device);
-  if (!on_device) return framework.allocate(tensor, needed, {});
-  tensor.device = {DLS_CUDA, work().stream().device};
-  return work().allocate(framework, tensor, needed, arena_);
+  RequestedTensor tensor(type, rank, shape);
+  if (has(type, DLS_TYPE_ON_DEVICE)) {
+    const std::optional<int> first = caller_.work ? caller_.device.id : caller_.first_device();
+    tensor.device = {DLS_CUDA, first ? *first : cuda::current_device()};
+  }
+  return caller_.allocate(tensor, tensor.needed, true);
 }
 
 Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
   Keep keep;
-  TensorRef described;
-  read_managed(std::move(tensor), described, keep, arena_);
+  keep.managed = normalise(std::move(tensor));
+  const TensorRef described = describe(*keep.managed);
   const bool on_device = is_cuda_memory(described.device);
-  const Framework& framework = is_given(like) ? to_framework(like) : framework_for(on_device);
+  const Framework& framework =
+      is_given(like) ? to_framework(like) : caller_.framework_for(on_device);
   framework.check(described);
-  StreamRef ready;
   if (on_device) {
-    DeviceWork& queued = work(described.device.id);
+    DeviceWork& queued = caller_.start_work(described.device.id);
     queued.join_pool(framework);
     queued.finish();
-    ready = queued.ready_for(framework);
   }
-  const DlsTensor& given = keep.managed->tensor;
-  const bool is_normal = given.strides != nullptr && given.byte_offset == 0;
-  return framework.wrap(
-      is_normal ? std::move(keep.managed) : manage(described, std::move(keep.managed)), ready);
+  return caller_.wrap(keep.managed, framework);
 }
 
 }  // namespace dlspan::python
+
+DlsSignature::DlsSignature(const char* name, const char* text, std::span<const DlsType> types)
+    : function{sizeof(DlsFunction),
+               static_cast<std::uint16_t>(types.size()),
+               0,
+               0,
+               0,
+               types.data(),
+               nullptr,
+               nullptr,
+               nullptr,
+               0},
+      kernel(dlspan::python::compile(name, text, &function)) {
+  function.parameters = kernel.plans.front().parameters.data();  // The caller's need not last.
+}

@@ -1,11 +1,19 @@
 #include "python/cpython/errors.hpp"
 
 #include <cstring>
+#include <memory>
+
+#include "core/call/gather.hpp"
+#include "python/cpython/gil.hpp"
 
 namespace dlspan::python {
 namespace {
 
 PyObject* load_error = nullptr;
+
+struct DetachedError : std::exception {
+  std::shared_ptr<DetachedRef> raised;
+};
 
 bool is_refusal() {
   return PyErr_ExceptionMatches(PyExc_Exception) != 0 &&
@@ -42,6 +50,8 @@ void raise_current() noexcept {
     throw;
   } catch (const PythonError&) {
     return;
+  } catch (const DetachedError& error) {
+    restore_exception(Ref::borrow(error.raised->get()));
   } catch (...) {
     const auto [status, message] = current_failure();
     const auto size = static_cast<Py_ssize_t>(std::strlen(message));
@@ -74,11 +84,15 @@ void restore_exception(Ref exception) noexcept {
 #endif
 }
 
+void throw_detached() {
+  DetachedError error;
+  error.raised = std::make_shared<DetachedRef>(take_exception());
+  throw DetachedError(std::move(error));
+}
+
 void rethrow_at(const std::string& place) {
   try {
     throw;
-  } catch (const Error& error) {
-    fail(error.status(), place, ": ", error.what());
   } catch (const PythonError&) {
     Ref exception = take_exception();
     try {
@@ -88,6 +102,8 @@ void rethrow_at(const std::string& place) {
     }
     restore_exception(std::move(exception));
     throw;
+  } catch (...) {
+    rethrow_error_at(place);
   }
 }
 

@@ -43,6 +43,10 @@ Ref take_exception() noexcept;
 /// The inverse. Null does nothing.
 void restore_exception(Ref exception) noexcept;
 
+/// Clears the Python exception that is set, and throws a C++ one that carries it to the entry
+/// point. That one may be kept, or dropped, without the GIL.
+[[noreturn]] void throw_detached();
+
 /// Rethrows the exception that is being handled with `place` before its message. An exception of
 /// another library's own class gets a note instead.
 [[noreturn]] void rethrow_at(const std::string& place);

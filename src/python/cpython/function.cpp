@@ -5,46 +5,38 @@
 namespace dlspan::python {
 namespace {
 
-std::size_t find_keyword(std::string_view function, std::span<PyObject* const> names,
-                         PyObject* keyword) {
-  // A keyword that was written in source code is interned.
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == keyword) return i;
+/// For the core's `arrange`.
+struct Vectorcall {
+  [[nodiscard]] Py_ssize_t positional() const { return arguments.positional; }
+  [[nodiscard]] Py_ssize_t count() const {
+    return positional() +
+           (arguments.keywords != nullptr ? PyTuple_GET_SIZE(arguments.keywords) : 0);
   }
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (PyUnicode_Compare(names[i], keyword) == 0) return i;
+  [[nodiscard]] PyObject* argument(Py_ssize_t i) const { return arguments.values[i]; }
+  [[nodiscard]] std::string_view keyword(Py_ssize_t i) const { return to_text(key(i)); }
+  [[nodiscard]] std::string_view name(int slot) const { return to_text(names[slot]); }
+
+  [[nodiscard]] PyObject* key(Py_ssize_t i) const {
+    return PyTuple_GET_ITEM(arguments.keywords, i - positional());
   }
-  fail(DLS_TYPE_ERROR, function, "() got an unexpected keyword argument '", to_text(keyword), "'");
-}
+
+  [[nodiscard]] Py_ssize_t find(Py_ssize_t i) const {
+    // A keyword that was written in source code is interned.
+    auto found = std::ranges::find(names, key(i));
+    if (found == names.end()) found = std::ranges::find(names, keyword(i), to_text);
+    return found != names.end() ? found - names.begin() : -1;
+  }
+
+  std::span<PyObject* const> names;
+  const Arguments& arguments;
+};
 
 }  // namespace
 
 void arrange(std::string_view function, std::span<PyObject* const> names, int max_positional,
              const Arguments& arguments, PyObject** slots) {
-  if (arguments.positional > max_positional) {
-    fail(DLS_TYPE_ERROR, function, "() takes at most ", max_positional, " positional argument",
-         max_positional == 1 ? "" : "s", ", but got ", arguments.positional,
-         std::ssize(names) > max_positional
-             ? concat("; pass ", to_text(names[max_positional]), " by name")
-             : "");
-  }
-  for (Py_ssize_t i = 0; i < std::ssize(names); ++i) {
-    slots[i] = i < arguments.positional ? arguments.values[i] : nullptr;
-  }
-  if (arguments.keywords == nullptr) return;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arguments.keywords); ++i) {
-    PyObject* keyword = PyTuple_GET_ITEM(arguments.keywords, i);
-    PyObject*& slot = slots[find_keyword(function, names, keyword)];
-    if (slot != nullptr) {
-      fail(DLS_TYPE_ERROR, function, "() got multiple values for argument '", to_text(keyword),
-           "'");
-    }
-    slot = arguments.values[arguments.positional + i];
-  }
-}
-
-void fail_missing(std::string_view function, std::string_view parameter) {
-  fail(DLS_TYPE_ERROR, function, "() is missing the required argument '", parameter, "'");
+  dlspan::arrange(function, Vectorcall{names, arguments}, max_positional,
+                  std::span(slots, names.size()));
 }
 
 }  // namespace dlspan::python

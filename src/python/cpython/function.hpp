@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/call/keywords.hpp"
 #include "python/cpython/errors.hpp"
 #include "python/cpython/ref.hpp"
 
@@ -22,8 +23,6 @@ struct Arguments {
 /// the first `max_positional` may be passed by position. Throws Python's usual TypeErrors.
 void arrange(std::string_view function, std::span<PyObject* const> names, int max_positional,
              const Arguments& arguments, PyObject** slots);
-
-[[noreturn]] void fail_missing(std::string_view function, std::string_view parameter);
 
 /// The parameters of one function. Make it a static local: it is initialised at compile time, since
 /// a thread that waits at a static's guard would hold up free-threaded Python's collector.

@@ -43,6 +43,8 @@ class DetachedRef {
     if (object_ != nullptr) drop(object_);
   }
 
+  [[nodiscard]] PyObject* get() const { return object_; }
+
   static void drop(void* object) noexcept;
 
  private:

@@ -168,6 +168,14 @@ Ref tuple_of(Py_ssize_t size, Item item) {
   return tuple;
 }
 
+/// The same as a list.
+template <class Item>
+Ref list_of(Py_ssize_t size, Item item) {
+  Ref list = Ref::own(PyList_New(size));
+  for (Py_ssize_t i = 0; i < size; ++i) PyList_SET_ITEM(list.get(), i, item(i).release());
+  return list;
+}
+
 /// An item of a tuple, checked, and borrowed from it.
 inline PyObject* item_of(PyObject* tuple, Py_ssize_t index) {
   PyObject* item = PyTuple_GetItem(tuple, index);

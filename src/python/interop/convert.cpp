@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "cuda/stream.hpp"
 #include "python/cpython/function.hpp"
 
 namespace dlspan::python {
@@ -12,8 +11,6 @@ constinit const Constant dtype_from_bits("dlspan._types", "dtype_from_bits");
 constinit const Constant dtype_bits("dlspan._types", "dtype_bits");
 constinit const Constant device_class("dlspan._types", "Device");
 constinit const Constant device_pair("dlspan._types", "device_pair");
-constinit const Constant stream_handle("dlspan._streams", "handle_of");
-constinit const Constant chosen_object("dlspan._streams", "chosen_object");
 
 Device from_pair(PyObject* pair) {
   const std::int64_t type = to_integer(item_of(pair, 0));
@@ -25,27 +22,13 @@ Device from_pair(PyObject* pair) {
   return device;
 }
 
-/// Most stream objects have the protocol's method, and so need no detour through Python code.
-std::int64_t handle_of(PyObject* stream) {
-  static constinit const Constant protocol("__cuda_stream__");
-  if (const Ref pair = Ref::steal(PyObject_CallMethodNoArgs(stream, protocol))) {
-    if (PyTuple_Check(pair.get()) && to_integer(item_of(pair, 0)) == 0) {
-      return to_integer(item_of(pair, 1));
-    }
-  } else if (PyErr_ExceptionMatches(PyExc_Exception) == 0) {
-    throw_python_error();
-  }
-  PyErr_Clear();  // A real failure will recur.
-  return to_integer(call(stream_handle, stream));
-}
-
 Ref dtype_name(PyObject* /*module*/, PyObject* bits) {
   return to_python(to_string(std::bit_cast<DType>(static_cast<std::uint32_t>(to_integer(bits)))));
 }
 
 Ref parse_dtype_name(PyObject* /*module*/, PyObject* name) {
   const auto dtype = parse_dtype(to_text(name));
-  return dtype ? to_python(std::bit_cast<std::uint32_t>(*dtype)) : none();
+  return dtype ? to_python(bits_of(*dtype)) : none();
 }
 
 Ref device_name(PyObject* /*module*/, PyObject* pair) {
@@ -57,46 +40,37 @@ Ref parse_device_name(PyObject* /*module*/, PyObject* name) {
   return device ? make_tuple(to_python(device->type), to_python(device->id)) : none();
 }
 
-Ref choose_stream(PyObject* /*module*/, const Arguments& arguments) {
-  static const Parameters parse("choose_stream", {"device", "handle"}, 2);
-  const auto [device, handle] = parse(arguments);
-  cuda::choose_stream(static_cast<int>(to_integer(device)),
-                      is_given(handle) ? std::optional(to_address(handle)) : std::nullopt);
-  return none();
-}
-
-Ref current_handle(PyObject* /*module*/, PyObject* device) {
-  return to_python(cuda::chosen_stream(static_cast<int>(to_integer(device))).value_or(nullptr));
-}
-
-Ref stream_device(PyObject* /*module*/, PyObject* handle) {
-  if (!cuda::driver_state().problem.empty()) return to_python(0);
-  return to_python(cuda::device_of({cuda::current_device(), to_address(handle)}));
-}
-
 }  // namespace
 
 Ref to_python(Extents extents) {
   return tuple_of(std::ssize(extents), [&](Py_ssize_t i) { return to_python(extents[i]); });
 }
 
-Ref to_python(DType dtype) {
-  return call(dtype_from_bits, to_python(std::bit_cast<std::uint32_t>(dtype)));
-}
+Ref to_python(DType dtype) { return call(dtype_from_bits, to_python(bits_of(dtype))); }
 
 Ref to_python(Device device) {
   return call(device_class, to_python(device.type), to_python(device.id));
 }
 
 DType to_dtype(PyObject* object) {
+  if (const DType known = cached_dtype(object); known != DType{}) return known;
   // The cache behind this call needs a hash, and its own refusal would not mention dtypes.
   if (Py_TYPE(object)->tp_hash == PyObject_HashNotImplemented) {
     fail(DLS_TYPE_ERROR, "expected a dtype, got ", type_name(object));
   }
-  return std::bit_cast<DType>(static_cast<std::uint32_t>(to_integer(call(dtype_bits, object))));
+  const auto dtype =
+      std::bit_cast<DType>(static_cast<std::uint32_t>(to_integer(call(dtype_bits, object))));
+#ifndef Py_GIL_DISABLED
+  const Ref evicted =
+      Ref::steal(std::exchange(cache_entry_of(object), {Py_NewRef(object), dtype}).object);
+#endif
+  return dtype;
 }
 
 Device to_device(PyObject* object) {
+  if (PyUnicode_CheckExact(object)) {
+    if (const auto device = parse_device(to_text(object))) return *device;
+  }
   return from_pair(PyTuple_Check(object) ? Ref::borrow(object) : call(device_pair, object));
 }
 
@@ -108,32 +82,12 @@ std::vector<std::int64_t> to_extents(PyObject* object) {
   return extents;
 }
 
-StreamRef to_stream(PyObject* object) {
-  const bool plain = PyLong_CheckExact(object);
-  const std::int64_t number = plain ? to_integer(object) : handle_of(object);
-  if (number == -1) return {};
-  if (number < 0) fail(DLS_VALUE_ERROR, "a stream is a handle, or -1 for none, not ", number);
-  return {reinterpret_cast<void*>(number), plain ? Ref() : Ref::borrow(object)};
-}
-
-StreamRef chosen_stream(int device) {
-  const std::optional<void*> handle = cuda::chosen_stream(device);
-  if (!handle || cuda::Stream{device, *handle}.is_default()) return {handle, {}};
-  return {handle, call(chosen_object, to_python(device))};
-}
-
-StreamRef current_stream(int device) {
-  StreamRef stream = chosen_stream(device);
-  if (!stream.handle) stream.handle = nullptr;
-  return stream;
-}
-
 void add_conversions(PyObject* module) {
-  static PyMethodDef functions[] = {
-      method<dtype_name>("dtype_name"),       method<parse_dtype_name>("parse_dtype"),
-      method<device_name>("device_name"),     method<parse_device_name>("parse_device"),
-      method<choose_stream>("choose_stream"), method<current_handle>("current_stream"),
-      method<stream_device>("stream_device"), {}};
+  static PyMethodDef functions[] = {method<dtype_name>("dtype_name"),
+                                    method<parse_dtype_name>("parse_dtype"),
+                                    method<device_name>("device_name"),
+                                    method<parse_device_name>("parse_device"),
+                                    {}};
   checked(PyModule_AddFunctions(module, functions));
 }
 

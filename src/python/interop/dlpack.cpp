@@ -2,9 +2,9 @@
 #include <string_view>
 
 #include "core/tensor/validate.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
+#include "python/interop/table_framework.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -80,8 +80,8 @@ Ref stream_argument(PyObject* object, const StreamRef* requested, Home& home) {
 
 class DlpackReader final : public Reader {
  public:
-  DlpackReader(const Framework* owner, bool immutable) noexcept
-      : Reader("__dlpack__", owner), immutable_(immutable) {}
+  DlpackReader(const char* reader_name, const Framework* owner, bool immutable) noexcept
+      : Reader(reader_name, owner), immutable_(immutable) {}
 
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
@@ -135,13 +135,11 @@ const Reader* dlpack_reader(PyTypeObject* type) {
   if (!is_given(find_attribute(as_object(type), "__dlpack__"))) return nullptr;
   // A subclass that overrides __dlpack__ still gets results in its base's framework.
   const DlsExchangeTable* table = inherited_table(type);
-  return &interned<DlpackReader>(table != nullptr ? &table_framework(*table) : nullptr, false);
+  return &plain_dlpack_reader("__dlpack__", table != nullptr ? &table_framework(*table) : nullptr);
 }
 
-// Arrow arrays are immutable, which older PyArrows have no flag to say.
-const Reader* pyarrow_reader(PyTypeObject* type) {
-  if (!is_subclass(type, "pyarrow", "Array")) return nullptr;
-  return &interned<DlpackReader>(static_cast<const Framework*>(nullptr), true);
+const Reader& plain_dlpack_reader(const char* name, const Framework* owner, bool immutable) {
+  return interned<DlpackReader>(name, owner, immutable);
 }
 
 const Reader* capsule_reader(PyTypeObject* type) {

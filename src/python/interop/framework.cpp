@@ -1,50 +1,41 @@
 #include "python/interop/framework.hpp"
 
-#include <array>
-
-#include "python/interop/registry.hpp"
-#include "python/view/memory.hpp"
+#include "core/tensor/overlap.hpp"
+#include "cuda/resource.hpp"
+#include "python/cpython/gil.hpp"
 
 namespace dlspan::python {
 namespace {
 
-struct Named {
-  std::string_view name;
-  const Framework& (*framework)();
+struct StandIn {
+  DetachedRef array;
+  const Framework* owner;
+  Owned original;  ///< The description, which whoever holds the stand-in may change.
 };
-
-constexpr std::array frameworks{Named{"numpy", numpy_framework}, Named{"torch", torch_framework},
-                                Named{"jax", jax_framework}, Named{"cupy", cupy_framework},
-                                Named{"dlspan", view_framework}};
-
-std::string all_names() {
-  std::string text;
-  for (const Named& named : frameworks) text += concat("'", named.name, "', ");
-  return text;
-}
 
 }  // namespace
 
 Owned Framework::allocate(const TensorRef& tensor, Requirement needed,
                           const StreamRef& work) const {
   if (tensor.device == cpu) return allocate_host(tensor, needed);
-  return allocate_from(default_resource(tensor.device), tensor, needed, work);
+  MemoryResource& resource = cuda::device_resource(tensor.device.id);
+  const StreamRef stream = work.handle ? work : python::current_stream(tensor.device.id);
+  DetachedRef held(stream.object);
+  // The driver's allocation may have to wait for the device.
+  const GilRelease unlocked;
+  return allocate_from(resource, tensor, needed, stream.handle.value_or(nullptr), std::move(held));
 }
 
-const Framework& to_framework(PyObject* target) {
-  if (PyUnicode_Check(target)) {
-    for (const Named& named : frameworks) {
-      if (named.name == to_text(target)) return named.framework();
-    }
-    fail(DLS_VALUE_ERROR, "'", to_text(target), "' is no framework; use ", all_names(),
-         "or an array type");
-  }
-  // jax.Array is abstract, so it has no reader.
-  if (target == imported_type("jax", "Array")) return jax_framework();
-  PyTypeObject* type = PyType_Check(target) ? as_type(target) : Py_TYPE(target);
-  if (const Framework* framework = reader_for(type).framework) return *framework;
-  fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
-       "or a type with a DLPack exchange table");
+Owned Framework::stand_in_for(Ref array, const TensorRef& tensor) const {
+  return manage(tensor, StandIn{DetachedRef(std::move(array)), this, manage(tensor, nullptr)});
+}
+
+PyObject* Framework::array_behind(const DlsManagedTensor& tensor) const {
+  const StandIn* kept = keeper_of<StandIn>(tensor);
+  if (kept == nullptr || kept->owner != this) return nullptr;
+  const TensorRef now = describe(tensor);
+  const TensorRef before = describe(*kept->original);
+  return now.dtype == before.dtype && is_same_memory(now, before) ? kept->array.get() : nullptr;
 }
 
 void fail_needs_copy(const char* problem) {

@@ -6,6 +6,7 @@
 #include "core/tensor/allocation.hpp"
 #include "core/tensor/managed.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/stream.hpp"
 
 namespace dlspan::python {
 
@@ -25,8 +26,9 @@ class Framework {
   [[nodiscard]] virtual Owned allocate(const TensorRef& tensor, Requirement needed,
                                        const StreamRef& work) const;
 
-  /// Whether `allocate` needs the GIL for host memory. For a device it always does.
-  [[nodiscard]] virtual bool allocation_needs_gil() const { return false; }
+  /// Whether a kernel's host memory comes from `allocate`, which needs the GIL. Unless
+  /// `may_return`, it is only scratch.
+  [[nodiscard]] virtual bool allocates_on_host(bool /*may_return*/) const { return false; }
 
   /// `check`, `allocate` and `wrap` in one, where the framework has a faster way. It sets the
   /// tensor's data, or returns null.
@@ -35,19 +37,16 @@ class Framework {
   /// It has no handle if the framework has no such notion.
   [[nodiscard]] virtual StreamRef current_stream(int /*device*/) const { return {}; }
 
+  /// The array that `tensor` stands for, borrowed. Null unless it is from this framework's
+  /// `stand_in_for`, and still has the description that it was given.
+  [[nodiscard]] PyObject* array_behind(const DlsManagedTensor& tensor) const;
+
  protected:
+  /// An owning tensor over one of the framework's own arrays, so that `wrap` can give that back.
+  [[nodiscard]] Owned stand_in_for(Ref array, const TensorRef& tensor) const;
+
   ~Framework() = default;
 };
-
-const Framework& view_framework();
-const Framework& numpy_framework();
-const Framework& torch_framework();
-const Framework& jax_framework();
-const Framework& cupy_framework();
-const Framework& table_framework(const DlsExchangeTable& table);
-
-/// Takes a name such as "torch", an array type, or an array.
-const Framework& to_framework(PyObject* target);
 
 /// Throws a BufferError that says why a framework does not take a tensor, and that a copy would do.
 [[noreturn]] void fail_needs_copy(const char* problem);

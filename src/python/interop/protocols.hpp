@@ -16,6 +16,9 @@ void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena
 /// Calls `__dlpack__`, with a stream if the memory is on a device.
 void read_dlpack(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request);
 
+/// Reads by `read_dlpack` alone, as for a framework's subclass that overrides `__dlpack__`.
+const Reader& plain_dlpack_reader(const char* name, const Framework* owner, bool immutable = false);
+
 /// For a managed tensor that is about to be written to.
 void check_not_copied(const Keep& keep);
 
@@ -38,6 +41,15 @@ const DlsExchangeTable* inherited_table(PyTypeObject* type);
 /// Through the table's owning export.
 void read_table(const DlsExchangeTable& table, PyObject* object, TensorRef& tensor, Keep& keep,
                 Arena& arena);
+
+// Each gives null for a type that does not have the protocol.
+const Reader* table_reader(PyTypeObject* type);
+const Reader* dlpack_reader(PyTypeObject* type);
+const Reader* capsule_reader(PyTypeObject* type);
+const Reader* buffer_reader(PyTypeObject* type);
+
+/// For any other type: it looks for a protocol on each instance.
+const Reader& instance_reader();
 
 /// The readers behind `from_array_interface` and `from_cuda_array_interface`.
 const Reader& array_interface_reader();

@@ -3,17 +3,19 @@
 
 #include <string_view>
 
+#include "core/call/check.hpp"
 #include "core/tensor/arena.hpp"
 #include "core/tensor/managed.hpp"
 #include "core/tensor/tensor_ref.hpp"
 #include "python/cpython/errors.hpp"
 #include "python/cpython/ref.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/stream.hpp"
 
 namespace dlspan::python {
 
 class Framework;
-struct KernelState;
+struct RoomyReading;
 
 /// What keeps a tensor's memory alive, besides the object that it came from.
 struct Keep {
@@ -62,29 +64,25 @@ struct Objects {
   }
 };
 
-/// A tensor as its producer holds it. The producer vouches that, if it is row-major, it is valid.
-struct Glimpse {
-  void* data;
-  const std::int64_t* shape;
-  const std::int64_t* strides;  ///< Null if it is known to be row-major.
-  std::int64_t rank;
-  std::uint64_t kind;  ///< The `kind_of` its dtype and device.
-  bool readonly;
-};
-
 /// Readers are never destroyed. What they describe is validated, and refused with a BufferError.
 class Reader {
  public:
-  /// Makes a whole call whose first tensor is this reader's. A native reader overrides it with
-  /// `take_shortcut`.
-  virtual PyObject* call_kernel(const KernelState& state, Objects objects) const;
-
   /// The quick way, for a call: the description is good until Python code next runs. It runs none
-  /// of the object's hooks, and declines if it would have to, or if anything is unusual.
+  /// of the object's hooks, and declines if it would have to, or if anything is unusual. CUDA
+  /// memory that it takes is ready on the current stream of `framework`.
   virtual bool borrow(PyObject* /*object*/, TensorRef& /*tensor*/, Arena& /*arena*/,
                       bool /*writes*/) const {
     return false;
   }
+
+  /// `borrow` and `Checker::bind` in one pass, for the tensor of `rule` and those of the same type
+  /// that follow it in the plan's `singles`. `room` is parallel to those. It returns the first rule
+  /// that it leaves: for another type, because it declines, or because the answer is no.
+  virtual const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
+                                 Checker& checker) const;
+
+  /// The `kind_of` what `borrow` would give, or 0 if that is not cheap to tell.
+  [[nodiscard]] virtual std::uint64_t kind(PyObject* /*object*/) const { return 0; }
 
   /// The description is good for as long as `object` and `claim` live.
   virtual void read(PyObject* object, TensorRef& tensor, Claim& claim,
@@ -92,9 +90,6 @@ class Reader {
 
   /// Whether `read` can run Python code, which may change what was borrowed before it.
   [[nodiscard]] virtual bool may_run_hooks() const { return true; }
-
-  /// For a tensor in CUDA memory that was borrowed; `read` leaves the same in its claim.
-  [[nodiscard]] virtual Home home(PyObject* object, int device) const;
 
   /// Tells the owner, if it `tracks_writes`, that the memory is about to change.
   virtual void mark_written(PyObject* /*object*/) const {}

@@ -3,16 +3,15 @@
 #include <cstdlib>
 
 #include "python/cpython/function.hpp"
-#include "python/interop/framework.hpp"
+#include "python/interop/protocols.hpp"
 
 namespace dlspan::python {
 namespace {
 
-// The first that claims a type reads it.
-constexpr std::array choosers{view_reader,    numpy_reader,   torch_reader, cupy_reader,
-                              jax_reader,     pyarrow_reader, table_reader, dlpack_reader,
-                              capsule_reader, buffer_reader};
+// After the frameworks, the first of these that claims a type reads it.
+constexpr std::array protocols{table_reader, dlpack_reader, capsule_reader, buffer_reader};
 
+std::span<const Registration> registrations;
 bool native_readers = true;
 
 unsigned version_of(PyTypeObject* type) {
@@ -25,6 +24,24 @@ unsigned version_of(PyTypeObject* type) {
   return type->tp_version_tag;
 }
 
+const Reader& first_to_claim(PyTypeObject* type) {
+  for (const Registration& each : registrations) {
+    if (const Reader* reader = each.reader(type)) return *reader;
+  }
+  for (const auto protocol : protocols) {
+    if (const Reader* reader = protocol(type)) return *reader;
+  }
+  return instance_reader();
+}
+
+std::string all_names() {
+  std::string text;
+  for (const Registration& each : registrations) {
+    if (each.framework != nullptr) text += concat("'", each.name, "', ");
+  }
+  return text;
+}
+
 Ref reader_name(PyObject* /*module*/, PyObject* type) {
   if (!PyType_Check(type)) fail(DLS_TYPE_ERROR, "expected a type, got ", type_name(type));
   return to_python(reader_for(as_type(type)).name);
@@ -32,19 +49,37 @@ Ref reader_name(PyObject* /*module*/, PyObject* type) {
 
 }  // namespace
 
-Home Reader::home(PyObject* /*object*/, int device) const {
-  return {framework->current_stream(device)};
+const TensorRule* Reader::bind(const TensorRule* rule, Objects /*objects*/, RoomyReading* /*room*/,
+                               Checker& /*checker*/) const {
+  return rule;
 }
 
 const Reader& choose_reader(PyTypeObject* type) {
   const Ref alive = Ref::borrow(as_object(type));
   const unsigned version = version_of(type);
-  const Reader* reader = nullptr;
-  for (const auto* next = choosers.begin(); reader == nullptr; ++next) {
-    reader = next != choosers.end() ? (*next)(type) : &instance_reader();
-  }
+  const Reader* reader = &first_to_claim(type);
   if (version != 0) reader_cache[version % reader_cache.size()] = {version, reader};
   return *reader;
+}
+
+const Framework& to_framework(PyObject* target) {
+  const bool is_name = PyUnicode_Check(target);
+  for (const Registration& each : registrations) {
+    if (each.framework == nullptr) continue;
+    if (is_name ? to_text(target) == each.name
+                : each.abstract_type != nullptr && PyType_Check(target) &&
+                      target == imported_type(each.name, each.abstract_type)) {
+      return each.framework();
+    }
+  }
+  if (is_name) {
+    fail(DLS_VALUE_ERROR, "'", to_text(target), "' is no framework; use ", all_names(),
+         "or an array type");
+  }
+  PyTypeObject* type = PyType_Check(target) ? as_type(target) : Py_TYPE(target);
+  if (const Framework* framework = reader_for(type).framework) return *framework;
+  fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
+       "or a type with a DLPack exchange table");
 }
 
 bool native_readers_enabled() { return native_readers; }
@@ -65,7 +100,8 @@ bool overrides(PyTypeObject* type, PyObject* base, const char* name) {
   return false;
 }
 
-void add_readers(PyObject* module) {
+void add_registry(PyObject* module, std::span<const Registration> frameworks) {
+  registrations = frameworks;
   const char* setting = std::getenv("DLSPAN_NATIVE_READERS");
   native_readers = setting == nullptr || std::string_view(setting) != "0";
   static PyMethodDef functions[] = {method<reader_name>("reader_name"), {}};

@@ -1,14 +1,23 @@
-// Which reader a Python type gets.
+// Which reader a Python type gets, and which framework a name stands for.
 #pragma once
 
 #include <array>
 #include <deque>
 #include <mutex>
+#include <span>
 #include <tuple>
 
 #include "python/interop/reader.hpp"
 
 namespace dlspan::python {
+
+/// All that the rest of the code knows of one library.
+struct Registration {
+  const char* name;                             ///< Of its module, and for `like=` and `to()`.
+  const Reader* (*reader)(PyTypeObject* type);  ///< It gives null for a type that is not its own.
+  const Framework& (*framework)();              ///< Null if it takes no results.
+  const char* abstract_type = nullptr;  ///< A class that stands for its arrays, but has none.
+};
 
 /// Keyed on a type's version tag, which CPython replaces when the type or a base changes and never
 /// uses twice. So an entry cannot go stale, and holds no reference.
@@ -38,20 +47,8 @@ inline const Reader& reader_for(PyTypeObject* type) {
   return reader != nullptr ? *reader : choose_reader(type);
 }
 
-// One of these for each file in this folder. Each returns null for a type that is not its own.
-const Reader* view_reader(PyTypeObject* type);
-const Reader* numpy_reader(PyTypeObject* type);
-const Reader* torch_reader(PyTypeObject* type);
-const Reader* cupy_reader(PyTypeObject* type);
-const Reader* jax_reader(PyTypeObject* type);
-const Reader* pyarrow_reader(PyTypeObject* type);
-const Reader* table_reader(PyTypeObject* type);
-const Reader* dlpack_reader(PyTypeObject* type);
-const Reader* capsule_reader(PyTypeObject* type);
-const Reader* buffer_reader(PyTypeObject* type);
-
-/// For any other type: it looks for a protocol on each instance.
-const Reader& instance_reader();
+/// Takes a name such as "torch", an array type, or an array.
+const Framework& to_framework(PyObject* target);
 
 /// False under DLSPAN_NATIVE_READERS=0.
 bool native_readers_enabled();
@@ -79,6 +76,7 @@ const T& interned(Key... key) {
   return entries.emplace_back(key...).value;
 }
 
-void add_readers(PyObject* module);
+/// `frameworks` must last for good.
+void add_registry(PyObject* module, std::span<const Registration> frameworks);
 
 }  // namespace dlspan::python

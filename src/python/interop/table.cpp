@@ -1,8 +1,8 @@
 // Any type with a C exchange table.
 #include "core/tensor/validate.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
+#include "python/interop/table_framework.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -18,8 +18,8 @@ const DlsExchangeTable* table_in(PyObject* value) {
     int overflow = 0;  // gives -1
     address = reinterpret_cast<void*>(PyLong_AsLongAndOverflow(value, &overflow));
   }
-  constexpr std::intptr_t first_page = 4096;
-  if (reinterpret_cast<std::intptr_t>(address) < first_page) return nullptr;
+  if (reinterpret_cast<std::intptr_t>(address) < std::intptr_t{first_mapped_address})
+    return nullptr;
   const auto* header = static_cast<const DlsExchangeHeader*>(address);
   // A chain that does not descend would never end.
   while (header->version.major > DLS_DLPACK_MAJOR) {
@@ -70,7 +70,7 @@ class TableReader final : public Reader {
             const Request& request) const override {
     read_table(table_, object, tensor, claim.keep, request.arena);
     if (request.writes) check_not_copied(claim.keep);
-    if (is_cuda_memory(tensor.device)) claim.home = home(object, tensor.device.id);
+    if (is_cuda_memory(tensor.device)) claim.home = {framework->current_stream(tensor.device.id)};
   }
 
   [[nodiscard]] bool may_run_hooks() const override { return false; }

@@ -94,7 +94,7 @@ class TableFramework final : public Framework {
                                tensor.device == cpu ? work : current_stream(tensor.device.id));
   }
 
-  [[nodiscard]] bool allocation_needs_gil() const override { return true; }
+  [[nodiscard]] bool allocates_on_host(bool /*may_return*/) const override { return true; }
 
   [[nodiscard]] StreamRef current_stream(int device) const override {
     return stream_through(table_, device);

@@ -5,6 +5,8 @@
 
 namespace dlspan::python {
 
+const Framework& table_framework(const DlsExchangeTable& table);
+
 /// Hands `tensor` to the table's import. It is released exactly once, whatever the import does.
 Ref import_through(const DlsExchangeTable& table, Owned tensor);
 

@@ -13,7 +13,7 @@ constinit const Constant type_class("dlspan._signature", "Type");
 constinit const Constant parameter_class("dlspan._signature", "Parameter");
 constinit const Constant overload_class("dlspan._signature", "Overload");
 constinit const Constant rule_class("dlspan._signature", "Rule");
-constinit const Constant expression_class("dlspan._signature", "Expression");
+constinit const Constant step_class("dlspan._signature", "Step");
 constinit const Constant equation_class("dlspan._signature", "Equation");
 constinit const Constant family_class("dlspan._signature", "Family");
 constinit const Constant plan_class("dlspan._signature", "Plan");
@@ -61,13 +61,10 @@ Ref describe_parameter(const Param& parameter) {
                                       : Ref::borrow(no_default));
 }
 
-Ref describe_overload(const Overload& overload) {
-  const DlsFunction& function = *overload.function;
-  return call(
-      overload_class,
-      describe_each(std::span(function.parameters, function.parameter_count), describe_type),
-      describe_each(std::span(function.results, function.result_count), describe_type),
-      to_python(function.returns_tuple != 0));
+Ref describe_overload(const Plan& plan) {
+  return call(overload_class, describe_each(plan.parameters, describe_type),
+              describe_each(plan.results, describe_type),
+              to_python(plan.function->returns_tuple != 0));
 }
 
 Ref describe_index(int index) { return index < 0 ? none() : to_python(index); }
@@ -79,16 +76,17 @@ Ref describe_rule(const Param& parameter) {
               describe_index(parameter.dtype_source));
 }
 
-Ref describe_expression(const Expression& expression) {
+Ref describe_step(const Step& step) {
+  constexpr std::array roles{"evaluates", "solves", "solves_name"};
   constexpr std::array operations{"constant", "name", "+", "-", "*", "/", "cdiv", "min", "max"};
-  return call(expression_class, to_python(operations.at(std::size_t(expression.op))),
-              to_python(expression.value), to_python(expression.text),
-              describe_each(expression.operands, describe_expression));
+  return call(step_class, to_python(roles.at(std::size_t(step.role))),
+              to_python(operations.at(std::size_t(step.op))), to_python(step.result),
+              to_python(step.left), to_python(step.right));
 }
 
 Ref describe_equation(const Equation& equation) {
-  return call(equation_class, to_python(equation.slot), to_python(equation.parameter),
-              describe_expression(equation.expression));
+  return call(equation_class, to_python(equation.parameter), to_python(equation.expression.slot),
+              describe_each(equation.steps, describe_step));
 }
 
 Ref describe_family(const Family& family) {
@@ -108,21 +106,14 @@ Ref describe_plan(const Kernel& kernel) {
               describe_each(kernel.families, describe_family));
 }
 
-// `result_names` is empty where there is no named tuple, even if a lone value has a name.
-Ref describe_returned_names(const Kernel& kernel) {
-  const std::vector<Entry> entries = parse_signature(kernel.signature);
-  return describe_each(std::span(entries).subspan(kernel.parameters.size()),
-                       [](const Entry& entry) { return to_python(entry.name.text); });
-}
-
 }  // namespace
 
 Ref describe_kernel(const Kernel& kernel) {
   return call(description_class, to_python(kernel.doc),
               describe_each(kernel.parameters, describe_parameter),
-              describe_each(kernel.overloads, describe_overload),
-              describe_each(kernel.result_names), describe_returned_names(kernel),
-              describe_plan(kernel), to_python(reinterpret_cast<std::uintptr_t>(&kernel)));
+              describe_each(kernel.plans, describe_overload), describe_each(kernel.result_names),
+              describe_each(kernel.returned_names), describe_plan(kernel),
+              to_python(reinterpret_cast<std::uintptr_t>(&kernel)));
 }
 
 }  // namespace dlspan::python

@@ -92,10 +92,7 @@ Ref load_kernels(PyObject* /*module*/, PyObject* path) {
 }  // namespace
 
 KernelState::KernelState(const Kernel& source, PyObject* library_path)
-    : kernel(source),
-      parameter_count(source.parameters.size()),
-      path(Ref::borrow(library_path)),
-      release_gil(!source.keeps_gil) {}
+    : kernel(source), path(Ref::borrow(library_path)), release_gil(!source.keeps_gil) {}
 
 void add_kernels(PyObject* module) {
   static PyMemberDef members[] = {

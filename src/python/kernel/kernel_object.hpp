@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "core/signature/kernel.hpp"
-#include "python/interop/reader.hpp"
-#include "python/kernel/shortcut_plan.hpp"
+#include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 
@@ -16,13 +15,20 @@ struct KernelState {
   KernelState(const Kernel& source, PyObject* library_path);
 
   const Kernel& kernel;
-  std::size_t parameter_count;
   /// Interned for good: the parameters' names, then "like".
   std::vector<PyObject*> names;
   Ref result_type;  ///< The named tuple, if the results form one.
   Ref path;         ///< Path-like: a `dlspan._library.File`.
   std::atomic<bool> release_gil;
-  Shortcuts shortcuts{kernel};
+
+  /// The most tensors that a call checks as it reads them.
+  static constexpr std::size_t max_bound = 24;
+  bool binds_as_it_reads = kernel.tensor_lists.empty() && kernel.tensors.size() <= max_bound;
+  bool has_scalars = !kernel.scalars.empty();
+  /// Null unless such a call has nothing to read before its tensors.
+  const Plan* only_plan = binds_as_it_reads && !kernel.overloaded && kernel.dtypes.empty()
+                              ? kernel.plans.data()
+                              : nullptr;
 };
 
 struct KernelHead {
@@ -42,9 +48,6 @@ inline KernelState& state_of(PyObject* kernel) {
 /// A kernel's vectorcall.
 PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
                       PyObject* keywords);
-
-/// Any call, with every check and every message. `like` may be null.
-PyObject* call_in_general(const KernelState& state, Objects objects, PyObject* like);
 
 void add_kernels(PyObject* module);
 

@@ -1,6 +1,6 @@
 #include "python/kernel/scalars.hpp"
 
-#include "core/tensor/limits.hpp"
+#include "core/call/gather.hpp"
 #include "python/interop/convert.hpp"
 #include "python/memory/resource.hpp"
 
@@ -66,17 +66,13 @@ Ref freeze_list(PyObject* object, const char* of_what) {
   }
   const Py_ssize_t length = PyObject_Length(object);
   if (length < 0) throw_python_error();
-  if (length > max_list_length) {
-    fail(DLS_VALUE_ERROR, "a list has at most ", max_list_length, " items");
-  }
+  check_list_length(length);
   return Ref::own(PySequence_Tuple(object));
 }
 
 DlsValue read_scalar(PyObject* object, const DlsType& type, Arena& arena) {
   DlsValue value{};
-  if (object == Py_None && (type.flags & DLS_TYPE_OPTIONAL) != 0) {
-    value.size = DLS_ABSENT;
-  } else if (type.kind == DLS_KIND_INTEGER) {
+  if (type.kind == DLS_KIND_INTEGER) {
     value.integer = read_integer(object, type.dtype);
   } else if (type.kind == DLS_KIND_REAL) {
     value.real = read_real(object);
@@ -111,8 +107,8 @@ Ref scalar_to_python(const DlsValue& value, const DlsType& type) {
     case DLS_KIND_DTYPE: return to_python(value.dtype);
     case DLS_KIND_RESOURCE: return to_python(*value.resource);
     default:
-      return Ref::own(PySequence_List(tuple_of(
-          value.size, [&](auto i) { return integer_to_python(value.integers[i], type.dtype); })));
+      return list_of(value.size,
+                     [&](auto i) { return integer_to_python(value.integers[i], type.dtype); });
   }
 }
 

@@ -3,27 +3,37 @@
 
 #include <dlspan/abi.h>
 
-#include "core/signature/kernel.hpp"
+#include "core/signature/abi_types.hpp"
 #include "core/tensor/arena.hpp"
-#include "python/cpython/ref.hpp"
+#include "python/interop/convert.hpp"
 
 namespace dlspan::python {
 
-/// Takes Python's own numbers, which runs no Python code. It declines all else, and every failure.
-inline bool read_plain_scalar(PyObject* object, const DlsType& type, DlsValue& value) {
+/// Takes Python's own numbers and strings, and dtypes that it has seen, none of which runs Python
+/// code. It declines all else, and every failure.
+[[gnu::always_inline]] inline bool read_plain_scalar(PyObject* object, const DlsType& type,
+                                                     DlsValue& value) {
   value.size = 0;
-  if (type.kind == DLS_KIND_REAL && PyFloat_CheckExact(object)) {
+  if (PyLong_CheckExact(object)) {
+    int overflow = 0;
+    const std::int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (type.kind == DLS_KIND_REAL) {
+      value.real = static_cast<double>(number);
+      return overflow == 0;
+    }
+    value.integer = number;
+    return type.kind == DLS_KIND_INTEGER && overflow == 0 && fits(type.dtype, number);
+  }
+  if (type.kind == DLS_KIND_REAL && PyFloat_Check(object)) {
     value.real = PyFloat_AS_DOUBLE(object);
     return true;
   }
-  if (type.kind == DLS_KIND_INTEGER && PyLong_CheckExact(object)) {
-    int overflow = 0;
-    value.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
-    return overflow == 0 && fits(type.dtype, value.integer);
-  }
-  if (object == Py_None) {
-    value.size = DLS_ABSENT;
-    return (type.flags & DLS_TYPE_OPTIONAL) != 0;
+  if (type.kind == DLS_KIND_DTYPE) return (value.dtype = cached_dtype(object)) != DType{};
+  if (type.kind == DLS_KIND_STRING && PyUnicode_Check(object) &&
+      PyUnicode_IS_COMPACT_ASCII(object)) {
+    value = {.text = static_cast<const char*>(PyUnicode_DATA(object)),
+             .size = PyUnicode_GET_LENGTH(object)};
+    return true;
   }
   value.integer = object == Py_True ? 1 : 0;
   return type.kind == DLS_KIND_BOOL && PyBool_Check(object);

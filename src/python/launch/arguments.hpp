@@ -6,6 +6,7 @@
 #include "core/tensor/arena.hpp"
 #include "cuda/launch.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/stream.hpp"
 
 namespace dlspan::python {
 

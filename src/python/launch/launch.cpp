@@ -7,6 +7,7 @@
 #include "python/launch/arguments.hpp"
 #include "python/launch/config.hpp"
 #include "python/launch/kernels.hpp"
+#include "python/streams/choice.hpp"
 #include "python/streams/ordering.hpp"
 #include "python/view/mdspan.hpp"
 
@@ -40,15 +41,12 @@ std::optional<int> device_of_arguments(std::span<const Pointee> pointees) {
   return device;
 }
 
-/// As for a kernel call: the choice of `use_stream`, else the first stream among the arguments.
 StreamRef default_stream(std::span<const Pointee> pointees, int device) {
-  if (StreamRef chosen = chosen_stream(device); chosen.handle) return chosen;
+  StreamChoice choice(device);
   for (const Pointee& pointee : pointees) {
-    if (pointee.owner != nullptr && pointee.device.id == device && pointee.stream->handle) {
-      return *pointee.stream;
-    }
+    if (pointee.owner != nullptr) choice.offer(pointee.device, *pointee.stream);
   }
-  return {nullptr, {}};
+  return choice.choose();
 }
 
 /// The stream, and its device.

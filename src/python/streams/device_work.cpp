@@ -3,29 +3,15 @@
 #include <memory>
 
 namespace dlspan::python {
-namespace {
 
-cuda::Stream stream_on(int device, const StreamRef& work) {
-  const cuda::Stream stream{device, work.handle.value_or(nullptr)};
-  if (const int own = cuda::device_of(stream); own != device) {
+DeviceWork::DeviceWork(int device, StreamRef work)
+    : ContextScope(cuda::Stream{device, work.handle.value_or(nullptr)}),
+      Ordering(device, std::move(work)) {
+  if (const int own = stream().is_default() ? device : cuda::entered_device(); own != device) {
     fail(DLS_VALUE_ERROR, "the tensors are on cuda:", device,
          ", but the stream belongs to cuda:", own);
   }
-  return stream;
 }
-
-}  // namespace
-
-StreamRef StreamChoice::choose(int device, const Framework* fallback) const {
-  StreamRef stream = chosen_stream(device);
-  if (stream.handle) return stream;
-  if (leader_ != nullptr) return leader_->stream;
-  if (fallback != nullptr) stream = fallback->current_stream(device);
-  return stream.handle ? stream : StreamRef{nullptr, {}};
-}
-
-DeviceWork::DeviceWork(int device, const StreamRef& work)
-    : ContextScope(stream_on(device, work)), Ordering(device, work) {}
 
 bool DeviceWork::join_pool(const Framework& framework) {
   return join(framework.current_stream(stream().device), stream().device);
@@ -36,6 +22,10 @@ Owned DeviceWork::allocate(const Framework& framework, const TensorRef& tensor, 
   Owned owned = framework.allocate(tensor, needed, work());
   if (!join_pool(framework)) return owned;
   // A pool on another stream must not get the memory back before the last fence.
+  if (PyObject* array = framework.array_behind(*owned)) {
+    arena.make<Ref>(Ref::borrow(array));
+    return owned;
+  }
   auto& shared = arena.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
   return manage(describe(*shared), shared);
 }

@@ -7,6 +7,7 @@
 #include "cuda/copy.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
+#include "python/streams/choice.hpp"
 #include "python/streams/ordering.hpp"
 #include "python/view/memory.hpp"
 #include "python/view/methods.hpp"
@@ -30,12 +31,13 @@ struct Side {
 };
 
 void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
-  const Side& first = is_cuda_memory(to.tensor.device) ? to : from;
-  const int device = first.tensor.device.id;
-  StreamRef work = requested != nullptr ? *requested : chosen_stream(device);
+  const int device = (is_cuda_memory(to.tensor.device) ? to : from).tensor.device.id;
+  StreamChoice choice(device);
+  for (const Side* side : {&to, &from}) {
+    choice.offer(side->tensor.device, side->claim.home.stream, side->claim.home.needs_hold);
+  }
   const bool ordered = requested == nullptr || requested->handle;
-  if (!work.handle) work = first.claim.home.stream;
-  Ordering ordering(device, std::move(work));
+  Ordering ordering(device, ordered && requested != nullptr ? *requested : choice.choose());
   for (Side* side : {&to, &from}) {
     if (ordered) ordering.join(side->object, side->claim, side->tensor.device.id);
   }

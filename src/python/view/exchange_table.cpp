@@ -3,8 +3,8 @@
 #include "core/tensor/validate.hpp"
 #include "cuda/stream.hpp"
 #include "python/cpython/gil.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/protocols.hpp"
+#include "python/view/interop.hpp"
 #include "python/view/methods.hpp"
 
 namespace dlspan::python {

@@ -5,6 +5,7 @@
 #include "cuda/stream.hpp"
 #include "python/interop/capsule.hpp"
 #include "python/interop/framework.hpp"
+#include "python/interop/registry.hpp"
 #include "python/streams/ordering.hpp"
 #include "python/view/methods.hpp"
 
@@ -116,7 +117,8 @@ Ref to(PyObject* self, const Arguments& arguments) {
 Ref as_array(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("__array__", {"dtype", "copy"}, 0);
   const auto [dtype, copy] = parse(arguments);
-  Ref array = convert(self, numpy_framework(), is_true(copy));
+  static constinit const Constant numpy_name("numpy");
+  Ref array = convert(self, to_framework(numpy_name), is_true(copy));
   if (!is_given(dtype)) return array;
   if (checked(PyObject_RichCompareBool(attribute(array, "dtype"), dtype, Py_EQ)) != 0) return array;
   if (is_given(copy) && !is_true(copy)) fail(DLS_VALUE_ERROR, "another dtype needs a copy");

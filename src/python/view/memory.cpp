@@ -3,8 +3,8 @@
 #include "core/tensor/buffer_format.hpp"
 #include "core/tensor/layout.hpp"
 #include "python/cpython/gil.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/registry.hpp"
+#include "python/view/interop.hpp"
 #include "python/view/methods.hpp"
 
 namespace dlspan::python {

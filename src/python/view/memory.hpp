@@ -3,6 +3,7 @@
 
 #include "core/tensor/allocation.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/stream.hpp"
 
 namespace dlspan::python {
 

@@ -12,7 +12,7 @@ import dlspan
 from dlspan import _xla
 from support import ROOT, STRICT, kernels
 
-OURS = ROOT / "src/python/xla/ffi.hpp"
+OURS = ROOT / "src/xla/ffi.hpp"
 OFFICIAL = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
 HEADER = "header.size header.extensions "
 

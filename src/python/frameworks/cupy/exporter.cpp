@@ -3,9 +3,9 @@
 #include "core/tensor/overlap.hpp"
 #include "cuda/context.hpp"
 #include "python/cpython/gil.hpp"
+#include "python/frameworks/cupy/cupy.hpp"
 #include "python/frameworks/numpy/api.hpp"
 #include "python/interop/capsule.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/registry.hpp"
 
 namespace dlspan::python {

@@ -1,13 +1,14 @@
 // CuPy arrays.
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
+#include "core/platform/bytes.hpp"
 #include "core/tensor/overlap.hpp"
 #include "core/tensor/validate.hpp"
 #include "cuda/context.hpp"
+#include "python/frameworks/cupy/cupy.hpp"
 #include "python/frameworks/numpy/api.hpp"
-#include "python/interop/framework.hpp"
+#include "python/interop/native_reader.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
 
@@ -42,13 +43,6 @@ void read_public(PyObject* object, TensorRef& tensor, Arena& arena) {
   validate(tensor);
 }
 
-template <class T>
-T load(const void* object, std::int64_t offset) {
-  T value;
-  std::memcpy(&value, static_cast<const std::byte*>(object) + offset, sizeof(T));
-  return value;
-}
-
 /// CuPy's private structs.
 class CupyLayout {
  public:
@@ -68,37 +62,27 @@ class CupyLayout {
   }
 
   /// Declines anything unusual.
-  [[gnu::always_inline]] bool read(PyObject* array, TensorRef& tensor, Arena& arena) const {
-    const auto* descr = load<PyArray_Descr*>(array, at_.dtype);
+  [[gnu::always_inline]] bool glimpse(PyObject* array, Glimpse& seen) const {
     const auto* pointer = load<PyObject*>(array, at_.data);
-    // An array whose __init__ has not run has None for both.
+    // An array whose __init__ has not run has None for its memory and its dtype.
     if (pointer == Py_None) return false;
+    const std::uint32_t dtype = known_dtype_bits(*load<PyArray_Descr*>(array, at_.dtype));
     const auto shape = load<Vector>(array, at_.shape);
-    const auto* strides = load<Vector>(array, at_.strides).begin;
-    const auto rank = static_cast<int>(shape.end - shape.begin);
-    tensor.dtype = std::bit_cast<DType>(known_dtype_bits(*descr));
-    tensor.data = load<void*>(pointer, at_.address);
-    if (tensor.dtype.lanes == 0 || rank > DLS_MAX_RANK || tensor.data == nullptr) return false;
-    const auto device = load<std::int32_t>(pointer, at_.device);
-    tensor.device = is_from_plain_pool(load<PyObject*>(pointer, at_.memory))
-                        ? Device{DLS_CUDA, device}
-                        : ask_driver(tensor.data, device);
-    tensor.byte_offset = 0;
-    tensor.readonly = false;
-    make_axes(tensor, rank, arena);
-    const int shift = std::countr_zero((tensor.dtype.bits + 7U) / 8);
-    std::int64_t* axes = tensor.shape;
-    std::int64_t all_extents = 0;
-    std::int64_t all_strides = 0;
-    for (int axis = 0; axis < rank; ++axis) {
-      axes[axis] = shape.begin[axis];
-      axes[rank + axis] = strides[axis] >> shift;
-      all_extents |= shape.begin[axis];
-      all_strides |= strides[axis];
-    }
-    if ((all_strides & ((1 << shift) - 1)) != 0) return false;
-    // as_strided takes any strides, but only large or negative ones can leave the address space.
-    if (((all_extents | all_strides) >> 24) != 0) footprint_of(tensor);
+    const auto rank = shape.end - shape.begin;
+    void* data = load<void*>(pointer, at_.address);
+    if (dtype == 0 || rank > DLS_MAX_RANK || data == nullptr) return false;
+    const auto id = load<std::int32_t>(pointer, at_.device);
+    const Device device = is_from_plain_pool(load<PyObject*>(pointer, at_.memory))
+                              ? Device{DLS_CUDA, id}
+                              : ask_driver(data, id);
+    seen = {data,
+            device,
+            dtype,
+            rank,
+            shape.begin,
+            load<Vector>(array, at_.strides).begin,
+            byte_shift(dtype),
+            false};
     return true;
   }
 
@@ -130,20 +114,22 @@ class CupyLayout {
   PyObject* identity_;
 };
 
-class CupyReader final : public Reader {
+class CupyReader final : public NativeReader<CupyReader> {
  public:
   /// `layout` may be null.
   explicit CupyReader(const CupyLayout* layout) noexcept
-      : Reader(layout != nullptr ? "CuPy (native)" : "CuPy (attributes)", &cupy_framework()),
+      : NativeReader(layout != nullptr ? "CuPy (native)" : "CuPy (attributes)", &cupy_framework()),
         layout_(layout) {}
 
-  bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool /*writes*/) const override {
-    return layout_ != nullptr && layout_->read(object, tensor, arena);
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) const {
+    return layout_ != nullptr && layout_->glimpse(object, seen);
   }
 
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
     if (!borrow(object, tensor, request.arena, false)) read_public(object, tensor, request.arena);
+    // CuPy vouches for all the rest, but as_strided takes any strides.
+    footprint_of(tensor);
     if (request.stream != nullptr && !request.stream->handle) return;
     // Field by field, since loading the whole of what was just stored in parts stalls.
     auto [handle, stream] = framework->current_stream(tensor.device.id);
@@ -155,23 +141,14 @@ class CupyReader final : public Reader {
   const CupyLayout* layout_;
 };
 
-class OverrideReader final : public Reader {
- public:
-  OverrideReader() noexcept : Reader("CuPy (__dlpack__)", &cupy_framework()) {}
-
-  void read(PyObject* object, TensorRef& tensor, Claim& claim,
-            const Request& request) const override {
-    read_dlpack(object, tensor, claim, request);
-  }
-};
-
 }  // namespace
 
 const Reader* cupy_reader(PyTypeObject* type) {
   static constinit const Constant is_rocm("cupy", "cuda.runtime.is_hip");
   const Ref base = imported_type("cupy", "ndarray");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0 || is_true(is_rocm)) return nullptr;
-  if (overrides(type, base, "__dlpack__")) return &interned<OverrideReader>();
+  if (overrides(type, base, "__dlpack__"))
+    return &plain_dlpack_reader("CuPy (__dlpack__)", &cupy_framework());
   return &interned<CupyReader>(native_readers_enabled() ? CupyLayout::find() : nullptr);
 }
 

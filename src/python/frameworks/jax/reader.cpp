@@ -1,5 +1,5 @@
 // JAX arrays. They are immutable, which their legacy capsules cannot say.
-#include "python/interop/framework.hpp"
+#include "python/frameworks/jax/jax.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
 

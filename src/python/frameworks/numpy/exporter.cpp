@@ -1,6 +1,6 @@
 #include "python/frameworks/numpy/api.hpp"
+#include "python/frameworks/numpy/numpy.hpp"
 #include "python/interop/capsule.hpp"
-#include "python/interop/framework.hpp"
 #include "python/streams/ordering.hpp"
 
 namespace dlspan::python {

@@ -1,15 +1,14 @@
 // NumPy arrays and scalars, ml_dtypes' included.
 #include <algorithm>
-#include <bit>
 #include <memory>
 
 #include "core/tensor/overlap.hpp"
 #include "core/tensor/validate.hpp"
 #include "python/frameworks/numpy/api.hpp"
-#include "python/interop/framework.hpp"
+#include "python/frameworks/numpy/numpy.hpp"
+#include "python/interop/native_reader.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
-#include "python/kernel/shortcut.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -22,28 +21,6 @@ bool is_readonly(const PyArrayObject_fields& array) {
   // Set on the results of np.broadcast_arrays, which NumPy's own exports treat as read-only.
   constexpr unsigned warn_on_write = 1U << 31;
   return (array.flags & (NPY_ARRAY_WRITEABLE | warn_on_write)) != NPY_ARRAY_WRITEABLE;
-}
-
-[[gnu::always_inline]] inline bool read_struct(PyObject* object, TensorRef& tensor, Arena& arena) {
-  const PyArrayObject_fields& array = fields_of(object);
-  const auto dtype = std::bit_cast<DType>(known_dtype_bits(*array.descr));
-  if (dtype.lanes == 0) return false;
-  const int rank = array.nd;
-  const int shift = std::countr_zero((dtype.bits + 7U) / 8);
-  tensor.data = array.data;
-  tensor.device = cpu;
-  tensor.dtype = dtype;
-  tensor.byte_offset = 0;
-  tensor.readonly = is_readonly(array);
-  make_axes(tensor, rank, arena);
-  std::int64_t* shape = tensor.shape;
-  std::int64_t all_strides = 0;
-  for (int axis = 0; axis < rank; ++axis) {
-    shape[axis] = array.dimensions[axis];
-    shape[rank + axis] = array.strides[axis] >> shift;
-    all_strides |= array.strides[axis];
-  }
-  return (all_strides & ((1 << shift) - 1)) == 0;
 }
 
 /// Asked for no format, the buffer protocol takes every dtype; `__dlpack__` takes only NumPy's own.
@@ -60,30 +37,25 @@ void read_public(PyObject* object, TensorRef& tensor, Arena& arena) {
   divide_strides(tensor);
 }
 
-class NumpyReader final : public Reader {
+class StructReader final : public NativeReader<StructReader> {
  public:
-  explicit NumpyReader(bool native) noexcept
-      : Reader(native ? "NumPy (native)" : "NumPy (buffer protocol)", &numpy_framework()),
-        native_(native) {}
+  StructReader() noexcept : NativeReader("NumPy (native)", &numpy_framework()) {}
 
-  PyObject* call_kernel(const KernelState& state, Objects objects) const override {
-    return native_ ? take_shortcut<&NumpyReader::glimpse>(*this, state, objects)
-                   : Reader::call_kernel(state, objects);
-  }
-
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool /*writes*/) const {
+  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) {
     const PyArrayObject_fields& array = fields_of(object);
-    tensor = {array.data,
-              array.dimensions,
-              nullptr,
-              array.nd,
-              known_dtype_bits(*array.descr) | kind_of({}, cpu),
-              is_readonly(array)};
-    return (array.flags & NPY_ARRAY_C_CONTIGUOUS) != 0;
-  }
-
-  bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool /*writes*/) const override {
-    return native_ && read_struct(object, tensor, arena);
+    const std::uint32_t dtype = known_dtype_bits(*array.descr);
+    if (dtype == 0) return false;
+    seen = {array.data,
+            cpu,
+            dtype,
+            array.nd,
+            array.dimensions,
+            array.strides,
+            byte_shift(dtype),
+            is_readonly(array),
+            (array.flags & NPY_ARRAY_C_CONTIGUOUS) != 0 ? Glimpse::Order::row_major
+                                                        : Glimpse::Order::other};
+    return true;
   }
 
   void read(PyObject* object, TensorRef& tensor, Claim& /*claim*/,
@@ -92,18 +64,16 @@ class NumpyReader final : public Reader {
     // NumPy vouches for all the rest, but as_strided takes any strides.
     footprint_of(tensor);
   }
-
- private:
-  bool native_;
 };
 
-class OverrideReader final : public Reader {
+class PublicReader final : public Reader {
  public:
-  OverrideReader() noexcept : Reader("NumPy (__dlpack__)", &numpy_framework()) {}
+  PublicReader() noexcept : Reader("NumPy (buffer protocol)", &numpy_framework()) {}
 
-  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+  void read(PyObject* object, TensorRef& tensor, Claim& /*claim*/,
             const Request& request) const override {
-    read_dlpack(object, tensor, claim, request);
+    read_public(object, tensor, request.arena);
+    footprint_of(tensor);
   }
 };
 
@@ -142,7 +112,8 @@ const Reader* numpy_reader(PyTypeObject* type) {
   if (is_subclass(type, "numpy", "generic")) return &interned<ScalarReader>();
   const Ref base = imported_type("numpy", "ndarray");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
-  if (overrides(type, base, "__dlpack__")) return &interned<OverrideReader>();
+  if (overrides(type, base, "__dlpack__"))
+    return &plain_dlpack_reader("NumPy (__dlpack__)", &numpy_framework());
   if (is_subclass(type, "numpy.ma", "MaskedArray")) {
     return &interned<RefusingReader>(
         " has a mask, which would be lost; pass x.filled(), or x.data to ignore the mask");
@@ -152,7 +123,8 @@ const Reader* numpy_reader(PyTypeObject* type) {
         " has arithmetic of its own, such as units, which would be lost; pass np.asarray(x) for "
         "the plain data");
   }
-  return &interned<NumpyReader>(native_readers_enabled());
+  if (!native_readers_enabled()) return &interned<PublicReader>();
+  return &interned<StructReader>();
 }
 
 }  // namespace dlspan::python

@@ -1,5 +1,8 @@
+#include "core/platform/symbols.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/frameworks/torch/allocator.hpp"
+#include "python/frameworks/torch/torch.hpp"
 #include "python/interop/capsule.hpp"
-#include "python/interop/framework.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
 #include "python/interop/table_framework.hpp"
@@ -10,7 +13,9 @@ namespace {
 constinit const Constant tensor_type("torch", "Tensor");
 constinit const Constant from_capsule("torch", "_C._from_dlpack");
 constinit const Constant raw_stream("torch", "_C._cuda_getCurrentRawStream");
-constinit const Constant cuda_bytes("dlspan.torch._exchange", "cuda_bytes");
+
+/// The type of a function in PyTorch's stable C interface.
+using StreamGetter = std::int32_t(std::int32_t device, void** stream);
 
 class TorchFramework final : public Framework {
  public:
@@ -35,6 +40,7 @@ class TorchFramework final : public Framework {
   }
 
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& /*ready*/) const override {
+    if (PyObject* array = array_behind(*tensor)) return Ref::borrow(array);
     // PyTorch has no names for these two kinds of memory.
     Device& device = tensor->tensor.device;
     if (device.type == DLS_CUDA_MANAGED) device.type = DLS_CUDA;
@@ -50,29 +56,52 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] Owned allocate(const TensorRef& tensor, Requirement needed,
                                const StreamRef& /*work*/) const override {
-    // Wrapping our own host memory takes half the time of PyTorch's allocator.
-    if (tensor.device == cpu) return allocate_host(tensor, needed);
-    if (Owned owned = table_ != nullptr ? allocate_through(*table_, tensor, needed) : Owned()) {
-      return owned;
-    }
-    Arena arena;
-    Keep keep;
-    TensorRef bytes;
-    read_capsule(
-        call(cuda_bytes, to_python(needed.bytes + needed.alignment), to_python(tensor.device.id)),
-        bytes, keep, arena);
     TensorRef result = tensor;
+    if (Ref array = new_torch_tensor(result, needed)) return stand_in_for(std::move(array), result);
+    // What it cannot make as a tensor still comes from its pool, as bytes.
+    auto length = static_cast<std::int64_t>(needed.bytes + needed.alignment);
+    std::int64_t stride = 1;
+    TensorRef bytes{{nullptr, tensor.device, 1, dtype_of<std::byte>, &length, &stride, 0}, false};
+    Ref array = new_torch_tensor(bytes, {std::size_t(length), 1});
+    if (!array) fail(DLS_BUFFER_ERROR, "PyTorch did not allocate on ", to_string(tensor.device));
     result.data = align_up(bytes.data, needed.alignment);
-    return manage(result, std::move(keep.managed));
+    return manage(result, DetachedRef(std::move(array)));
+  }
+
+  [[nodiscard]] bool allocates_on_host(bool may_return) const override { return may_return; }
+
+  Ref create(TensorRef& tensor, Requirement needed) const override {
+    return new_torch_tensor(tensor, needed);
   }
 
   [[nodiscard]] StreamRef current_stream(int device) const override {
-    if (table_ != nullptr) return stream_through(*table_, device);
-    return {to_address(call(raw_stream, to_python(device))), {}};
+    void* handle = nullptr;
+    StreamGetter* getter = stream_getter_.load(std::memory_order_relaxed);
+    if (getter != nullptr && getter(device, &handle) == 0) [[likely]] {
+      return {handle, {}};
+    }
+    return public_stream(device);
   }
 
  private:
+  /// The first answer also confirms the C function, which takes a third of the time.
+  [[gnu::noinline]] StreamRef public_stream(int device) const {
+    StreamRef stream = table_ != nullptr
+                           ? stream_through(*table_, device)
+                           : StreamRef{to_address(call(raw_stream, to_python(device))), {}};
+    if (!native_readers_enabled() || has_looked_.exchange(true)) return stream;
+    auto* getter = find_loaded_function<StreamGetter>("libtorch_cuda.so",
+                                                      "aoti_torch_get_current_cuda_stream");
+    void* handle = nullptr;
+    if (getter != nullptr && getter(device, &handle) == 0 && handle == stream.handle) {
+      stream_getter_ = getter;
+    }
+    return stream;
+  }
+
   const DlsExchangeTable* table_;
+  mutable std::atomic<StreamGetter*> stream_getter_ = nullptr;
+  mutable std::atomic<bool> has_looked_ = false;
 };
 
 }  // namespace

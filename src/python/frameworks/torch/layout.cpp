@@ -25,13 +25,18 @@ void TorchLayout::learn(PyObject* object, const TensorRef& expected) const {
   const std::byte* impl = impl_of(object);
   // An empty tensor of any kind passes the public checks, so it proves nothing.
   if (expected.size() == 0 || find_kind(impl) != nullptr) return;
-  auto kind = std::make_unique<Kind>(Kind{
-      load<std::uint64_t>(impl, at_.keys), load<std::uint32_t>(impl, at_.codes), expected.dtype,
-      expected.device, itemsize(expected.dtype), kind_of(expected.dtype, expected.device)});
+  auto kind = std::make_unique<Kind>(
+      Kind{load<std::uint64_t>(impl, at_.keys), load<std::uint32_t>(impl, at_.codes),
+           bits_of(expected.dtype), expected.device, itemsize(expected.dtype)});
   // The probe has only the CPU to try, so this is where the top byte proves to be the device index.
   if (expected.device != cpu && std::cmp_not_equal(kind->codes >> 24, expected.device.id)) return;
+  Arena arena;
   Glimpse seen;
-  if (!glimpse_as(*kind, impl, seen) || !is_same_memory(describe(*kind, seen), expected)) return;
+  TensorRef read;
+  if (!glimpse_as(*kind, impl, seen) || !copy_glimpse(seen, read, arena) ||
+      !is_same_memory(read, expected)) {
+    return;
+  }
   for (std::size_t slot = first_slot(kind->codes); slot + 1 < kinds_.size(); ++slot) {
     const Kind* empty = nullptr;
     if (kinds_[slot].compare_exchange_strong(empty, kind.get())) return void(kind.release());

@@ -4,9 +4,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <cstring>
 
-#include "core/call/overloads.hpp"
+#include "core/platform/bytes.hpp"
 #include "core/tensor/validate.hpp"
 #include "python/interop/reader.hpp"
 
@@ -21,30 +20,10 @@ class TorchLayout {
   static const TorchLayout* find();
 
   /// Declines a tensor of a kind that it has not learnt, and any that is unusual.
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor) const {
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen) const {
     const std::byte* impl = impl_of(object);
     const Kind* kind = find_kind(impl);
-    return kind != nullptr && glimpse_as(*kind, impl, tensor);
-  }
-
-  /// The same, as a copy.
-  bool read(PyObject* object, TensorRef& tensor, Arena& arena) const {
-    const std::byte* impl = impl_of(object);
-    const Kind* kind = find_kind(impl);
-    Glimpse seen;
-    if (kind == nullptr || !glimpse_as(*kind, impl, seen)) return false;
-    // Field by field, since copying a struct that was just built stalls on its stores.
-    tensor.data = seen.data;
-    tensor.device = kind->device;
-    tensor.dtype = kind->dtype;
-    tensor.byte_offset = 0;
-    tensor.readonly = false;
-    make_axes(tensor, static_cast<int>(seen.rank), arena);
-    for (int axis = 0; axis < seen.rank; ++axis) {
-      tensor.shape[axis] = seen.shape[axis];
-      tensor.strides[axis] = seen.strides[axis];
-    }
-    return true;
+    return kind != nullptr && glimpse_as(*kind, impl, seen);
   }
 
   /// `expected` is what the public protocol gave for `object`, which passed every check.
@@ -63,7 +42,7 @@ class TorchLayout {
     }
   }
 
-  /// The storage's Python object, for a tensor that `read` took. Null if PyTorch must be asked.
+  /// The storage's Python object, for a tensor that `glimpse` took. Null if PyTorch must be asked.
   Ref storage_object(PyObject* object) const;
 
  private:
@@ -79,21 +58,12 @@ class TorchLayout {
   struct Kind {
     std::uint64_t keys;
     std::uint32_t codes;
-    DType dtype;
+    std::uint32_t dtype;
     Device device;
     std::int64_t item_bytes;
-    std::uint64_t word;  // kind_of(dtype, device)
   };
 
   explicit TorchLayout(const Offsets& offsets) : at_(offsets) {}
-
-  template <class T>
-  static T load(const void* base, std::int32_t offset) {
-    T value;
-    std::memcpy(static_cast<void*>(&value), static_cast<const std::byte*>(base) + offset,
-                sizeof(T));
-    return value;
-  }
 
   const std::byte* impl_of(PyObject* object) const { return load<std::byte*>(object, at_.impl); }
 
@@ -108,26 +78,23 @@ class TorchLayout {
     }
   }
 
-  bool glimpse_as(const Kind& kind, const std::byte* impl, Glimpse& tensor) const {
+  [[gnu::always_inline]] bool glimpse_as(const Kind& kind, const std::byte* impl,
+                                         Glimpse& seen) const {
     const auto rank = load<std::int64_t>(impl, at_.rank);
     const auto* storage = load<std::byte*>(impl, at_.storage);
     if (rank > at_.inline_rank || storage == nullptr) return false;
     // A guarded storage is copy-on-write, or must not be touched.
     auto* data = load<std::byte*>(storage, at_.data);
     if (data == nullptr || load<std::uint8_t>(storage, at_.guarded) != 0) return false;
-    tensor = {data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes,
-              reinterpret_cast<const std::int64_t*>(impl + at_.sizes),
-              reinterpret_cast<const std::int64_t*>(impl + at_.strides),
-              rank,
-              kind.word,
-              false};
-    return true;
-  }
-
-  static TensorRef describe(const Kind& kind, const Glimpse& seen) {
-    return {{seen.data, kind.device, static_cast<int>(seen.rank), kind.dtype,
-             const_cast<std::int64_t*>(seen.shape), const_cast<std::int64_t*>(seen.strides), 0},
+    seen = {data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes,
+            kind.device,
+            kind.dtype,
+            rank,
+            reinterpret_cast<const std::int64_t*>(impl + at_.sizes),
+            reinterpret_cast<const std::int64_t*>(impl + at_.strides),
+            0,
             false};
+    return true;
   }
 
   Offsets at_;

@@ -1,10 +1,10 @@
 // Torch tensors: what their exports leave out, and what autograd must know about a write.
 #include "core/tensor/validate.hpp"
 #include "python/frameworks/torch/layout.hpp"
-#include "python/interop/framework.hpp"
+#include "python/frameworks/torch/torch.hpp"
+#include "python/interop/native_reader.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
-#include "python/kernel/shortcut.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -92,24 +92,24 @@ enum class Route {
   refused
 };
 
-class TorchReader final : public Reader {
+class TorchReader final : public NativeReader<TorchReader> {
  public:
   /// `table` and `layout` may be null.
   TorchReader(Route route, const DlsExchangeTable* table, const TorchLayout* layout,
               const Framework* owner)
-      : Reader(name_of(route, table, layout), owner, true),
+      : NativeReader(name_of(route, table, layout), owner, true),
         route_(route),
         table_(table),
         layout_(layout),
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
-  PyObject* call_kernel(const KernelState& state, Objects objects) const override {
-    if (direct_ != nullptr) return take_shortcut<&TorchReader::glimpse>(*this, state, objects);
-    return can_borrow_public() ? call_public(state, objects) : Reader::call_kernel(state, objects);
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool writes) const {
+    return direct_ != nullptr && !(writes && direct_->has_autograd_data(object)) &&
+           direct_->glimpse(object, seen);
   }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
-    if (direct_ != nullptr && direct_->read(object, tensor, arena)) [[likely]] {
+    if (NativeReader::borrow(object, tensor, arena, false)) [[likely]] {
       if (!writes || !direct_->has_autograd_data(object)) return true;
     } else if (!borrow_public(object, tensor, arena)) {
       return false;
@@ -126,10 +126,11 @@ class TorchReader final : public Reader {
     }
     if (route_ == Route::overridden) return read_override(object, tensor, claim, request);
     // An export holds only the tensor, and t.set_() or t.data = u frees the memory under it.
-    const bool direct = direct_ != nullptr && direct_->read(object, tensor, request.arena);
+    const bool direct = NativeReader::borrow(object, tensor, request.arena, false);
     if (direct) claim.keep.object = direct_->storage_object(object);
     if (!claim.keep.object) read_public(object, tensor, claim.keep, request.arena, direct);
-    if (is_cuda_memory(tensor.device)) claim.home = home(object, tensor.device.id);
+    if (is_cuda_memory(tensor.device))
+      claim.home.stream = framework->current_stream(tensor.device.id);
   }
 
   void mark_written(PyObject* object) const override {
@@ -146,41 +147,9 @@ class TorchReader final : public Reader {
     return table != nullptr ? "PyTorch (exchange table)" : "PyTorch (capsule)";
   }
 
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& tensor, bool writes) const {
-    if (writes && direct_->has_autograd_data(object) &&
-        (route_ != Route::plain || is_recording_grad(object))) {
-      return false;
-    }
-    return direct_->glimpse(object, tensor);
-  }
-
-  [[nodiscard]] bool can_borrow_public() const {
-    return route_ == Route::plain && table_ != nullptr && table_->borrow_tensor != nullptr;
-  }
-
-  [[gnu::noinline]] PyObject* call_public(const KernelState& state, Objects objects) const {
-    return take_shortcut<&TorchReader::glimpse_public>(*this, state, objects);
-  }
-
-  bool glimpse_public(PyObject* object, Glimpse& tensor, bool writes) const {
-    if (is_true(call(is_neg, object)) || (writes && is_recording_grad(object))) return false;
-    DlsTensor borrowed;
-    if (table_->borrow_tensor(object, &borrowed) != 0) {
-      PyErr_Clear();
-      return false;
-    }
-    tensor = {borrowed.data,
-              borrowed.shape,
-              borrowed.strides,
-              borrowed.rank,
-              kind_of(borrowed.dtype, borrowed.device),
-              false};
-    return borrowed.byte_offset == 0 && borrowed.dtype.code != DLS_COMPLEX &&
-           !may_have_no_memory(borrowed.data);
-  }
-
   [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena) const {
-    if (!can_borrow_public()) return false;
+    if (route_ != Route::plain || table_ == nullptr || table_->borrow_tensor == nullptr)
+      return false;
     check_not_negated(object);
     DlsTensor borrowed{};
     if (table_->borrow_tensor(object, &borrowed) != 0) fail_export(object);

@@ -1,0 +1,92 @@
+#include "core/call/results.hpp"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "core/call/gather.hpp"
+#include "core/tensor/validate.hpp"
+
+namespace dlspan {
+namespace {
+
+constexpr std::size_t least_resource = offsetof(DlsResource, deallocate) + sizeof(void*);
+
+/// A copy of a string's or a list's items, with one zero after them.
+template <class Item>
+Item* copy_items(const Item* items, std::int64_t size, Arena& arena) {
+  if (size < 0 || size >> 56 != 0 || (size > 0 && items == nullptr)) {
+    fail(DLS_RUNTIME_ERROR, "the function gave ", size, " items",
+         items == nullptr ? " at null" : "");
+  }
+  Item* copy = arena.take<Item>(size + 1);
+  *std::copy_n(items, size, copy) = {};
+  return copy;
+}
+
+/// Releases the tensors that are not taken yet, which are those from the `taken`th on.
+class Untaken {
+ public:
+  Untaken(const Plan& plan, DlsValue* results) : plan_(plan), results_(results) {}
+  Untaken(const Untaken&) = delete;
+  Untaken& operator=(const Untaken&) = delete;
+  ~Untaken() {
+    for_each_tensor(plan_.results, results_, [&](int, const DlsValue& value) {
+      if (--taken_ < 0) Owned{value.owned};
+    });
+  }
+
+  Owned take(const DlsValue& value) {
+    ++taken_;
+    return Owned(value.owned);
+  }
+
+ private:
+  const Plan& plan_;
+  DlsValue* results_;
+  std::int64_t taken_ = 0;
+};
+
+void take_value(const DlsType& type, DlsValue& value, Arena& arena) {
+  switch (type.kind) {
+    case DLS_KIND_STRING: value.text = copy_items(value.text, value.size, arena); break;
+    case DLS_KIND_INTEGER_LIST:
+      value.integers = copy_items(value.integers, value.size, arena);
+      break;
+    case DLS_KIND_TENSOR_LIST: value.items = copy_items(value.items, value.size, arena); break;
+    case DLS_KIND_RESOURCE:
+      if (const DlsResource* resource = value.resource;
+          resource == nullptr || resource->size < least_resource || resource->allocate == nullptr ||
+          resource->deallocate == nullptr) {
+        fail(DLS_RUNTIME_ERROR, "the function gave a DlsResource that is null or incomplete");
+      }
+      [[fallthrough]];
+    default: value.size = 0;
+  }
+}
+
+}  // namespace
+
+DlsValue* blank_results(const Call& call) {
+  DlsValue* results = call.arena.take<DlsValue>(call.plan.results.size());
+  std::fill_n(results, call.plan.results.size(), DlsValue{});
+  return results;
+}
+
+void take_results(const Call& call, DlsValue* results) try {
+  const Plan& plan = call.plan;
+  Arena& arena = call.arena;
+  Untaken untaken(plan, results);
+  for (std::size_t i = 0; i < plan.results.size(); ++i) {
+    if (results[i].size != DLS_ABSENT) take_value(plan.results[i], results[i], arena);
+  }
+  for_each_tensor(plan.results, results, [&](int, DlsValue& value) {
+    Owned tensor = untaken.take(value);
+    // The struct is the ABI's own, so a library need not say which version it is.
+    if (tensor && tensor->version.major == 0) tensor->version = dlpack_version;
+    value = {.tensor = &arena.make<ReturnedTensor>(normalise(std::move(tensor))), .size = 0};
+  });
+} catch (const Error&) {
+  rethrow_error_at(call.kernel.name + "(): the result");
+}
+
+}  // namespace dlspan

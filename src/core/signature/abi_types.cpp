@@ -1,0 +1,145 @@
+#include "core/signature/abi_types.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <dlspan/error.hpp>
+#include <set>
+#include <span>
+
+namespace dlspan {
+namespace {
+
+// The structs as version 1 first had them. Whatever lies beyond is there only if `size` says so.
+constexpr std::size_t least_library = offsetof(DlsLibrary, exports) + sizeof(void*);
+constexpr std::size_t least_export = offsetof(DlsExport, functions) + sizeof(void*);
+constexpr std::size_t least_function = offsetof(DlsFunction, features);
+
+constexpr int known_type_flags = DLS_TYPE_OPTIONAL | DLS_TYPE_WRITABLE | DLS_TYPE_ON_DEVICE;
+constexpr std::uint32_t known_export_flags = DLS_EXPORT_KEEPS_GIL;
+constexpr std::uint64_t known_features = 0;
+
+std::string too_small(const char* name, std::size_t size, std::size_t least) {
+  return concat("a ", name, " gives its size as ", size, ", but has at least ", least, " bytes");
+}
+
+/// Which rule a type breaks. Like the next two, it is empty if none.
+std::string problem_with(const DlsType& type) {
+  if (type.kind > DLS_KIND_RESOURCE) return concat("has the unknown kind ", type.kind);
+  if (type.layout > DLS_LAYOUT_UNIT_STRIDE) return concat("has the unknown layout ", type.layout);
+  if ((type.flags & ~known_type_flags) != 0) return concat("has unknown flags, ", type.flags);
+  if (!holds_tensors(type)) {
+    if ((type.flags & ~DLS_TYPE_OPTIONAL) != 0) return "has a flag that only a tensor may have";
+    const DType dtype = type.dtype;
+    const bool is_integer = dtype.code <= DLS_UINT && dtype.bits > 0 && dtype.bits <= 64;
+    return !holds_integers(type) || is_integer || dtype == DType{} ? "" : "has no integer's dtype";
+  }
+  if (type.rank < DLS_ANY_RANK || type.rank > DLS_MAX_RANK) {
+    return concat("has rank ", int{type.rank});
+  }
+  if (type.dtype != DType{} && itemsize(type.dtype) == 0) return "has a dtype of no bits or lanes";
+  const bool aligns = std::popcount(type.alignment) <= 1 && std::popcount(type.row_alignment) <= 1;
+  return aligns ? "" : "has an alignment that is no power of two";
+}
+
+std::string problem_among(const char* role, const DlsType* types, int count) {
+  if (count > 0 && types == nullptr) return concat("the types of its ", role, "s are null");
+  for (int i = 0; i < count; ++i) {
+    const std::string problem = problem_with(types[i]);
+    if (!problem.empty()) return concat(role, " ", i + 1, " ", problem);
+  }
+  return "";
+}
+
+std::string problem_of(const DlsFunction* function) {
+  if (function == nullptr) return "a function is null";
+  if (function->size < least_function) {
+    return too_small("DlsFunction", function->size, least_function);
+  }
+  const bool has_features = function->size >= least_function + sizeof function->features;
+  if (const std::uint64_t unknown = has_features ? function->features & ~known_features : 0) {
+    return concat("it needs feature ", std::countr_zero(unknown),
+                  " of the ABI, which this dlspan lacks; upgrade dlspan");
+  }
+  if (function->call == nullptr) return "its `call` is null";
+  if (function->result_count > 1 && function->returns_tuple == 0) {
+    return "it has several results, but `returns_tuple` is 0";
+  }
+  std::string problem = problem_among("parameter", function->parameters, function->parameter_count);
+  if (!problem.empty()) return problem;
+  if (std::ranges::count(std::span(function->parameters, function->parameter_count),
+                         DLS_KIND_RESOURCE, &DlsType::kind) > 0) {
+    return "a memory resource can only be a result";
+  }
+  return problem_among("result", function->results, function->result_count);
+}
+
+void check_export(const DlsExport& entry) {
+  if (entry.size < least_export) {
+    fail(DLS_LOAD_ERROR, too_small("DlsExport", entry.size, least_export));
+  }
+  const auto refuse = [&](const std::string& problem) {
+    fail(DLS_LOAD_ERROR, place_of(entry), ": ", entry.name != nullptr ? entry.name : "an export",
+         ": ", problem);
+  };
+  if (entry.name == nullptr || entry.signature == nullptr || entry.functions == nullptr) {
+    refuse("its name, its signature or its list of functions is null");
+  }
+  if ((entry.flags & ~known_export_flags) != 0)
+    refuse(concat("it has unknown flags, ", entry.flags));
+  for (const DlsFunction* function : std::span(entry.functions, entry.function_count)) {
+    if (const std::string problem = problem_of(function); !problem.empty()) refuse(problem);
+  }
+}
+
+}  // namespace
+
+std::string to_string(const DlsType& type) {
+  const std::string element = type.dtype == DType{} ? "" : to_string(type.dtype);
+  const std::string tensor =
+      concat(has(type, DLS_TYPE_WRITABLE) ? "writable " : "", element, element.empty() ? "" : " ",
+             has(type, DLS_TYPE_ON_DEVICE) ? "CUDA " : "", "tensor");
+  std::string text;
+  switch (type.kind) {
+    case DLS_KIND_TENSOR: text = tensor; break;
+    case DLS_KIND_TENSOR_LIST: text = concat("list of ", tensor, "s"); break;
+    case DLS_KIND_INTEGER_LIST: text = "list of " + element; break;
+    case DLS_KIND_STRING: text = "str"; break;
+    case DLS_KIND_DTYPE: text = "dtype"; break;
+    case DLS_KIND_RESOURCE: text = "memory resource"; break;
+    default: text = element;
+  }
+  return has(type, DLS_TYPE_OPTIONAL) ? "optional " + text : text;
+}
+
+std::string place_of(const DlsExport& entry) {
+  return concat(entry.file != nullptr ? entry.file : "an unknown file", ":", entry.line);
+}
+
+void check_tensor_type(const DlsType& type) {
+  if (type.kind != DLS_KIND_TENSOR || !problem_with(type).empty() ||
+      (type.dtype != DType{} && !is_known(type.dtype))) {
+    fail(DLS_VALUE_ERROR, "a DlsType does not describe a tensor; make it with dls_tensor_type()");
+  }
+}
+
+std::vector<const DlsExport*> checked_exports(const DlsLibrary& table) {
+  if (table.size < least_library) {
+    fail(DLS_LOAD_ERROR, too_small("DlsLibrary", table.size, least_library));
+  }
+  if (table.abi_version > DLS_ABI_VERSION) {
+    fail(DLS_LOAD_ERROR, "the library has ABI version ", table.abi_version,
+         ", but this dlspan knows ", int{DLS_ABI_VERSION}, " at most; upgrade dlspan");
+  }
+  std::vector<const DlsExport*> exports;
+  std::set<const DlsExport*> seen;
+  for (const DlsExport* entry = table.exports; entry != nullptr; entry = entry->next) {
+    if (!seen.insert(entry).second) fail(DLS_LOAD_ERROR, "the list of exports runs in a circle");
+    check_export(*entry);
+    exports.push_back(entry);
+  }
+  std::ranges::reverse(exports);
+  return exports;
+}
+
+}  // namespace dlspan

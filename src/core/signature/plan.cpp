@@ -1,0 +1,77 @@
+#include "core/signature/plan.hpp"
+
+#include <limits>
+
+#include "core/tensor/allocation.hpp"
+
+namespace dlspan {
+namespace {
+
+std::uint32_t device_mask(bool (*accepts)(Device)) {
+  std::uint32_t mask = 0;
+  for (int type = 0; type < 32; ++type) mask |= std::uint32_t{accepts({type, 0})} << type;
+  return mask;
+}
+
+std::vector<DlsType> complete(const DlsType* given, std::size_t count) {
+  std::vector<DlsType> types(given, given + count);
+  for (DlsType& type : types) {
+    if (type.dtype != DType{}) continue;
+    if (holds_integers(type)) type.dtype = dtype_of<std::int64_t>;
+    if (type.kind == DLS_KIND_REAL) type.dtype = dtype_of<double>;
+    if (type.kind == DLS_KIND_BOOL) type.dtype = dtype_of<bool>;
+  }
+  return types;
+}
+
+}  // namespace
+
+Plan::Plan(const DlsFunction& planned)
+    : function(&planned),
+      parameters(complete(planned.parameters, planned.parameter_count)),
+      results(complete(planned.results, planned.result_count)),
+      has_results(planned.result_count > 0 || planned.returns_tuple != 0) {
+  singles_.back().parameter = std::numeric_limits<int>::max();
+  for (const DlsType& result : results) {
+    uses_device |= has(result, DLS_TYPE_ON_DEVICE);
+    returns_host_tensor |= holds_tensors(result) && !has(result, DLS_TYPE_ON_DEVICE);
+  }
+}
+
+void Plan::add_rule(const ShapeRule& shape, bool output) {
+  const int index = static_cast<int>(rules.size());
+  const DlsType& type = parameters[index];
+  const bool typed = type.dtype != DType{};
+  const bool on_device = has(type, DLS_TYPE_ON_DEVICE);
+  const int named = static_cast<int>(shape.slots.size());
+  const int most = shape.group >= 0 ? max_rank_of(type) : named;
+  const int least = type.rank != DLS_ANY_RANK ? int{type.rank} : named;
+  const bool is_simple = typed && type.layout != DLS_LAYOUT_COLUMN_MAJOR && type.row_alignment == 0;
+  rules.push_back({
+      .usual_head = head_of(least, bits_of(type.dtype)),
+      .dtype_bits = bits_of(type.dtype),
+      .dtype_mask = typed ? ~0U : 0,
+      .devices = device_mask(on_device ? is_cuda_memory : is_host_accessible),
+      .item_bytes = static_cast<std::uint32_t>(itemsize(type.dtype)),
+      .misalignment = typed ? std::uint32_t(element_alignment(type, type.dtype) - 1) : 0,
+      .parameter = index,
+      .min_rank = least,
+      .max_rank = type.rank != DLS_ANY_RANK ? int{type.rank} : most,
+      .named = named,
+      .leading = shape.leading,
+      .group = shape.group,
+      .written = has(type, DLS_TYPE_WRITABLE),
+      .output = output,
+      .on_device = on_device,
+      .takes_row_major = is_simple,
+      .takes_unit_stride = is_simple && type.layout != DLS_LAYOUT_CONTIGUOUS,
+      .takes_any_strides = is_simple && type.layout == DLS_LAYOUT_STRIDED,
+      .slots = shape.slots.data(),
+      .type = &type,
+  });
+  if (type.kind == DLS_KIND_TENSOR) singles_.insert(singles_.end() - 1, rules.back());
+  uses_device |= on_device;
+  has_results |= output;
+}
+
+}  // namespace dlspan

@@ -1,0 +1,88 @@
+// What a call needs to know about one overload, worked out at load.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/signature/abi_types.hpp"
+
+namespace dlspan {
+
+/// Where the extents of one pair of brackets go. Every extent has a slot: a name's is shared, and
+/// a constant's starts out bound.
+struct ShapeRule {
+  std::vector<int> slots;
+  int group = -1;   ///< Which `...` this has, if any.
+  int leading = 0;  ///< How many of the slots stand before it.
+};
+
+/// A rank and the bits of a dtype in one word.
+constexpr std::uint64_t head_of(std::int64_t rank, std::uint32_t dtype) {
+  return static_cast<std::uint32_t>(rank) | std::uint64_t{dtype} << 32;
+}
+
+/// What one overload asks of one tensor, in the form that is quickest to compare.
+struct TensorRule {
+  std::uint64_t usual_head;  ///< The `head_of` its dtype and its least rank.
+  std::uint32_t dtype_bits;
+  std::uint32_t dtype_mask;    ///< 0 for any dtype.
+  std::uint32_t devices;       ///< A bit for each device type.
+  std::uint32_t item_bytes;    ///< 0 for any dtype, and so is the next.
+  std::uint32_t misalignment;  ///< The address bits that are clear in an aligned element.
+  int parameter;
+  int min_rank;
+  int max_rank;
+  int named;  ///< The number of `slots`.
+  int leading;
+  int group;
+  bool written;
+  bool output;
+  bool on_device;
+  // For a tensor that is aligned for its elements, whether it is enough:
+  bool takes_row_major;    ///< to be row-major,
+  bool takes_unit_stride;  ///< to have a last stride of 1,
+  bool takes_any_strides;  ///< or nothing more.
+  const int* slots;
+  const DlsType* type;
+
+  [[nodiscard]] bool takes_bits(std::uint32_t dtype) const {
+    return (dtype & dtype_mask) == dtype_bits;
+  }
+  [[nodiscard]] bool takes(DType dtype) const { return takes_bits(bits_of(dtype)); }
+  [[nodiscard]] bool takes(Device device) const { return (devices >> (device.type & 31) & 1) != 0; }
+  [[nodiscard]] bool takes_rank(std::int64_t rank) const {
+    return min_rank <= rank && rank <= max_rank;
+  }
+};
+
+struct Plan {
+  /// Takes the function's types, with what they leave to be assumed filled in.
+  explicit Plan(const DlsFunction& planned);
+
+  /// For the next parameter. `shape` must outlive the plan.
+  void add_rule(const ShapeRule& shape, bool output);
+
+  /// The rules of the tensors that are in no list. After them stands one for no parameter at all.
+  [[nodiscard]] std::span<const TensorRule> singles() const {
+    return {singles_.begin(), singles_.end() - 1};
+  }
+
+  [[nodiscard]] const DlsType& type(int parameter) const { return parameters[parameter]; }
+
+  const DlsFunction* function;
+  std::vector<DlsType> parameters;
+  std::vector<DlsType> results;
+  std::vector<TensorRule> rules;  ///< By parameter. Only those of tensors and their lists count.
+  std::vector<DlsValue> defaults;
+  bool uses_device = false;
+  bool has_results = false;  ///< Outputs or returned values.
+  bool returns_host_tensor = false;
+
+ private:
+  std::vector<TensorRule> singles_ = std::vector<TensorRule>(1);
+};
+
+}  // namespace dlspan

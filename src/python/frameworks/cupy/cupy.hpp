@@ -1,0 +1,12 @@
+// CuPy, as the table of frameworks knows it.
+#pragma once
+
+#include "python/interop/framework.hpp"
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+const Reader* cupy_reader(PyTypeObject* type);
+const Framework& cupy_framework();
+
+}  // namespace dlspan::python

@@ -1,0 +1,10 @@
+// The libraries that have a reader, or take results, in a way of their own.
+#pragma once
+
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+void add_frameworks(PyObject* module);
+
+}  // namespace dlspan::python

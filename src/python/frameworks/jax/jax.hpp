@@ -1,0 +1,12 @@
+// JAX, as the table of frameworks knows it.
+#pragma once
+
+#include "python/interop/framework.hpp"
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+const Reader* jax_reader(PyTypeObject* type);
+const Framework& jax_framework();
+
+}  // namespace dlspan::python

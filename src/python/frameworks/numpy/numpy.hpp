@@ -1,0 +1,12 @@
+// NumPy, as the table of frameworks knows it.
+#pragma once
+
+#include "python/interop/framework.hpp"
+#include "python/interop/reader.hpp"
+
+namespace dlspan::python {
+
+const Reader* numpy_reader(PyTypeObject* type);
+const Framework& numpy_framework();
+
+}  // namespace dlspan::python

@@ -1,0 +1,67 @@
+// A reader that finds a tensor's fields in its producer's own structs.
+#pragma once
+
+#include "core/call/overloads.hpp"
+#include "core/tensor/validate.hpp"
+#include "python/interop/reading.hpp"
+
+namespace dlspan::python {
+
+/// `Self` has `bool glimpse(PyObject*, Glimpse&, bool writes) const`, which runs no Python code and
+/// declines anything unusual. All the quick ways to read follow from that one.
+template <class Self>
+class NativeReader : public Reader {
+ public:
+  bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
+    Glimpse seen;
+    return self().glimpse(object, seen, writes) && copy_glimpse(seen, tensor, arena);
+  }
+
+  const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
+                         Checker& checker) const final {
+    return bind_run<true>(rule, objects, room, checker);
+  }
+
+  [[nodiscard]] std::uint64_t kind(PyObject* object) const final {
+    Glimpse seen;
+    return self().glimpse(object, seen, false) ? kind_of(seen.dtype, seen.device) : 0;
+  }
+
+ protected:
+  using Reader::Reader;
+  ~NativeReader() = default;
+
+ private:
+  // The loop for row-major tensors is apart so that it has the registers to itself. It hands the
+  // first tensor that it cannot take, and those after it, to the other.
+  template <bool RowMajor>
+  [[gnu::noinline]] const TensorRule* bind_run(const TensorRule* rule, Objects objects,
+                                               RoomyReading* room, Checker& checker) const {
+    PyObject* object = objects.items[rule->parameter];
+    const PyTypeObject* const type = Py_TYPE(object);
+    do {
+      room->start(object, *this);
+      checker.values[rule->parameter] = {.tensor = room, .size = 0};
+      Glimpse seen;
+      if (!self().glimpse(object, seen, rule->written) || seen.rank > RoomyReading::max_rank)
+          [[unlikely]] {
+        break;
+      }
+      std::int64_t* const strides = room->axes + RoomyReading::max_rank;
+      if constexpr (RowMajor) {
+        if (!checker.bind_row_major(*rule, seen, *room, room->axes, strides)) [[unlikely]] {
+          return bind_run<false>(rule, objects, room, checker);
+        }
+      } else if (!checker.bind(*rule, seen, *room, room->axes, strides)) {
+        break;
+      }
+      ++room;
+      object = objects[(++rule)->parameter];
+    } while (object != nullptr && Py_TYPE(object) == type);
+    return rule;
+  }
+
+  [[nodiscard]] const Self& self() const { return static_cast<const Self&>(*this); }
+};
+
+}  // namespace dlspan::python

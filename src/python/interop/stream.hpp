@@ -1,0 +1,34 @@
+// CUDA streams, to and from Python.
+#pragma once
+
+#include <optional>
+
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+/// A CUDA stream, with the object that keeps it alive if it has one. With no handle, it stands for
+/// "the caller does all the ordering".
+struct StreamRef {
+  std::optional<void*> handle;
+  Ref object;
+};
+
+/// Takes an integer, where -1 is no stream, anything with `__cuda_stream__`, or a PyTorch or CuPy
+/// stream.
+StreamRef to_stream(PyObject* object);
+
+/// The number that `__dlpack__` and the CUDA array interface use for a handle: never 0.
+inline Ref protocol_number(void* handle) {
+  return handle != nullptr ? to_python(handle) : to_python(1);
+}
+
+/// What `use_stream` chose for `device` on this thread. It has no handle if nothing did.
+StreamRef chosen_stream(int device);
+
+/// The same, or else the default stream.
+StreamRef current_stream(int device);
+
+void add_streams(PyObject* module);
+
+}  // namespace dlspan::python

@@ -1,0 +1,68 @@
+// What Python lends to a call: the frameworks of its arguments, their memory and their streams.
+#pragma once
+
+#include <optional>
+
+#include "core/call/invocation.hpp"
+#include "python/interop/framework.hpp"
+#include "python/interop/reading.hpp"
+#include "python/streams/device_work.hpp"
+
+namespace dlspan::python {
+
+/// It serves kernels, and other modules' functions through the C API. Its arena must outlive it,
+/// since the last fences come before any memory is let go.
+class PythonCaller final : public Invocation {
+ public:
+  /// Of a kernel's call, where an output that was given decides the framework before any input
+  /// does.
+  PythonCaller(const Call& call, const Framework* like)
+      : Invocation(&call), arena_(call.arena), like_(like) {}
+
+  /// Of another module's function, which has no tensors until it `add`s some.
+  explicit PythonCaller(Arena& arena) : Invocation(nullptr), arena_(arena) {}
+
+  /// Adds tensors that have passed their checks.
+  void add(const Call& call);
+
+  /// The device of the first tensor that a device span takes, if there is one.
+  [[nodiscard]] std::optional<int> first_device() const;
+
+  /// Chooses the stream, unless that is done. Throws if it was done for another device.
+  DeviceWork& start_work(int device_id);
+
+  /// Orders the call after the work on a tensor in CUDA memory.
+  void order(Reading& reading);
+
+  /// Whose the results in one kind of memory are.
+  [[nodiscard]] const Framework& framework_for(bool on_device) const;
+
+  /// It may be called without the GIL.
+  Owned allocate(const TensorRef& tensor, Requirement needed, bool may_return) override;
+
+  /// Hands over a new tensor that has passed the framework's `check`, once the work is finished. If
+  /// that fails, `tensor` may still own it.
+  [[nodiscard]] Ref wrap(Owned& tensor, const Framework& framework) const;
+
+  std::optional<DeviceWork> work;
+
+ private:
+  struct Added {
+    Call call;
+    Added* next;
+  };
+
+  [[gnu::always_inline]] void for_each(auto visit) const {
+    if (call_ != nullptr) return for_each_reading(*call_, visit);
+    for (const Added* each = added_; each != nullptr; each = each->next)
+      for_each_reading(each->call, visit);
+  }
+
+  const Home& home_of(Reading& reading);
+
+  Arena& arena_;
+  const Framework* like_ = nullptr;  // if the user named a framework
+  Added* added_ = nullptr;
+};
+
+}  // namespace dlspan::python

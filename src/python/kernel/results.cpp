@@ -1,0 +1,93 @@
+#include "python/kernel/results.hpp"
+
+#include "python/kernel/scalars.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// Either the framework's own array already, or memory that it will wrap after the kernel ran.
+struct NewArray {
+  Ref array;
+  Owned memory;
+  const Framework* framework;
+};
+
+[[noreturn]] void rethrow_at_result(const Kernel& kernel) {
+  rethrow_at(kernel.name + "(): the result");
+}
+
+Ref take_output(const DlsValue& value, const PythonCaller& caller) {
+  auto& made = *static_cast<NewArray*>(static_cast<const NewOutput&>(operand_of(value)).owner);
+  return made.array ? std::move(made.array) : caller.wrap(made.memory, *made.framework);
+}
+
+[[gnu::always_inline]] inline Ref output_to_python(const DlsValue& value, const DlsType& type,
+                                                   PyObject* given, const PythonCaller& caller) {
+  if (value.size == DLS_ABSENT) return none();
+  if (is_given(given) && given != Py_True) return Ref::borrow(given);
+  if (type.kind == DLS_KIND_TENSOR) return take_output(value, caller);
+  return list_of(value.size, [&](auto i) { return take_output(value.items[i], caller); });
+}
+
+Ref returned_to_python(const DlsValue& value, const DlsType& type, const PythonCaller& caller) {
+  if (value.size == DLS_ABSENT) return none();
+  if (!holds_tensors(type)) return scalar_to_python(value, type);
+  const Framework& framework = caller.framework_for(has(type, DLS_TYPE_ON_DEVICE));
+  const auto take = [&](const DlsValue& item) {
+    ReturnedTensor& tensor = returned_tensor(item);
+    framework.check(tensor);
+    return caller.wrap(tensor.owner, framework);
+  };
+  if (type.kind == DLS_KIND_TENSOR) return take(value);
+  return list_of(value.size, [&](auto i) { return take(value.items[i]); });
+}
+
+}  // namespace
+
+void allocate_outputs(const Checker& call, PythonCaller& caller) try {
+  for (NewOutput* output = call.new_outputs(); output != nullptr; output = output->next) {
+    const bool on_device = output->rule->on_device;
+    const Framework& framework = caller.framework_for(on_device);
+    auto& made = call.arena.make<NewArray>();
+    made.framework = &framework;
+    output->owner = &made;
+    output->device = on_device ? caller.device : cpu;
+    made.array = framework.create(*output, output->needed);
+    if (!made.array) {
+      framework.check(*output);
+      made.memory = framework.allocate(*output, output->needed,
+                                       on_device ? caller.work->work() : StreamRef{});
+      output->data = made.memory->tensor.data;
+    }
+    if (on_device) caller.work->join_pool(framework);
+  }
+} catch (const std::exception&) {
+  rethrow_at_result(call.kernel);
+}
+
+Ref collect_results(const KernelState& state, const Call& call, Objects objects,
+                    const DlsValue* returned, const PythonCaller& caller) try {
+  const Kernel& kernel = state.kernel;
+  const Plan& plan = call.plan;
+  const int outputs = kernel.parameter_count - kernel.input_count;
+  const int count = outputs + plan.function->result_count;
+  const auto item = [&](Py_ssize_t i) __attribute__((always_inline)) {
+    if (i >= outputs)
+      return returned_to_python(returned[i - outputs], plan.results[i - outputs], caller);
+    const int parameter = kernel.input_count + int(i);
+    return output_to_python(call.values[parameter], plan.type(parameter), objects[parameter],
+                            caller);
+  };
+  if (state.result_type) {
+    // A named tuple has a tuple's layout, so this skips its constructor, which is Python code.
+    PyTypeObject* type = as_type(state.result_type);
+    Ref tuple = Ref::own(type->tp_alloc(type, count));
+    for (int i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.get(), i, item(i).release());
+    return tuple;
+  }
+  return plan.function->returns_tuple != 0 ? tuple_of(count, item) : item(0);
+} catch (const std::exception&) {
+  rethrow_at_result(state.kernel);
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,50 @@
+#include "python/kernel/source.hpp"
+
+#include <algorithm>
+
+namespace dlspan::python {
+
+std::int64_t ObjectSource::open_list(int parameter) {
+  PyObject* list = objects_.items[parameter];
+  ran_python_ |= !PyList_CheckExact(list) && !PyTuple_CheckExact(list);
+  list_ = arena_.make<Ref>(freeze_list(list, "tensors"));
+  return PyTuple_GET_SIZE(list_);
+}
+
+DlsValue ObjectSource::read_other(PyObject* object, const DlsType& type) {
+  bool is_plain = PyUnicode_CheckExact(object) && type.kind == DLS_KIND_STRING;
+  if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
+    const ObjectLock lock(object);
+    is_plain = std::ranges::all_of(
+        std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)),
+        [](PyObject* item) { return PyLong_CheckExact(item); });
+  }
+  ran_python_ |= !is_plain;
+  return read_scalar(object, type, arena_);
+}
+
+void TensorSource::hold(Reading& reading) {
+  ran_python_ |= reading.reader->may_run_hooks();
+  reading.claim = &arena_.make<Claim>();
+  reading.reader->read(reading.object, reading, *reading.claim,
+                       {arena_, reading.rule->written, nullptr});
+}
+
+// One argument's hook may have resized or rebound another. Each round that runs more hooks leaves
+// fewer tensors borrowed, so this ends.
+void TensorSource::read_again(const Call& call, bool may_borrow) {
+  do {
+    ran_python_ = false;
+    for_each_reading(call, [&](Reading& reading) {
+      try {
+        if (reading.claim == nullptr && !(may_borrow && borrow(reading))) hold(reading);
+      } catch (const std::exception&) {
+        const int parameter = reading.rule->parameter;
+        const bool in_list = kernel_.parameters[parameter].is_list();
+        rethrow_at(place_of(kernel_, parameter, in_list ? reading.index : -1));
+      }
+    });
+  } while (ran_python_);
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,133 @@
+// A call's Python arguments, as a source for `gather`.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/call/gather.hpp"
+#include "python/interop/reading.hpp"
+#include "python/interop/registry.hpp"
+#include "python/kernel/scalars.hpp"
+
+namespace dlspan::python {
+
+/// All but the tensors, for any source whose arguments are Python objects.
+class ObjectSource {
+ public:
+  static constexpr const char* none_name = "NoneType";
+  [[noreturn]] static void rethrow_at(const std::string& place) { python::rethrow_at(place); }
+
+  ObjectSource(Objects objects, Arena& arena) : objects_(objects), arena_(arena) {}
+
+  [[nodiscard]] Objects objects() const { return objects_; }
+
+  [[nodiscard]] Given given(int parameter) const {
+    PyObject* object = objects_[parameter];
+    if (object == nullptr) return Given::nothing;
+    if (object == Py_None) return Given::none;
+    if (!PyBool_Check(object)) return Given::something;
+    return object == Py_True ? Given::yes : Given::no;
+  }
+
+  std::int64_t open_list(int parameter);
+
+  [[gnu::always_inline]] DlsValue scalar(int parameter, const DlsType& type) {
+    PyObject* object = objects_.items[parameter];
+    if (DlsValue value; read_plain_scalar(object, type, value)) [[likely]] {
+      return value;
+    }
+    return read_other(object, type);
+  }
+
+ protected:
+  [[nodiscard]] PyObject* tensor_object(int parameter, int index) const {
+    return index < 0 ? objects_.items[parameter] : PyTuple_GET_ITEM(list_, index);
+  }
+
+  DlsValue read_other(PyObject* object, const DlsType& type);
+
+  Objects objects_;
+  Arena& arena_;
+  PyObject* list_;  // the one that is open
+  bool ran_python_ = false;
+};
+
+/// Real tensors, each through the reader of its type. It borrows where it can.
+class TensorSource : public ObjectSource {
+ public:
+  TensorSource(const Kernel& kernel, Objects objects, Arena& arena)
+      : ObjectSource(objects, arena), kernel_(kernel) {}
+
+  /// The overload, if the deciders' readers and the kernel's memory tell it before any tensor is
+  /// read. The dtypes must have been.
+  [[nodiscard]] const Plan* foresee(const DlsValue* values) const {
+    ChoiceKey key(kernel_, values);
+    for (const int i : kernel_.deciders) {
+      const Reader* reader = known_reader(i);
+      const std::uint64_t kind = reader != nullptr ? reader->kind(objects_.items[i]) : 0;
+      if (kind == 0 && given(i) == Given::something) return nullptr;
+      key.add(kind);
+    }
+    return key.recall();
+  }
+
+  /// As `Reader::bind`.
+  [[gnu::always_inline]] const TensorRule* bind(const TensorRule* rule, RoomyReading* room,
+                                                Checker& checker) {
+    const Reader* reader = known_reader(rule->parameter);
+    if (reader == nullptr) return rule;
+    tracks_writes_ |= reader->tracks_writes;
+    return reader->bind(rule, objects_, room, checker);
+  }
+
+  [[gnu::always_inline]] Operand& tensor(int parameter, int index) {
+    Reading& reading = start_reading(parameter, index);
+    if (!borrow(reading)) [[unlikely]] {
+      hold(reading);
+    }
+    return reading;
+  }
+
+  /// Whether Python code may have changed a tensor that was borrowed.
+  [[nodiscard]] bool ran_python() const { return ran_python_; }
+
+  /// Whether any of the readers does.
+  [[nodiscard]] bool tracks_writes() const { return tracks_writes_; }
+
+  /// Reads anew what was borrowed, until every description is from after the last Python code.
+  void read_again(const Call& call, bool may_borrow = true);
+
+ protected:
+  [[gnu::always_inline]] Reading& start_reading(int parameter, int index) {
+    PyObject* object = tensor_object(parameter, index);
+    const Reader* reader = cached_reader(Py_TYPE(object));
+    if (reader == nullptr) [[unlikely]] {
+      ran_python_ = true;
+      reader = &choose_reader(Py_TYPE(object));
+    }
+    Reading& reading = *arena_.take<Reading>();
+    reading.rule = &kernel_.plans.front().rules[parameter];  // All overloads write to the same.
+    reading.index = index;
+    tracks_writes_ |= reader->tracks_writes;
+    reading.is_new = false;
+    reading.start(object, *reader);
+    return reading;
+  }
+
+  [[gnu::always_inline]] bool borrow(Reading& reading) {
+    return reading.reader->borrow(reading.object, reading, arena_, reading.rule->written);
+  }
+
+  void hold(Reading& reading);
+
+  bool tracks_writes_ = false;
+  const Kernel& kernel_;
+
+ private:
+  [[nodiscard, gnu::always_inline]] const Reader* known_reader(int parameter) const {
+    PyObject* object = objects_[parameter];
+    return object != nullptr ? cached_reader(Py_TYPE(object)) : nullptr;
+  }
+};
+
+}  // namespace dlspan::python

@@ -1,0 +1,70 @@
+#include "python/view/interop.hpp"
+
+#include "python/interop/native_reader.hpp"
+#include "python/interop/registry.hpp"
+#include "python/view/memory.hpp"
+#include "python/view/view.hpp"
+
+namespace dlspan::python {
+namespace {
+
+class ViewReader final : public NativeReader<ViewReader> {
+ public:
+  ViewReader() noexcept : NativeReader("dlspan view", &view_framework(), true) {}
+
+  // In CUDA memory each view has a stream of its own.
+  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) {
+    seen = glimpse_of(view_of(object).tensor);
+    return seen.device.type == DLS_CPU;
+  }
+
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    const TensorRef& own = view_of(object).tensor;
+    copy_glimpse(glimpse_of(own), tensor, request.arena);
+    tensor.byte_offset = own.byte_offset;
+    // The view itself does any holding, when it is released.
+    claim.home.stream = view_of(object).stream;
+  }
+
+  [[nodiscard]] bool may_run_hooks() const override { return false; }
+
+  void mark_written(PyObject* object) const override { view_of(object).mark_written(); }
+};
+
+class ViewFramework final : public Framework {
+ public:
+  [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
+    Keep keep;
+    keep.managed = std::move(tensor);
+    Ref object = new_view(view_type);
+    View& view = view_of(object);
+    view.describe(describe(*keep.managed));
+    view.keep = std::move(keep);
+    if (is_cuda_memory(view.tensor.device)) view.stream = ready;
+    return object;
+  }
+
+  [[nodiscard]] Owned allocate(const TensorRef& tensor, Requirement needed,
+                               const StreamRef& work) const override {
+    const Ref resource = active_resource(tensor.device);
+    if (!resource) return Framework::allocate(tensor, needed, work);
+    return allocate_from(resource, tensor, needed, work);
+  }
+
+  [[nodiscard]] bool allocates_on_host(bool /*may_return*/) const override { return true; }
+};
+
+}  // namespace
+
+const Reader* view_reader(PyTypeObject* type) {
+  if (PyType_IsSubtype(type, view_type) == 0) return nullptr;
+  return overrides(type, as_object(view_type), "__dlpack__") ? nullptr : &interned<ViewReader>();
+}
+
+const Framework& view_framework() {
+  static constexpr ViewFramework framework;
+  return framework;
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,23 @@
+// The caller of a kernel where there is no Python.
+#pragma once
+
+#include <dlspan/call.hpp>
+
+#include "core/call/check.hpp"
+#include "core/call/invocation.hpp"
+
+namespace dlspan {
+
+/// Lends a call what its Placement has.
+class PlacedCaller final : public Invocation {
+ public:
+  /// Throws a ValueError if the tensors are not on the device of `placement`.
+  PlacedCaller(const Checker& checked, const Placement& placement);
+
+  Owned allocate(const TensorRef& tensor, Requirement needed, bool may_return) override;
+
+ private:
+  MemoryResource* resource_;
+};
+
+}  // namespace dlspan
