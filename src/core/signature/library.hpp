@@ -14,7 +14,7 @@ namespace dlspan {
 class Library {
  public:
   /// The library at `path`, which stays loaded for good, since tensors and deleters may outlive any
-  /// use of it. A file that was rebuilt is loaded afresh. Throws a load error.
+  /// use of it. A file that has changed is loaded afresh. Throws a load error.
   static const Library& load(const std::filesystem::path& path);
 
   /// The kernels of a library that is already in this process.
