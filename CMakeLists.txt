@@ -22,8 +22,11 @@ file(GLOB copy_sources CONFIGURE_DEPENDS src/core/copy/*.cpp)
 set_source_files_properties(${copy_sources} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3;-ftree-vectorize>")
 
+include(tools/hide_macros.cmake)
+dlspan_write_macro_lists(${PROJECT_BINARY_DIR}/include)
 add_library(dlspan_headers INTERFACE)
-target_include_directories(dlspan_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(dlspan_headers INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_compile_features(dlspan_headers INTERFACE cxx_std_20)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp src/standalone/*.cpp)
@@ -41,7 +44,7 @@ include(cmake/dlspanAddLibrary.cmake)
 # Everything goes inside the Python package, where find_package also looks under a prefix.
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(dlspanConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(DIRECTORY include cmake DESTINATION dlspan)
+install(DIRECTORY include ${PROJECT_BINARY_DIR}/include cmake DESTINATION dlspan)
 install(FILES ${PROJECT_BINARY_DIR}/dlspanConfigVersion.cmake DESTINATION dlspan/cmake)
 install(TARGETS dlspan_headers dlspan_core EXPORT dlspanTargets
   ARCHIVE DESTINATION dlspan/lib INCLUDES DESTINATION dlspan/include)

@@ -3,6 +3,8 @@
 #ifndef DLSPAN_ABI_H
 #define DLSPAN_ABI_H
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/dlpack.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -162,5 +164,7 @@ typedef struct DlsLibrary {
 #ifdef __cplusplus
 }
 #endif
+
+#include <dlspan/macros/end.h>
 
 #endif

@@ -1,6 +1,8 @@
 // What a C++ program passes to a kernel that it has loaded.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <concepts>
@@ -132,3 +134,5 @@ struct Argument {
 }
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // How a span stores its extents and strides.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstdint>
@@ -77,3 +79,5 @@ class Axes<any_rank, Memory::device> {
 
 }  // namespace detail
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

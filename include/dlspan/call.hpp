@@ -2,6 +2,8 @@
 // failure is a dlspan::Error, with the status and the message that Python would get.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <array>
@@ -139,3 +141,5 @@ class LoadedLibrary {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // What dlspan/nanobind.hpp and dlspan/pybind11.hpp share. Include one of those instead.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/python.h>
 
 #include <atomic>
@@ -258,3 +260,5 @@ DLSPAN_HIDDEN PyObject* wrap_result(PyObject* call, ForFramework<Tensor> result)
 
 }  // namespace detail
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

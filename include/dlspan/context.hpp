@@ -1,6 +1,8 @@
 // What the caller lends to a kernel: its allocator, its device and its stream.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstdint>
@@ -68,3 +70,5 @@ class Context {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // CUDA's narrow floats as elements. Declaring them keeps CUDA's headers out.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/dtype.hpp>
 #include <type_traits>
 
@@ -29,3 +31,5 @@ struct Element<T> {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

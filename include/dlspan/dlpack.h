@@ -3,6 +3,8 @@
 #ifndef DLSPAN_DLPACK_H
 #define DLSPAN_DLPACK_H
 
+#include <dlspan/macros/begin.h>
+
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -127,5 +129,7 @@ typedef struct DlsExchangeTable {
 #ifdef __cplusplus
 }
 #endif
+
+#include <dlspan/macros/end.h>
 
 #endif

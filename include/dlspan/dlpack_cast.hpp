@@ -1,6 +1,8 @@
 // Converts between dlspan's DLPack structs and those of any dlpack.h, without including one.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/dlpack.h>
 
 #include <cstddef>
@@ -98,3 +100,5 @@ To dlpack_cast(From* pointer) noexcept {
 }
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

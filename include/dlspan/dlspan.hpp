@@ -1,6 +1,8 @@
 // All that a kernel library needs.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/context.hpp>
 #include <dlspan/cuda_types.hpp>
 #include <dlspan/dtype.hpp>
@@ -11,3 +13,6 @@
 #include <dlspan/parameter.hpp>
 #include <dlspan/span.hpp>
 #include <dlspan/tensor.hpp>
+
+// The others would each do this, which takes longer.
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // Element types: their run-time description, and the trait that gives a C++ type one.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -83,3 +85,5 @@ template <element T>
 DLSPAN_HIDDEN inline constexpr DType dtype_of = Element<std::remove_cv_t<T>>::dtype;
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

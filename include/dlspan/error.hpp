@@ -1,6 +1,8 @@
 // Errors, and how they cross the C boundary.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <dlspan/config.hpp>
@@ -42,6 +44,12 @@ template <class... Parts>
   throw Error(status, concat(parts...));
 }
 
+/// For DLSPAN_CHECK, where a user's macro could replace the name `fail`.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void dlspan_fail_check(const Parts&... parts) {
+  throw Error(DLS_VALUE_ERROR, concat(parts...));
+}
+
 /// A status and its message. The message lives as long as the exception that it came from.
 struct Failure {
   int status;
@@ -71,7 +79,10 @@ struct Failure {
 
 /// Raises ValueError, with the file and line, unless `condition` holds. Any further arguments are
 /// strings and numbers that join into the message.
-#define DLSPAN_CHECK(condition, ...)                                     \
-  ((condition) ? void()                                                  \
-               : ::dlspan::fail(DLS_VALUE_ERROR, __FILE__ ":", __LINE__, \
-                                ": check failed: " #condition __VA_OPT__(": ", ) __VA_ARGS__))
+#define DLSPAN_CHECK(condition, ...)                                                          \
+  ((condition) ? void()                                                                       \
+               : ::dlspan::dlspan_fail_check(__FILE__ ":", __LINE__,                          \
+                                             ": check failed: " #condition __VA_OPT__(": ", ) \
+                                                 __VA_ARGS__))
+
+#include <dlspan/macros/end.h>

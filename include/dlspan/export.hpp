@@ -1,6 +1,8 @@
 // DLSPAN_EXPORT, and the entry point of a kernel library.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -20,18 +22,19 @@ DLSPAN_HIDDEN inline DlsLibrary this_library{sizeof(DlsLibrary), DLS_ABI_VERSION
 
 /// Adds itself to this library's exports.
 template <std::size_t Capacity>
-class DLSPAN_HIDDEN Export {
+class DLSPAN_HIDDEN DlspanExport {
  public:
+  // Inlined, all the exports of a file form one function, whose optimisation takes quadratic time.
   template <class... Items>
-  Export(const char* file, unsigned line, const char* name, const char* signature,
-         Items... items) noexcept
+  [[gnu::noinline]] DlspanExport(const char* file, unsigned line, const char* name,
+                                 const char* signature, Items... items) noexcept
       : entry_{sizeof(DlsExport), 0, this_library.exports, name, signature, nullptr, file, line, 0,
                pointers_} {
     (add(items), ...);
     this_library.exports = &entry_;
   }
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
+  DlspanExport(const DlspanExport&) = delete;
+  DlspanExport& operator=(const DlspanExport&) = delete;
 
  private:
   void add(const char* doc) { entry_.doc = doc; }
@@ -50,9 +53,14 @@ class DLSPAN_HIDDEN Export {
 };
 
 template <class... Items>
-Export(const char*, unsigned, const char*, const char*, Items...) -> Export<sizeof...(Items)>;
+DlspanExport(const char*, unsigned, const char*, const char*, Items...)
+    -> DlspanExport<sizeof...(Items)>;
 
 }  // namespace detail
+
+// What a macro expands to meets the user's own macros, so it has a name that nobody would choose.
+using detail::DlspanExport;
+
 }  // namespace dlspan
 
 // Weak, so that every source file of a library may define it.
@@ -66,10 +74,12 @@ extern "C" __attribute__((weak, visibility("default"))) const DlsLibrary* dlspan
 
 /// Exports one or more functions under one name and signature, as an overload set. A docstring and
 /// `dlspan::keep_gil` may stand among them.
-#define DLSPAN_EXPORT_AS(name, signature, ...)                                                \
-  static ::dlspan::detail::Export DLSPAN_DETAIL_UNIQUE(__COUNTER__)(__FILE__, __LINE__, name, \
-                                                                    signature, __VA_ARGS__)
+#define DLSPAN_EXPORT_AS(name, signature, ...)                                              \
+  static ::dlspan::DlspanExport DLSPAN_DETAIL_UNIQUE(__COUNTER__)(__FILE__, __LINE__, name, \
+                                                                  signature, __VA_ARGS__)
 
 /// Exports a function under its own name. A docstring and `dlspan::keep_gil` may follow.
 #define DLSPAN_EXPORT(function, signature, ...) \
   DLSPAN_EXPORT_AS(#function, signature, function __VA_OPT__(, ) __VA_ARGS__)
+
+#include <dlspan/macros/end.h>

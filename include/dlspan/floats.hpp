@@ -1,6 +1,8 @@
 // Floating-point elements narrower than float, with the names and the behaviour of ml_dtypes.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <cstdint>
 #include <dlspan/config.hpp>
 #include <dlspan/dtype.hpp>
@@ -259,3 +261,5 @@ struct std::numeric_limits<dlspan::detail::NarrowFloat<DTypeCode, Exponent, Mant
     return T::from_bits(has_quiet_NaN ? Format::nan : 0);
   }
 };
+
+#include <dlspan/macros/end.h>

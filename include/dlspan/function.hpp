@@ -1,6 +1,8 @@
 // Turns a C++ function into a DlsFunction.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -135,3 +137,5 @@ DlsFunction describe(Return (*target)(First, Arguments...)) {
 
 }  // namespace dlspan::detail
 #pragma GCC visibility pop
+
+#include <dlspan/macros/end.h>

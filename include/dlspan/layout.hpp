@@ -1,6 +1,8 @@
 // What a span may assume about its strides. A call refuses tensors that do not comply.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstdint>
@@ -54,3 +56,5 @@ concept implies =
 
 }  // namespace detail
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

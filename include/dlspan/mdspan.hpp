@@ -1,6 +1,8 @@
 // Any standard-conforming mdspan as a kernel's parameter, and a span as an mdspan.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <dlspan/error.hpp>
@@ -197,3 +199,5 @@ struct Parameter<M> {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

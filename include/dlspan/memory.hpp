@@ -1,6 +1,8 @@
 // A memory resource written in C++.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -51,3 +53,5 @@ class MemoryResource : private DlsResource {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // Lets a nanobind function take spans and return tensors. See docs/extensions.md.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <nanobind/nanobind.h>
 
 #include <cstddef>
@@ -113,3 +115,5 @@ struct type_caster<dlspan::BasicTensor<T, Rank, Layout, Where>> {
 
 NAMESPACE_END(detail)
 NAMESPACE_END(NB_NAMESPACE)
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // The C++ types that a kernel may take, and how each is made from a value of the C ABI.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -189,3 +191,5 @@ struct Parameter<StdSpan<const std::int64_t, std::size_t(-1)>> {
 };
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

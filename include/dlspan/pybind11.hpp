@@ -1,6 +1,8 @@
 // Lets a pybind11 function take spans and return tensors. See docs/extensions.md.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <pybind11/pybind11.h>
 
 #include <dlspan/casters.hpp>
@@ -92,3 +94,5 @@ struct type_caster<dlspan::BasicTensor<T, Rank, Layout, Where>> {
 
 PYBIND11_NAMESPACE_END(detail)
 PYBIND11_NAMESPACE_END(PYBIND11_NAMESPACE)
+
+#include <dlspan/macros/end.h>

@@ -4,6 +4,8 @@
 #ifndef DLSPAN_PYTHON_H
 #define DLSPAN_PYTHON_H
 
+#include <dlspan/macros/begin.h>
+
 #include <Python.h>
 #include <dlspan/abi.h>
 
@@ -105,5 +107,7 @@ static inline DlsType dls_tensor_type(uint8_t code, uint8_t bits, uint8_t layout
 #ifdef __cplusplus
 }
 #endif
+
+#include <dlspan/macros/end.h>
 
 #endif

@@ -1,6 +1,8 @@
 // The C++ types that a kernel may return, and how each becomes a value of the C ABI.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <cstddef>
@@ -136,3 +138,5 @@ struct Result<T> {
 };
 
 }  // namespace dlspan::detail
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // A typed, non-owning, trivially copyable view of a tensor.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <cstdint>
 #include <dlspan/axes.hpp>
 #include <dlspan/config.hpp>
@@ -184,3 +186,5 @@ constexpr void for_each_row(Visit&& visit, const First& first, const Rest&... re
 }
 
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>

@@ -1,6 +1,8 @@
 // A span that owns its memory.
 #pragma once
 
+#include <dlspan/macros/begin.h>
+
 #include <dlspan/abi.h>
 
 #include <dlspan/span.hpp>
@@ -73,3 +75,5 @@ constexpr DlsType tensor_type() {
 
 }  // namespace detail
 }  // namespace dlspan
+
+#include <dlspan/macros/end.h>
