@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from dlspan._build.compile import CompileError, build, compile, include_dir
+from dlspan._build.compile import build, compile, include_dir
+from dlspan._build.errors import CompileError, CompileWarning
 from dlspan._core import (
     Kernel,
     LaunchConfig,
@@ -24,6 +25,7 @@ from dlspan._viewable import args_viewable_as_strided_memory
 __all__ = [
     "Buffer",
     "CompileError",
+    "CompileWarning",
     "DType",
     "Device",
     "DeviceMemoryResource",

@@ -1,71 +1,129 @@
 """The cache of built libraries.
 
-A folder holds everything built from one key, which is what is known before compiling. Each library
-in it is named for its contents, and each manifest names a library and the inputs that gave it.
-Files appear whole or not at all, so readers take no lock.
+A folder holds everything built from one key, which is what is known before compiling. Libraries and
+manifests in it are named for their contents. Files appear whole or not at all, so readers take no
+lock, and the writers' lock only saves work.
 """
 
 from __future__ import annotations
 
 import fcntl
 import functools
-import json
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dlspan._build.inputs import Inputs, digest, file_digest
-
-
-def _default_root() -> Path:
-    if folder := os.environ.get("DLSPAN_CACHE_DIR"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "dlspan"
+from dlspan._build.inputs import digest, exists, file_digest
+from dlspan._build.manifest import FORMAT, Manifest, Site
 
 
 class Entry:
     """The folder for `key`, whose `repr` must hold all of its value."""
 
     def __init__(self, root: str | os.PathLike[str] | None, key: object) -> None:
-        root = Path(root or _default_root()).expanduser().absolute()
-        self._folder = root / digest(ascii(key).encode())
+        name = digest(ascii((FORMAT, key)).encode())
+        chosen = root or os.environ.get("DLSPAN_CACHE_DIR")
+        self.folder = _expand(chosen) / name if chosen else _default_folder(name)
 
-    def lookup(self) -> Path | None:
-        """An undamaged library whose inputs are as they were when it was built."""
+    def library(self, name: str) -> Path:
+        return self.folder / f"{name}.so"
+
+    def lookup(self, site: Site, has_compiler: bool) -> Manifest | None:
+        """The build of an undamaged library whose inputs are as they were."""
         digest_of = functools.cache(file_digest)
-        for manifest in self._folder.glob("*.json"):
-            try:
-                name, digests, exists = json.loads(manifest.read_bytes())
-            except (OSError, ValueError):
-                continue
-            library = self._folder / f"{name}.so"
-            if Inputs(digests, exists).still_hold(digest_of) and digest_of(str(library)) == name:
-                return library
+        can_store = os.access(self.folder, os.W_OK)
+        builds = sorted(self._manifests(), key=lambda each: each.site.folders != site.folders)
+        for each in builds:
+            found = each.at(site, has_compiler, can_store, digest_of)
+            if found and _read_intact(self.library(found.library)):
+                return found
         return None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other threads and processes out. The lock dies with its process."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
+        """Keeps other threads and processes out, where it can. The lock dies with its process."""
+        with self._explaining():
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as held:
+            with suppress(OSError):
+                lock = held.enter_context((self.folder / "lock").open("a"))
+                fcntl.flock(lock, fcntl.LOCK_EX)
                 # Closing would not release it while a forked child shares the descriptor.
-                fcntl.flock(lock, fcntl.LOCK_UN)
+                held.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+            yield
 
     def write(self, name: str, data: bytes) -> Path:
-        """Adds a file in one step. The caller holds the lock."""
-        partial = self._folder / "partial"
-        partial.write_bytes(data)
-        return partial.replace(self._folder / name)
+        """Adds a file in one step. An equal one stays, since other processes may be using it."""
+        path = self.folder / name
+        with suppress(OSError):
+            if path.read_bytes() == data:
+                return path
+        partial = self.folder / f"partial-{os.urandom(8).hex()}"
+        with self._explaining():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(data)
+                return partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
 
-    def store(self, code: bytes, inputs: Inputs | None) -> Path:
-        """Adds a library, which `lookup` finds only if its inputs are known. Needs the lock."""
-        library = self.write(f"{digest(code)}.so", code)
-        if inputs is not None:
-            manifest = json.dumps([library.stem, *inputs]).encode()
-            self.write(f"{digest(manifest)}.json", manifest)
-        return library
+    def store(self, data: bytes, suffix: str) -> Path:
+        return self.write(digest(data) + suffix, data)
+
+    def _manifests(self) -> Iterator[Manifest]:
+        with suppress(OSError):
+            for path in sorted(self.folder.iterdir()):
+                if path.suffix == ".json" and (data := _read_intact(path)):
+                    with suppress(TypeError, ValueError):
+                        yield Manifest.decode(data)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot write to dlspan's cache in {self.folder.parent}: {error.strerror}; "
+                "choose another folder with cache_dir= or DLSPAN_CACHE_DIR",
+            ) from None
+
+
+def _read_intact(path: Path) -> bytes | None:
+    with suppress(OSError):
+        if digest(data := path.read_bytes()) == path.stem:
+            return data
+    return None
+
+
+def _expand(folder: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(folder).expanduser().absolute()
+    except RuntimeError:
+        raise RuntimeError(f"dlspan's cache {folder} is in a home folder that is unknown") from None
+
+
+def _default_folder(name: str) -> Path:
+    with suppress(RuntimeError):
+        folder = _expand(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "dlspan" / name
+        nearest = next(each for each in (folder, *folder.parents) if exists(str(each)))
+        if nearest == folder or (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            return folder
+    return _temporary_root() / name
+
+
+def _temporary_root() -> Path:
+    """For a user with no home to write to. Whoever can write here can run code as that user."""
+    import tempfile
+
+    root = Path(tempfile.gettempdir(), f"dlspan-cache-{os.geteuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    status = root.lstat()
+    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
+        raise PermissionError(
+            f"there is no home folder for dlspan's cache, and others may write to {root}; "
+            "choose a folder with cache_dir= or DLSPAN_CACHE_DIR"
+        )
+    return root

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dlspan._build.errors import CompileWarning
 from dlspan._core import __version__
 
 if TYPE_CHECKING:
@@ -15,10 +18,6 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".cuh", ".h", ".hpp")
-
-
-class CompileError(RuntimeError):
-    """The compiler is missing, or it failed. The message holds its output."""
 
 
 def include_dir() -> Path:
@@ -52,42 +51,28 @@ def build(
         verbose: whether to print each command and its output to stderr.
 
     Raises:
-        CompileError: the compiler is missing, or it failed.
+        CompileError: the compiler failed, or it is missing and the cache has no such build.
+
+    Warns:
+        CompileWarning: the compiler printed something, now or when it filled the cache.
     """
-    # Imported here to keep subprocess, hashlib and json out of `import dlspan`.
-    from dlspan._build import cache as _cache
-    from dlspan._build import toolchain as _toolchain
+    # Imported here to keep hashlib and json out of `import dlspan`.
+    from dlspan._build.defines import Define
+    from dlspan._build.request import Request
+    from dlspan._build.toolchain import Options
 
     items = _source_list(sources)
-    options = _toolchain.Options(
-        flags=_words("flags", flags),
-        link_flags=_words("link_flags", link_flags),
-        preprocessor=(
-            *(f"-I{Path(folder).absolute()}" for folder in _words("include_dirs", include_dirs)),
-            f"-I{include_dir()}",
-            *(_define(name, value) for name, value in (defines or {}).items()),
-        ),
+    options = Options(
+        _words("flags", flags),
+        _words("link_flags", link_flags),
+        tuple(Define.of(name, value) for name, value in (defines or {}).items()),
     )
-    needs_nvcc = cuda or any(isinstance(item, Path) and item.suffix == ".cu" for item in items)
-    try:
-        toolchain = _toolchain.find(compiler, needs_nvcc, options, verbose)
-        contents = [(item, item.read_bytes()) if isinstance(item, Path) else item for item in items]
-        entry = _cache.Entry(cache_dir, (__version__, toolchain.identity(), cuda, contents))
-        if library := entry.lookup():
-            return library
-        with entry.locked():
-            if library := entry.lookup():
-                return library
-            suffix = ".cu" if cuda else ".cpp"
-            files = [
-                item
-                if isinstance(item, Path)
-                else entry.write(f"source{index}{suffix}", item.encode(errors="surrogateescape"))
-                for index, item in enumerate(items)
-            ]
-            return entry.store(*toolchain.build(files))
-    except _toolchain.ToolError as error:
-        raise CompileError(str(error)) from None
+    folders = [str(Path(folder).absolute()) for folder in _words("include_dirs", include_dirs)]
+    request = Request(__version__, str(include_dir()), items, options, folders, cuda, compiler)
+    library, output = request.fulfil(cache_dir, verbose)
+    if output:
+        _warn(output)
+    return library
 
 
 def compile(
@@ -144,7 +129,13 @@ def _words(name: str, values: Sequence[StrPath]) -> tuple[str, ...]:
     return tuple(os.fspath(value) for value in values)
 
 
-def _define(name: str, value: object) -> str:
-    if value is None:
-        return f"-D{name}"
-    return f"-D{name}={int(value) if isinstance(value, bool) else value}"
+def _warn(output: str) -> None:
+    warning = CompileWarning(f"the compiler said:\n{output.rstrip()}")
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals is globals():
+        frame, level = frame.f_back, level + 1
+    try:
+        warnings.warn(warning, stacklevel=level)
+    except CompileWarning:
+        # Only the compiler's own -Werror fails a build.
+        warnings.showwarning(warning, CompileWarning, frame.f_code.co_filename, frame.f_lineno)

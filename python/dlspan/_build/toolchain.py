@@ -1,4 +1,4 @@
-"""Finding and running the compiler: GCC, Clang, or nvcc over one of them."""
+"""Finding the compiler, and what it takes: GCC, Clang, or nvcc over one of them. Runs nothing."""
 
 from __future__ import annotations
 
@@ -7,173 +7,141 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dlspan._build.inputs import Inputs, change_times, observe
+from dlspan._build.defines import Define
 
 _DEFAULT_FLAGS = ("-std=c++20", "-O3", "-fPIC", "-fvisibility=hidden")
-_DEFAULT_LINK_FLAGS = ("-shared", "-Wl,-z,defs")
 
 # The variables that change what a compiler or a linker makes.
 _ENVIRONMENT = (
+    "CCC_OVERRIDE_OPTIONS",
     "COMPILER_PATH",
     "CPATH",
     "CPLUS_INCLUDE_PATH",
+    "CUDAFE_FLAGS",
     "GCC_EXEC_PREFIX",
+    "LDEMULATION",
     "LD_RUN_PATH",
     "LIBRARY_PATH",
+    "NIX_CFLAGS_COMPILE",
+    "NIX_LDFLAGS",
     "NVCC_APPEND_FLAGS",
     "NVCC_PREPEND_FLAGS",
+    "PTXAS_FLAGS",
 )
-
-
-class ToolError(Exception):
-    """A tool is missing or has failed."""
 
 
 class Options(NamedTuple):
     flags: tuple[str, ...]
     link_flags: tuple[str, ...]
-    preprocessor: tuple[str, ...]
+    defines: tuple[Define, ...]
 
 
 class Toolchain:
-    """A compiler that takes GCC's options. `programs` names what `command` may run."""
+    """A compiler that takes GCC's options."""
+
+    dry_run = "-###"
 
     def __init__(
-        self, command: Sequence[str], programs: Sequence[str], options: Options, verbose: bool
+        self, command: Sequence[str], programs: Sequence[str], options: Options, missing: str | None
     ) -> None:
-        self._command = (*command, *_DEFAULT_FLAGS)
-        self._programs = programs
-        self._options = options
-        self._verbose = verbose
+        """`programs` names what `command` may run. `missing` says why it cannot."""
+        self.command = [*command, *_DEFAULT_FLAGS]
+        self.options = options
+        self.missing = missing
+        self.programs = {name: installations(name) for name in programs}
 
-    def identity(self) -> object:
-        """All that decides the output, apart from the files read. Runs nothing."""
-        is_native = any(word.endswith("=native") for word in (*self._command, *self._options.flags))
+    def words(self) -> list[str]:
+        """All the options that the user gave, with those in files."""
+        given = [word for word in self.command if word not in self.programs]
+        given += re.split(r"\s+", os.environ.get("NVCC_PREPEND_FLAGS", ""))
+        given += re.split(r"\s+", os.environ.get("NVCC_APPEND_FLAGS", ""))
+        return list(_with_option_files([*given, *self.options.flags, *self.options.link_flags], []))
+
+    def key(self) -> object:
+        """All that decides the output, apart from the programs and the files that they read."""
+        is_native = any(word.endswith("=native") for word in self.words())
         return (
-            self._command,
-            self._options,
-            [_installations(program) for program in self._programs],
+            [word for word in self.command if word not in self.programs],
+            self.options,
             [os.environ.get(name) for name in _ENVIRONMENT],
             os.uname().machine,
             _processor() if is_native else None,
         )
 
-    def build(self, sources: Sequence[Path]) -> tuple[bytes, Inputs | None]:
-        """Returns the library's bytes, and its inputs unless they changed during the build."""
-        with (
-            tempfile.TemporaryDirectory(prefix="dlspan-") as work,
-            ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
-        ):
-            stems = [f"{work}/{index}" for index in range(len(sources))]
-            commands = list(map(self._compile_command, sources, stems))
+    def for_source(self, source: Path, folders: Sequence[str], stem: str) -> list[str]:
+        """The command for one source, short of what to make of it. It may write `stem`.*."""
+        preprocessor = [*(f"-I{each}" for each in folders), *(d.option for d in self.options.defines)]
+        return [*self.command, *preprocessor, *self.options.flags, "-x", "c++", str(source)]
 
-            # Inputs are recorded before compiling and checked after it, which needs no clock.
-            search_path = set().union(*pool.map(self._scan, commands, stems))
-            inputs = None
-            with suppress(OSError):
-                times = change_times(_files_read(stems))
-                inputs = observe(times, search_path, self._files_in_flags())
-
-            objects = list(pool.map(self._compile, commands, stems))
-            library = self._link(objects, f"{work}/library.so")
-
-            with suppress(OSError):
-                if inputs and times == change_times(_files_read(stems)) and inputs.still_hold():
-                    return library, inputs
-            return library, None
-
-    def _compile_command(self, source: Path, stem: str) -> list[str]:
-        options = self._options
-        return [*self._command, *options.preprocessor, *options.flags, "-x", "c++", str(source)]
-
-    def _scan(self, command: list[str], stem: str) -> list[str]:
-        """Lists a source's headers in `stem`.d, and returns the folders searched for them."""
-        report = _run([*command, "-M", "-MT", "x", "-MF", f"{stem}.d", "-Wp,-v"], LC_ALL="C").stdout
-        found = re.findall(rb'^(?: (.+)|ignoring nonexistent directory "(.+)")$', report, re.M)
-        return [os.fsdecode(present or absent) for present, absent in found]
-
-    def _compile(self, command: list[str], stem: str) -> str:
-        self._check([*command, "-c", "-o", f"{stem}.o", "-MD", "-MT", "x", "-MF", f"{stem}.d"])
-        return f"{stem}.o"
-
-    def _link(self, objects: list[str], output: str) -> bytes:
-        flags, link_flags, _ = self._options
-        command = [*self._command, *_DEFAULT_LINK_FLAGS, *flags]
-        self._check([*command, "-o", output, *objects, *link_flags])
-        return Path(output).read_bytes()
-
-    def _check(self, command: list[str]) -> None:
-        result = _run(command)
-        output = result.stdout.decode(errors="backslashreplace")
-        if self._verbose:
-            print(f"{shlex.join(command)}\n{output}", end="", file=sys.stderr)
-        if result.returncode != 0:
-            raise ToolError(
-                f"{Path(command[0]).name} failed with status {result.returncode}:\n\n"
-                f"{output}\nThe command was: {shlex.join(command)}"
-            )
-
-    def _files_in_flags(self) -> Iterator[str]:
-        """What may name an object file, a static library or a file of options."""
-        words = (*self._options.flags, *self._options.link_flags)
-        folders = [*_values("-L", words), *os.environ.get("LIBRARY_PATH", "").split(os.pathsep)]
-        for folder, name in itertools.product(filter(None, folders), _values("-l", words)):
-            yield f"{folder}/{name[1:]}" if name.startswith(":") else f"{folder}/lib{name}.a"
-        for word in words:
-            for part in word.split(",") if word.startswith("-Wl,") else [word]:
-                # A shared library is read when ours is loaded, and may be very large.
-                if not part.startswith("-") and ".so" not in Path(part).suffixes:
-                    yield part.removeprefix("@")
+    def for_host(self, *words: str) -> list[str]:
+        """Options that are meant for the C++ compiler."""
+        return list(words)
 
 
 class _Nvcc(Toolchain):
+    dry_run = "--dryrun"
+
     # nvcc splits values at commas, and pastes paths and macros into shell commands. So ours reach
     # the host compiler in files that nvcc never reads itself.
-    def _compile_command(self, source: Path, stem: str) -> list[str]:
-        escaped = (re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in self._options.preprocessor)
+    def for_source(self, source: Path, folders: Sequence[str], stem: str) -> list[str]:
+        defines = self.options.defines
+        words = [*(f"-I{each}" for each in folders), *(d.option for d in defines if not d.own_name)]
+        escaped = (re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in words)
         Path(f"{stem}.options").write_bytes(os.fsencode("\n".join(escaped)))
+        # These come after the CUDA headers that nvcc adds, which have names such as T.
+        macros = "".join(each.directive for each in defines if each.own_name)
         unit = Path(stem + (".cu" if source.suffix == ".cu" else ".cpp"))
-        unit.write_bytes(os.fsencode(f'#include "{source}"\n'))
-        return [*self._command, f"-Xcompiler=@{stem}.options", *self._options.flags, str(unit)]
+        unit.write_bytes(os.fsencode(f'{macros}#include "{source}"\n'))
+        return [*self.command, f"-Xcompiler=@{stem}.options", *self.options.flags, str(unit)]
+
+    def for_host(self, *words: str) -> list[str]:
+        return [f"-Xcompiler={word}" for word in words]
 
 
-def find(
-    compiler: str | os.PathLike[str] | None, needs_nvcc: bool, options: Options, verbose: bool
-) -> Toolchain:
+def find(compiler: str | os.PathLike[str] | None, needs_nvcc: bool, options: Options) -> Toolchain:
     """The toolchain around `compiler`: a path, or a command such as "ccache g++ -m64"."""
     command = _split(compiler)
     nvcc = command if any(Path(word).name == "nvcc" for word in command) else None
     if nvcc or not command:
         command = _split(os.environ.get("CXX")) or ["c++"]
-    programs = list(itertools.takewhile(lambda word: not word.startswith("-"), command))
+    programs = _programs(command)
+    missing = None
     if not programs or not shutil.which(programs[0]):
-        raise ToolError(
+        missing = (
             f"the C++ compiler {command[0]!r} was not found: install GCC or Clang, "
             "or name one with compiler= or CXX"
         )
     if not nvcc and not needs_nvcc:
-        return Toolchain(command, programs, options, verbose)
-    nvcc = nvcc or _find_nvcc()
+        return Toolchain(command, programs, options, missing)
+    nvcc = nvcc or _split(os.environ.get("CUDACXX")) or [_default_nvcc()]
+    if not shutil.which(nvcc[0]):
+        missing = missing or (
+            f"cannot run {nvcc[0]!r}. CUDA sources need nvcc: put it on PATH, or set CUDA_HOME or "
+            "CUDACXX"
+        )
     host = ["-forward-unknown-to-host-compiler", "-ccbin", *command[len(programs) - 1 :]]
-    return _Nvcc([*nvcc, *host], [*nvcc, *programs], options, verbose)
+    return _Nvcc([*nvcc, *host], [*_programs(nvcc), *programs], options, missing)
 
 
-def _find_nvcc() -> list[str]:
-    if command := _split(os.environ.get("CUDACXX")):
-        return command
+def installations(program: str) -> list[str]:
+    """Every match on PATH counts, since the first may be a wrapper such as ccache."""
+    folders = [""] if "/" in program else [f"{each or '.'}/" for each in os.get_exec_path()]
+    matches = (each + program for each in folders if os.access(each + program, os.X_OK))
+    return list(dict.fromkeys(map(os.path.realpath, matches)))
+
+
+def _programs(command: Sequence[str]) -> list[str]:
+    return list(itertools.takewhile(lambda word: not word.startswith("-"), command))
+
+
+def _default_nvcc() -> str:
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
-    if path := shutil.which("nvcc") or shutil.which(f"{home}/bin/nvcc"):
-        return [path]
-    raise ToolError("CUDA sources need nvcc: put it on PATH, or set CUDA_HOME or CUDACXX")
+    return "nvcc" if shutil.which("nvcc") else shutil.which(f"{home}/bin/nvcc") or "nvcc"
 
 
 def _split(command: str | os.PathLike[str] | None) -> list[str]:
@@ -184,42 +152,19 @@ def _split(command: str | os.PathLike[str] | None) -> list[str]:
     return shlex.split(command)
 
 
-def _installations(program: str) -> list[tuple[Path, int, int]]:
-    # Every match on PATH counts, since the first may be a wrapper such as ccache.
-    matches = (shutil.which(program, path=folder) for folder in os.get_exec_path())
-    paths = dict.fromkeys(Path(match).resolve() for match in matches if match)
-    return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-
-
 def _processor() -> list[str]:
     first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
     return re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", first, re.M)
 
 
-def _run(command: list[str], **environment: str) -> subprocess.CompletedProcess[bytes]:
-    try:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=os.environ | environment,
-        )
-    except OSError as error:
-        raise ToolError(f"cannot run {command[0]!r}: {error.strerror}") from None
-
-
-def _files_read(stems: Sequence[str]) -> Iterator[str]:
-    """The prerequisites in the make rules `stem`.d, without our own temporary files."""
-    for stem in stems:
-        rule = os.fsdecode(Path(f"{stem}.d").read_bytes()).replace("\\\n", " ").partition(":")[2]
-        for word in re.findall(r"(?:\\[ \t]|[^ \t\n])+", rule):
-            path = re.sub(r"\\(?=[ \t#])", "", word).replace("$$", "$")
-            if not path.startswith(stem):
-                yield path
-
-
-def _values(option: str, words: Sequence[str]) -> Iterator[str]:
-    for word, following in itertools.pairwise([*words, ""]):
-        if word.startswith(option):
-            yield word.removeprefix(option) or following
+def _with_option_files(words: Iterable[str], seen: list[str]) -> Iterator[str]:
+    """No tool reports the files of options that it reads."""
+    for word in filter(None, words):
+        for part in word.split(",") if re.match(r"-W[alp],", word) else [word]:
+            yield part
+            found = re.fullmatch(r"(?:-X\w+=)?@(.+)", part)
+            if found and found[1] not in seen:
+                seen.append(found[1])
+                with suppress(OSError, ValueError):
+                    inner = shlex.split(os.fsdecode(Path(found[1]).read_bytes()))
+                    yield from _with_option_files(inner, seen)

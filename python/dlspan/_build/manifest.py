@@ -1,0 +1,81 @@
+"""What the cache knows of one build, and whether that build serves here and now."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dlspan._build.inputs import Inputs, exists
+
+FORMAT = 2
+
+
+class Site(NamedTuple):
+    """Where a build takes place. It is no part of the key, so that a cache can travel."""
+
+    own_folders: list[str]
+    """The cache's entry and dlspan's headers, which may move freely."""
+    user_folders: list[str]
+    """Those of the sources and `include_dirs`. A library's messages name them."""
+    programs: dict[str, list[str]]
+    """For each program of the compiler's command, the files that it may stand for."""
+    helpers: list[str]
+    """The same for the assembler and the linker."""
+
+    @property
+    def folders(self) -> list[str]:
+        return [*self.own_folders, *self.user_folders]
+
+
+class Manifest(NamedTuple):
+    library: str
+    warnings: str
+    site: Site
+    project: Inputs
+    system: Inputs
+    """The toolchain's files and the system's, which an image may lack along with the compiler."""
+
+    def encode(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Manifest:
+        library, warnings, site, project, system = json.loads(data)
+        return cls(library, warnings, Site(*site), Inputs(*project), Inputs(*system))
+
+    def at(
+        self, site: Site, has_compiler: bool, can_store: bool, digest_of: Callable[[str], str | None]
+    ) -> Manifest | None:
+        """This build with the paths of `site`, if building there would add nothing."""
+        then, project, system, warnings = self.site, self.project, self.system, self.warnings
+        # A launcher such as ccache may have outlived its compiler.
+        if any(files and site.programs.get(name) == [] for name, files in then.programs.items()):
+            has_compiler = False
+        if has_compiler and (then.programs, then.helpers) != (site.programs, site.helpers):
+            return None
+        if then.folders != site.folders:
+            move = _mover(then.own_folders, site.own_folders)
+            if [move(f"{each}/") for each in then.user_folders] != [
+                f"{each}/" for each in site.user_folders
+            ]:
+                if has_compiler and can_store:
+                    return None
+                move = _mover(then.folders, site.folders)
+            project, warnings = project.moved(move), move(warnings)
+        if not has_compiler:
+            project = project.without_linked()
+            system = system.without_linked().only(lambda path: path in system.digests)
+            system = system.only(exists)
+        if project.still_hold(digest_of) and system.still_hold(digest_of):
+            return self._replace(warnings=warnings)
+        return None
+
+
+def _mover(old: Sequence[str], new: Sequence[str]) -> Callable[[str], str]:
+    """Puts each new folder in place of the old one, at the start of any path in a text."""
+    moves = {f"{before}/": f"{after}/" for before, after in zip(old, new, strict=True)}
+    longest_first = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<!\S)(?:{longest_first})")
+    return lambda text: pattern.sub(lambda found: moves[found[0]], text)
