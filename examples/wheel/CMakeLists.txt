@@ -7,5 +7,5 @@ install(TARGETS kernels DESTINATION smoothing)
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_custom_command(TARGET kernels POST_BUILD VERBATIM
-  COMMAND Python::Interpreter -m dlspan stubs $<TARGET_FILE:kernels> -o __init__.pyi)
-install(FILES ${PROJECT_BINARY_DIR}/__init__.pyi DESTINATION smoothing)
+  COMMAND Python::Interpreter -m dlspan stubs $<TARGET_FILE:kernels> -o _kernels.pyi)
+install(FILES ${PROJECT_BINARY_DIR}/_kernels.pyi DESTINATION smoothing)

@@ -38,6 +38,14 @@ np.testing.assert_allclose(smoothing.moving_average(x), np.convolve(x, np.ones(3
 print(sys.version_info.minor, smoothing.count_peaks(x))
 """
 
+USE_TYPES = """
+from typing import assert_type
+import smoothing
+
+assert_type(smoothing.count_peaks(b""), int)
+assert_type(smoothing.PeakCounter(window=5).window, int)
+"""
+
 
 def run(*command, cwd=None, stdin=None):
     """A command's output, where only what is installed can be imported."""
@@ -123,11 +131,15 @@ def from_sdist(work, sdist):
 
 
 @pytest.fixture(scope="module")
-def example(work, wheel):
-    # The build is isolated, and sees no index, so that its dlspan is the one under test.
+def offline(wheel):
+    """pip's options for a build that sees no index, so that its dlspan is the one under test."""
     pip(sys.executable, "download", "-d", wheel.parent, "scikit-build-core", "cmake", "ninja")
+    return ["--no-deps", "--no-index", "--find-links", wheel.parent]
+
+
+@pytest.fixture(scope="module")
+def example(work, offline):
     source = shutil.copytree(ROOT / "examples/wheel", work / "example")
-    offline = ["--no-deps", "--no-index", "--find-links", wheel.parent]
     pip(sys.executable, "wheel", *offline, "-w", work, source)
     (path,) = work.glob("smoothing-*.whl")
     return path
@@ -144,7 +156,23 @@ def test_main_job_runs_outside_the_checkout(environment, request, tmp_path):
 def test_example_wheel_is_for_any_python_and_has_stubs(example):
     assert "-py3-none-linux_" in example.name
     with zipfile.ZipFile(example) as archive:
-        assert b"moving_average" in archive.read("smoothing/__init__.pyi")
+        assert b"moving_average" in archive.read("smoothing/_kernels.pyi")
+
+
+def test_example_has_the_types_of_its_kernels_and_of_its_python(example, from_wheel, tmp_path):
+    pip(from_wheel, "install", "--no-index", example)
+    (tmp_path / "user.py").write_text(USE_TYPES)
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", from_wheel]
+    assert run(*mypy, "user.py", cwd=tmp_path).startswith("Success")
+
+
+def test_example_works_as_an_editable_install(work, wheel, offline, tmp_path):
+    python = new_environment(sys.executable, tmp_path / "environment", wheel)
+    source = shutil.copytree(ROOT / "examples/wheel", tmp_path / "source")
+    pip(python, "install", *offline, "--editable", source)
+    assert run(python, "-c", USE_EXAMPLE, cwd=work).split()[1] == "2"
+    doctest = "import doctest, smoothing; print(*doctest.testmod(smoothing))"
+    assert run(python, "-c", doctest, cwd=work) == "0 2"
 
 
 def test_one_wheel_runs_under_two_pythons(example, from_wheel, from_sdist, tmp_path):

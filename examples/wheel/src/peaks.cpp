@@ -9,4 +9,10 @@ std::int64_t count_peaks(Span<const T, 1> x) {
   return count;
 }
 DLSPAN_EXPORT_AS("count_peaks", "x[n]", count_peaks<float>, count_peaks<double>,
-                 "How many samples exceed both of their neighbours.");
+                 R"(
+    How many samples exceed both of their neighbours.
+
+    >>> from array import array
+    >>> count_peaks(array("d", [0, 2, 1, 3, 0]))
+    2
+)");

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -37,7 +34,8 @@ class Target:
             raise TypeError(f"{self.name} cannot be registered with JAX: {self.obstacles[0]}")
         pairs = zip(self.overloads, self.obstacles, strict=True)
         self.platforms = sorted({_platform(each) for each, obstacle in pairs if not obstacle})
-        self.identity = enrol(kernel, f"{self.name}@{_digest(kernel.path)}")
+        # Equal for equal builds, so that a stored program finds this kernel again, and no other.
+        self.identity = enrol(kernel, f"{self.name}@{kernel._file.sha256[:32]}")
 
     def _obstacle(self, overload: Overload) -> str | None:
         platform = _platform(overload)
@@ -68,14 +66,6 @@ class Target:
 
 def _platform(overload: Overload) -> str:
     return "cuda" if any(each.on_device for each in overload.parameters) else "cpu"
-
-
-def _digest(library: Path) -> str:
-    """Equal for equal builds, so that a stored program finds this kernel again, and no other."""
-    try:
-        return hashlib.sha256(library.read_bytes()).hexdigest()[:32]
-    except OSError:
-        return uuid.uuid4().hex
 
 
 class Plan(NamedTuple):

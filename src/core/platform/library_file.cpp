@@ -17,7 +17,7 @@ namespace dlspan {
 namespace {
 
 /// A writer gets this long to finish. It may also just be keeping a finished file open.
-constexpr int writer_milliseconds = 20;
+constexpr int writer_milliseconds = 50;
 
 [[noreturn]] void fail_to_read(const std::string& path) {
   fail(DLS_LOAD_ERROR, "cannot load ", path, ": ", std::strerror(errno));

@@ -117,8 +117,8 @@ void* open_copy(const LibraryFile& file, const char* obstacle) {
 }
 
 /// Null if the file changed meanwhile, which leaves it unknown what was loaded.
-void* try_load(const std::string& path) {
-  const LibraryFile file(path);
+void* try_load(const LibraryFile& file) {
+  const std::string& path = file.path();
   const std::size_t hash = std::hash<std::string>()(file.contents());
   const auto known = loaded_files().find(file.inode());
   if (known != loaded_files().end() && known->second.contains(hash)) return known->second[hash];
@@ -135,9 +135,13 @@ void* try_load(const std::string& path) {
 
 }  // namespace
 
-SharedObject SharedObject::load(const std::string& path) {
+SharedObject SharedObject::load(const std::string& path, std::string* contents) {
   for (int attempt = 0; attempt < load_attempts; ++attempt) {
-    if (void* handle = try_load(path)) return SharedObject(handle);
+    const LibraryFile file(path);
+    void* handle = try_load(file);
+    if (handle == nullptr) continue;
+    if (contents != nullptr) *contents = file.contents();
+    return SharedObject(handle);
   }
   fail(DLS_LOAD_ERROR, "cannot load ", path, ": the file keeps changing");
 }

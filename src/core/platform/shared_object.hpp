@@ -10,8 +10,8 @@ namespace dlspan {
 class SharedObject {
  public:
   /// One file with the same contents gives the same object again. `path` is absolute. Throws a load
-  /// error. Only one thread at a time may call it.
-  static SharedObject load(const std::string& path);
+  /// error. Only one thread at a time may call it. `contents`, unless null, gets the file's bytes.
+  static SharedObject load(const std::string& path, std::string* contents);
 
   /// Null if there is none.
   [[nodiscard]] void* symbol(const char* name) const;

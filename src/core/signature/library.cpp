@@ -20,12 +20,12 @@ std::string name_of(const DlsExport& entry) {
   return std::string(name.substr(name.find_last_of(":&( ") + 1));
 }
 
-const DlsLibrary& open_table(const std::string& path) {
+const DlsLibrary& open_table(const std::string& path, std::string* contents) {
   // A library that was linked with -ffast-math, or needs one that was, has a constructor that
   // makes the thread flush subnormals.
   const FloatStateGuard float_state;
-  const auto entry_point =
-      reinterpret_cast<const DlsLibrary* (*)()>(SharedObject::load(path).symbol("dlspan_library"));
+  const auto entry_point = reinterpret_cast<const DlsLibrary* (*)()>(
+      SharedObject::load(path, contents).symbol("dlspan_library"));
   const DlsLibrary* table = entry_point != nullptr ? entry_point() : nullptr;
   if (table == nullptr) {
     fail(DLS_LOAD_ERROR, path, " is not a kernel library: it does not export dlspan_library");
@@ -44,10 +44,11 @@ struct Registry {
 
 }  // namespace
 
-const Library& Library::load(const std::filesystem::path& path) {
+const Library& Library::load(const std::filesystem::path& path, std::string* contents) {
   static Registry& registry = *new Registry;  // Other threads may be in a kernel at exit.
   const std::scoped_lock lock(registry.mutex);
-  const DlsLibrary& table = open_table(std::filesystem::absolute(path).lexically_normal());
+  const DlsLibrary& table =
+      open_table(std::filesystem::absolute(path).lexically_normal(), contents);
   return registry.libraries.try_emplace(&table, table).first->second;
 }
 

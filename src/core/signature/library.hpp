@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "core/signature/kernel.hpp"
@@ -14,8 +15,9 @@ namespace dlspan {
 class Library {
  public:
   /// The library at `path`, which stays loaded for good, since tensors and deleters may outlive any
-  /// use of it. A file that has changed is loaded afresh. Throws a load error.
-  static const Library& load(const std::filesystem::path& path);
+  /// use of it. A file that has changed is loaded afresh. `contents`, unless null, gets the bytes
+  /// that were loaded. Throws a load error.
+  static const Library& load(const std::filesystem::path& path, std::string* contents = nullptr);
 
   /// The kernels of a library that is already in this process.
   explicit Library(const DlsLibrary& table);

@@ -16,9 +16,13 @@ constinit const Constant make_doc("dlspan._signature", "docstring");
 constinit const Constant reduce_kernel("dlspan._library", "reduce_kernel");
 
 PyTypeObject* kernel_type = nullptr;
+/// For kernels that are a module's functions. `inspect` knows a function by its `__get__`, which on
+/// every kernel would change what one means in the body of an Enum.
+PyTypeObject* function_type = nullptr;
 
 Ref new_kernel(const Kernel& kernel, PyObject* path) {
-  auto* object = PyObject_New(KernelObject, kernel_type);
+  const bool has_module = attribute(path, "module").get() != Py_None;
+  auto* object = PyObject_New(KernelObject, has_module ? function_type : kernel_type);
   if (object == nullptr) throw_python_error();
   object->call = call_kernel;
   object->weak_references = nullptr;
@@ -49,6 +53,7 @@ void deallocate(PyObject* self) {
 Ref name(PyObject* self) { return to_python(state_of(self).kernel.name); }
 Ref signature(PyObject* self) { return to_python(state_of(self).kernel.signature); }
 Ref path(PyObject* self) { return attribute(state_of(self).path, "path"); }
+Ref file(PyObject* self) { return Ref::borrow(state_of(self).path); }
 Ref description(PyObject* self) { return describe_kernel(state_of(self).kernel); }
 Ref python_signature(PyObject* self) { return call(make_signature, self); }
 Ref doc(PyObject* self) { return call(make_doc, self); }
@@ -79,20 +84,37 @@ PyObject* repr(PyObject* self) {
   });
 }
 
+// A property named `__module__` would hide the type's own.
+PyObject* function_attribute(PyObject* self, PyObject* name) {
+  if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "__module__") == 0) {
+    return PyObject_GetAttrString(state_of(self).path, "module");
+  }
+  return PyObject_GenericGetAttr(self, name);
+}
+
+PyObject* never_bind(PyObject* self, PyObject* /*instance*/, PyObject* /*owner*/) {
+  return Ref::borrow(self).release();
+}
+
 Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   PyObject* encoded = nullptr;
   if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) throw_python_error();
   const Ref bytes = Ref::steal(encoded);
-  const std::filesystem::path file = PyBytes_AS_STRING(encoded);
+  std::string code;
   // With the GIL, as for an import, so that no other thread forks with a library half loaded.
-  const auto& kernels = Library::load(file).kernels();
-  return tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); });
+  const auto& kernels = Library::load(PyBytes_AS_STRING(encoded), &code).kernels();
+  const Ref made =
+      tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); });
+  const Ref loaded = Ref::own(PyBytes_FromStringAndSize(code.data(), std::ssize(code)));
+  return Ref::own(PyTuple_Pack(2, made.get(), loaded.get()));
 }
 
 }  // namespace
 
 KernelState::KernelState(const Kernel& source, PyObject* library_path)
     : kernel(source), path(Ref::borrow(library_path)), release_gil(!source.keeps_gil) {}
+
+bool is_kernel(PyObject* object) { return PyObject_TypeCheck(object, kernel_type) != 0; }
 
 void add_kernels(PyObject* module) {
   static PyMemberDef members[] = {
@@ -101,10 +123,12 @@ void add_kernels(PyObject* module) {
       {}};
   static PyGetSetDef properties[] = {
       property<name>("__name__"),
+      property<name>("__qualname__"),
       property<doc>("__doc__"),
       property<python_signature>("__signature__"),
       property<signature>("signature", "The signature as it was exported."),
       property<path>("path", "The file of the kernel's library."),
+      property<file>("_file"),
       property<description>("_description"),
       {"release_gil", property<release_gil>("").get, set_release_gil,
        "Whether the kernel runs without the GIL. Keeping it suits very short kernels.", nullptr},
@@ -119,10 +143,19 @@ void add_kernels(PyObject* module) {
                          {}};
   PyType_Spec spec{"dlspan.Kernel", sizeof(KernelObject), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
-                       Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                       Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_BASETYPE,
                    slots};
   kernel_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
   checked(PyModule_AddType(module, kernel_type));
+
+  PyType_Slot function_slots[] = {
+      slot(Py_tp_call, PyVectorcall_Call),      slot(Py_tp_dealloc, deallocate),
+      slot(Py_tp_getattro, function_attribute), slot(Py_tp_descr_get, never_bind),
+      slot(Py_tp_getset, properties),           {}};
+  spec.name = "dlspan.ModuleKernel";
+  spec.slots = function_slots;
+  function_type =
+      as_type(Ref::own(PyType_FromSpecWithBases(&spec, as_object(kernel_type))).release());
 
   static PyMethodDef functions[] = {method<load_kernels>("load_kernels"), {}};
   checked(PyModule_AddFunctions(module, functions));

@@ -41,6 +41,8 @@ struct KernelObject : KernelHead {
   KernelState state;
 };
 
+bool is_kernel(PyObject* object);
+
 inline KernelState& state_of(PyObject* kernel) {
   return reinterpret_cast<KernelObject*>(kernel)->state;
 }

@@ -1,7 +1,17 @@
 """Moving averages and peaks, for any framework's arrays."""
 
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
-import dlspan
+from ._kernels import *  # noqa: F403
+from ._kernels import count_peaks, moving_average
 
-globals().update(vars(dlspan.load(Path(__file__).with_name("libkernels.so"))))
+
+@dataclass
+class PeakCounter:
+    """Counts the peaks that are left after smoothing."""
+
+    window: int = 3
+
+    def __call__(self, x: Any) -> int:
+        return count_peaks(moving_average(x, self.window))

@@ -15,10 +15,8 @@
 namespace dlspan::python {
 namespace {
 
-constinit const Constant kernel_class("dlspan._core", "Kernel");
-
 const KernelState& to_kernel(PyObject* object) {
-  if (Py_TYPE(object) == as_type(kernel_class)) return state_of(object);
+  if (is_kernel(object)) return state_of(object);
   fail(DLS_TYPE_ERROR, "expected a dlspan.Kernel, got ", type_name(object));
 }
 
