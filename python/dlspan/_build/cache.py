@@ -34,12 +34,16 @@ class Entry:
         """The build of an undamaged library whose inputs are as they were."""
         digest_of = functools.cache(file_digest)
         can_store = os.access(self.folder, os.W_OK)
-        builds = sorted(self._manifests(), key=lambda each: each.site.folders != site.folders)
-        for each in builds:
-            found = each.at(site, has_compiler, can_store, digest_of)
-            if found and _read_intact(self.library(found.library)):
-                return found
-        return None
+        moved = []
+        for data in self._manifests():
+            # Whatever else was left under such a name is no manifest of ours.
+            with suppress(AttributeError, TypeError, ValueError):
+                build = Manifest.decode(data).at(site, has_compiler, can_store, digest_of)
+                if build and _read_intact(self.library(build.library)):
+                    if build.site.user_folders == site.user_folders:
+                        return build
+                    moved.append(build)
+        return moved[0] if moved else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,12 +76,11 @@ class Entry:
     def store(self, data: bytes, suffix: str) -> Path:
         return self.write(digest(data) + suffix, data)
 
-    def _manifests(self) -> Iterator[Manifest]:
+    def _manifests(self) -> Iterator[bytes]:
         with suppress(OSError):
             for path in sorted(self.folder.iterdir()):
                 if path.suffix == ".json" and (data := _read_intact(path)):
-                    with suppress(TypeError, ValueError):
-                        yield Manifest.decode(data)
+                    yield data
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

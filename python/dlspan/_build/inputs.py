@@ -8,28 +8,33 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-# Of a program or a shared library, only so much counts. It holds the build ID, none of such a file
-# is copied into ours, and the whole may be a gigabyte.
-_LINKED_HEAD = 1 << 18
+# Of a program or a shared library, only so much counts. It holds the build ID, and the whole may be
+# a gigabyte.
+_HEAD_BYTES = 1 << 18
 _LINKED = "linked:"
 
 # A file that changed this recently could change again and keep its timestamps.
 _SETTLING_NS = 2_000_000_000
+
+Digester = Callable[[str, bool], str | None]
 
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def file_digest(path: str) -> str | None:
-    """The digest of a file's contents, or None if it cannot be read."""
+def file_digest(path: str, is_linked: bool = False) -> str | None:
+    """The digest of a file's contents, or None if it cannot be read.
+
+    `is_linked` says that the build runs it or links to it, and copies none of it.
+    """
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (a Path takes longer than a small file)
-            head = file.read(_LINKED_HEAD)
-            if len(head) < _LINKED_HEAD and not _is_linked(head):
-                return digest(head)
-            if _is_linked(head):
+            head = file.read(_HEAD_BYTES)
+            if is_linked and head.startswith(b"\x7fELF"):
                 return f"{_LINKED}{digest(head)}:{os.fstat(file.fileno()).st_size}"
+            if len(head) < _HEAD_BYTES:
+                return digest(head)
             return hashlib.file_digest(file, lambda: hashlib.sha256(head)).hexdigest()[:32]
     except OSError:
         return None
@@ -57,9 +62,10 @@ class Inputs(NamedTuple):
     """For some of the files, a sign that they are untouched, which saves reading them."""
 
     @classmethod
-    def of(cls, files: Iterable[str], places: Iterable[str] = ()) -> Inputs:
-        """The contents of `files`, and which of `places` exist."""
-        digests = {path: file_digest(path) for path in files}
+    def of(cls, files: Iterable[str], places: Iterable[str], linked: Iterable[str] = ()) -> Inputs:
+        """The contents of `files` and of the `linked` ones, and which of `places` exist."""
+        digests = {path: file_digest(path, True) for path in linked}
+        digests |= {path: file_digest(path) for path in files}
         return cls(digests, dict(map(probe, sorted({*places} - digests.keys()))), {})
 
     def plus(self, later: Inputs) -> Inputs:
@@ -81,12 +87,12 @@ class Inputs(NamedTuple):
 
     def without_linked(self) -> Inputs:
         """Without programs and shared libraries."""
-        return self.only(lambda path: not (self.digests.get(path) or "").startswith(_LINKED))
+        return self.only(lambda path: not _is_linked(self.digests.get(path)))
 
-    def still_hold(self, digest_of: Callable[[str], str | None] = file_digest) -> bool:
+    def still_hold(self, digest_of: Digester = file_digest) -> bool:
         stamps = self.stamps
         return all(
-            (path in stamps and stamps[path] == _stamp(path)[0]) or digest_of(path) == known
+            (path in stamps and stamps[path] == _stamp(path)[0]) or digest_of(path, _is_linked(known)) == known
             for path, known in self.digests.items()
         ) and all(exists(path) == known for path, known in self.exists.items())
 
@@ -106,6 +112,5 @@ def _stamp(path: str) -> tuple[str, int]:
     return f"{file.st_ino}:{file.st_size}:{file.st_mtime_ns}:{file.st_ctime_ns}", file.st_ctime_ns
 
 
-def _is_linked(head: bytes) -> bool:
-    """Whether this is ELF, and of the type ET_EXEC or ET_DYN."""
-    return head.startswith(b"\x7fELF") and head[16:18] in (b"\2\0", b"\3\0")
+def _is_linked(known: str | None) -> bool:
+    return known is not None and known.startswith(_LINKED)

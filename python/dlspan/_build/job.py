@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from dlspan._build import reports
 from dlspan._build.errors import CompileError
-from dlspan._build.inputs import Inputs, settled_stamps
+from dlspan._build.inputs import Inputs, exists, settled_stamps
 from dlspan._build.manifest import Site
 from dlspan._build.processes import Outcome, run_all
 from dlspan._build.toolchain import Toolchain, installations
@@ -75,12 +75,11 @@ class _Job:
         inputs = None
         with suppress(OSError):
             if early is not None:
-                read = [*self._also_compiled(commands, early), *linked]
-                late = self._describe(read, linked, commands)
-                both = early.plus(late)
+                compiled = self._also_compiled(commands, early)
+                both = early.plus(self._describe(compiled, linked, commands))
                 stamps = settled_stamps(both.digests)
                 is_steady = times == _change_times(early.digests) and both.still_hold()
-                if is_steady and not any(_changed_since(path, started) for path in read):
+                if is_steady and not any(_changed_since(path, started) for path in compiled + linked):
                     inputs = self._divide(both, stamps)
         return Product(code, self._warnings, inputs)
 
@@ -105,7 +104,8 @@ class _Job:
             self._variables["CCACHE_DISABLE"] = "1"
         precompiled = [f"{each}.gch" for each in headers if not self._is_system(each)]
         options = [word.partition("@")[2] for word in self._words if re.match(r"(-X\w+=)?@", word)]
-        return Inputs.of([*headers, *precompiled, *options], places)
+        files = [*headers, *filter(exists, precompiled), *options]
+        return Inputs.of(files, [*places, *precompiled])
 
     def _also_compiled(self, commands: dict[str, list[str]], early: Inputs) -> list[str]:
         """What the compiler and the assembler read beyond the scan's headers."""
@@ -124,9 +124,10 @@ class _Job:
                 runs.append([*command, *options, "-c", "-o", f"{stem}.as.o"])
             if all(each.status == 0 for each in self._ask(*runs)):
                 break
-        # It also lists the source's bare name, which it never opens.
+        # It also lists the bare names of sources, which it never opens.
         names = {Path(command[-1]).name for command in commands.values()}
-        return [path for path in self._reported(f"{s}.as" for s in commands) if path not in names]
+        listed = self._reported(f"{stem}.as" for stem in commands)
+        return [path for path in listed if path not in names and exists(path)]
 
     def _link(self, objects: list[str]) -> tuple[bytes, list[str]]:
         """The library, and the files that the linker read."""
@@ -148,9 +149,9 @@ class _Job:
         return code, [*read, *(each for path in read for each in reports.thin_members(path))]
 
     def _describe(
-        self, read: list[str], linked: list[str], commands: dict[str, list[str]]
+        self, compiled: list[str], linked: list[str], commands: dict[str, list[str]]
     ) -> Inputs:
-        """The files in `read`, what would shadow them, and all that the driver's plan names."""
+        """These files, what would shadow them, and all that the driver's plan names."""
         toolchain, command = self._toolchain, next(iter(commands.values()))
         plan = [*command, "-o", f"{self._work}/plan", *toolchain.options.link_flags]
         outcomes = self._ask(
@@ -161,13 +162,19 @@ class _Job:
         names = [os.fsdecode(each.output).strip() for each in outcomes[1:] if each.status == 0]
         names += [f"ld.{name}" for name in reports.values_of("-fuse-ld", words)]
         programs = [*self._programs(), *(path for name in names for path in installations(name))]
-        # The dry run is of a program, so it names start-up files that the library never got.
-        named = [each for each in reports.files_named(words) if not each.endswith(".o")]
-        others = [path for path in read if path not in linked]
+
+        # A bare word of the plan is no file, even if the working folder has one of that name. And
+        # the plan is for a program, so it names start-up objects that the library never got.
+        planned = [each for each in reports.files_named(words) if "/" in each]
+        named = [*planned, *reports.files_named(self._words)]
+        named = [each for each in named if not each.endswith(".o")]
+
         folders = {*self._search_path, *reports.values_of("-I", words), "."}
-        places = [f"{f}/{name}" for name in reports.names_under(others, folders) for f in folders]
+        places = [f"{f}/{name}" for name in reports.names_under(compiled, folders) for f in folders]
         places += reports.library_places(linked, words)
-        return Inputs.of(self._outside_work([*read, *named, *programs]), self._outside_work(places))
+        copied = [*compiled, *(each for each in linked if ".so" not in Path(each).suffixes)]
+        others = {*self._outside_work([*linked, *named, *programs])} - {*copied}
+        return Inputs.of(copied, self._outside_work(places), others)
 
     def _divide(self, inputs: Inputs, stamps: dict[str, str]) -> tuple[Inputs, Inputs]:
         # The key vouches for what is in the cache's own entry.
@@ -221,7 +228,7 @@ class _Job:
 
 def _change_times(files: Iterable[str]) -> dict[str, int]:
     """Tells an edit that was undone from no edit."""
-    return {path: Path(path).stat().st_ctime_ns for path in files if Path(path).exists()}
+    return {path: Path(path).stat().st_ctime_ns for path in files if exists(path)}
 
 
 def _file_system_time(folder: str) -> int:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dlspan._build.inputs import Inputs, exists
+from dlspan._build.inputs import Digester, Inputs, exists
 
 FORMAT = 2
 
@@ -46,7 +46,7 @@ class Manifest(NamedTuple):
         return cls(library, warnings, Site(*site), Inputs(*project), Inputs(*system))
 
     def at(
-        self, site: Site, has_compiler: bool, can_store: bool, digest_of: Callable[[str], str | None]
+        self, site: Site, has_compiler: bool, can_store: bool, digest_of: Digester
     ) -> Manifest | None:
         """This build with the paths of `site`, if building there would add nothing."""
         then, project, system, warnings = self.site, self.project, self.system, self.warnings

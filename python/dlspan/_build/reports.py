@@ -15,7 +15,7 @@ _QUOTED = rb'\s*(["<])([^">\n\0]+)[">]'
 _HEADER_NAME = re.compile(rb"(?:include(?:_next)?|embed)\s*\(?" + _QUOTED)
 _MACRO_NAME = re.compile(rb"(?:define[ \t]+|-D)\w+[ \t=]" + _QUOTED)
 _MACRO_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w|__has_include\s*\(\s*\w")
-_ASSEMBLER_READS = re.compile(rb"incbin|INCBIN|\.include\b")
+_ASSEMBLER_READS = re.compile(rb'incbin|INCBIN|\.include\s*\\?"')
 
 
 def prerequisites(rule: str) -> list[str]:
@@ -44,7 +44,9 @@ def words_of(report: bytes) -> Iterator[str]:
 
 def files_named(words: Iterable[str]) -> Iterator[str]:
     """Whatever in these words is the name of a file, such as a plugin, a profile or a spec file."""
-    for word in words:
+    for before, word in itertools.pairwise(["", *words]):
+        if before.endswith("-D") or word.startswith("-D"):
+            continue
         for part in {word, word.partition("=")[2], *re.split(r"[=,@()]", word)}:
             if os.path.isfile(part):  # noqa: PTH113 (a Path raises on a long word)
                 yield part
