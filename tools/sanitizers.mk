@@ -6,11 +6,15 @@ sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 
 # These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
 unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/test_cli \
-	building/test_compile building/test_standalone calls/test_floats devices/test_cuda_compiles \
+	building/test_compile building/test_macros building/test_stale_code building/test_standalone \
+	building/test_surroundings calls/test_floats devices/test_cuda_compiles \
 	promises/test_dlpack_layout promises/test_docs xla/test_jax_transforms)
 # AddressSanitizer holds freed memory back, and at -O0 a library exports templates of std.
 unsanitized_cases := frameworks/test_read_tables.py::test_freed_type_is_forgotten \
 	building/test_loading.py::test_library_links_to_neither_python_nor_dlspan
+# One would preload the runtime into gdb, and the other spends its time in the dynamic loader.
+unsanitized_cases += building/test_changing_files.py::test_debugger_stops_in_a_kernel \
+	building/test_changing_files.py::test_path_can_be_reloaded_thousands_of_times
 # These spend their time importing PyTorch or JAX in new processes.
 unsanitized_cases += \
 	frameworks/test_read_torch.py::test_layout_is_found_at_first_use_inside_any_mode \

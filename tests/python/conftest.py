@@ -11,3 +11,10 @@ def framework(request):
 @pytest.fixture(params=["numpy", "torch"])
 def mutable_framework(request):
     return FRAMEWORKS[request.param]
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache of compiled libraries."""
+    monkeypatch.setenv("DLSPAN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,75 +1,23 @@
-"""dlspan.build and its cache, on plain C functions, which compile fastest."""
+"""dlspan.build and its cache."""
 
 import ctypes
 import os
+import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import dlspan
+from builds import AWKWARD, Spy, answer, archive, compilers, header, needs_nvcc, source, write
 from dlspan import CompileError, build
 
-EXPORT = 'extern "C" __attribute__((visibility("default")))'
-AWKWARD = "a b $HOME #1, é'"
-
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-compilers = pytest.mark.parametrize("compiler", [c for c in ("g++", "clang++") if shutil.which(c)])
-
-
-def source(expression, *lines):
-    return "\n".join([*lines, f"{EXPORT} int answer() {{ return {expression}; }}\n"])
-
-
-def answer(library):
-    return ctypes.CDLL(library).answer()
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def header(path, value):
-    return write(path, f"#define VALUE {value}\n")
-
-
-class Spy:
-    """A compiler that counts its runs, and runs shell commands around its first compile."""
-
-    def __init__(self, folder, before=":", after=":"):
-        self.log = write(folder / "spy.log", "")
-        self.path = write(
-            folder / "spy",
-            f"""#!/bin/sh
-            echo "$*" >> {self.log}
-            case "$*" in *" -c "*) mkdir {folder}/once 2>/dev/null && first=1;; esac
-            if [ "$first" ]; then {before}; fi
-            c++ "$@" || exit
-            if [ "$first" ]; then {after}; fi
-            """,
-        )
-        self.path.chmod(0o755)
-
-    @property
-    def runs(self):
-        return self.log.read_text().splitlines()
-
-    @property
-    def builds(self):
-        return sum("-shared" in run for run in self.runs)
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DLSPAN_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 def start_build(text, compiler):
@@ -134,11 +82,26 @@ def test_output_that_is_not_utf8_is_shown(tmp_path):
         build(source(1), compiler=spy.path)
 
 
-def test_warnings_are_printed_only_when_verbose(capfd):
-    build(source(1, "#warning careful"))
-    assert capfd.readouterr() == ("", "")
+@compilers
+def test_warnings_are_shown_at_the_call_and_again_on_a_hit(compiler):
+    for _ in range(2):
+        with pytest.warns(dlspan.CompileWarning, match=r"source0.cpp:1:.*return-type") as caught:
+            build("int forgetful(int x) { if (x) return 1; }", compiler=compiler)
+        assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_filter_for_errors_shows_a_warning_and_fails_no_build():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("error")
+        assert answer(build(source(1))) == 1
+        assert not shown
+        assert answer(build(source(2, "#warning careful"))) == 2
+    assert "careful" in str(shown[0].message)
+
+
+def test_verbose_prints_the_commands_and_their_output(capfd):
     build(source(2, "#warning careful"), verbose=True)
-    assert "careful" in capfd.readouterr().err
+    assert re.search(r"-std=c\+\+20.*careful", capfd.readouterr().err, re.S)
 
 
 def test_crlf_and_byte_order_mark_are_accepted(tmp_path):
@@ -256,9 +219,7 @@ def test_new_compiler_or_dlspan_version_rebuilds(tmp_path, monkeypatch):
 def test_changed_static_library_rebuilds(tmp_path, monkeypatch, link_flags):
     monkeypatch.chdir(tmp_path)
     for value in (1, 2):
-        write(tmp_path / "part.cpp", f"int part() {{ return {value}; }}")
-        subprocess.run(["c++", "-fPIC", "-c", "part.cpp"], check=True)
-        subprocess.run(["ar", "rcs", "libpart.a", "part.o"], check=True)
+        archive(tmp_path / "libpart.a", value)
         assert answer(build(source("part()", "int part();"), link_flags=link_flags)) == value
 
 
@@ -304,13 +265,13 @@ def test_killed_build_leaves_no_lock_and_no_result(tmp_path, monkeypatch):
 @needs_nvcc
 def test_cuda_and_cpp_files_mix_in_an_awkward_folder(tmp_path, capfd):
     folder = tmp_path / AWKWARD
-    lines = "__global__ void fill(int* x) { *x = 1; }", "int host();"
+    lines = "__global__ void fill(T* x) { *x = 1; }", "int host();"
     device = write(folder / "k.cu", "\ufeff" + source("host() + sizeof(TEXT)", *lines))
     host = write(folder / "k.cpp", "#include <value.h>\nint host() { return VALUE; }")
     options = {
         "flags": ["-arch=sm_80", "-Wall"],
         "include_dirs": [folder / "first", folder / "last"],
-        "defines": {"TEXT": '"$a, b"'},
+        "defines": {"TEXT": '"$a, b"', "T": "int"},
         "cache_dir": folder,
     }
     header(folder / "last/value.h", 10)
