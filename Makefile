@@ -11,12 +11,13 @@ export DLSPAN_CACHE_DIR ?= $(abspath $(BUILD))/kernels
 export DLSPAN_STANDIN_DRIVER := $(abspath $(BUILD))/cmake/tests/standin/libcuda.so.1
 
 python := "$(VENV)/bin/python"
+linters := $(VENV)/linters
 pytest := $(python) -m pytest $(PYTEST_FLAGS)
 configure := cmake -S . -B $(BUILD)/cmake -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DPython_EXECUTABLE=$(python) --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: install-tools demo build test test-cpp test-python test-torch-cuda test-packaging test-gpu
-.PHONY: bench lint format clean
+.PHONY: FORCE bench lint format clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -62,6 +63,8 @@ test-gpu: $(BUILD)/installed/gpu build
 bench: $(BUILD)/installed/test build
 	$(python) -m benchmarks $(BENCH_FLAGS)
 
+lint format: export PATH := $(linters)/bin:$(PATH)
+
 lint: $(BUILD)/installed/lint
 	$(configure) -DDLSPAN_TESTS=ON
 	$(python) tools/lint.py --build $(BUILD) --jobs $(JOBS)
@@ -76,8 +79,18 @@ include $(wildcard tools/*.mk)
 clean:
 	rm -rf $(BUILD)
 
+# Installs requirements/$(2).txt into the environment $(1), which remembers that it has them.
+install = cat requirements/*.txt | cmp -s - "$(1)/dlspan-$(2).txt" || { \
+	echo "Installing requirements/$(2).txt into $(1)" && \
+	"$(1)/bin/python" -m pip install --quiet --no-compile -r requirements/$(2).txt && \
+	cat requirements/*.txt > "$(1)/dlspan-$(2).txt"; }
+
 # The system's packages show through, so that a PyTorch which is already installed gets used.
-$(BUILD)/installed/%: $(wildcard requirements/*.txt)
-	test -x $(python) || $(PYTHON) -m venv --system-site-packages "$(VENV)"
-	$(python) -m pip install --quiet --no-compile -r requirements/$*.txt
-	mkdir -p $(@D) && touch $@
+$(BUILD)/installed/%: FORCE
+	@test -x $(python) || $(PYTHON) -m venv --system-site-packages "$(VENV)"
+	@$(call install,$(VENV),$*)
+
+# The linters have an environment of their own, so that no test can come to rely on them.
+$(BUILD)/installed/lint: $(BUILD)/installed/test
+	@test -x "$(linters)/bin/python" || $(python) -m venv "$(linters)"
+	@$(call install,$(linters),lint)

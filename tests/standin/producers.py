@@ -8,9 +8,10 @@ import numpy as np
 from cuda_standin import Standin
 
 import dlspan
+from optional_cupy import HAS_CUPY, AbsentCupy
 
 driver = Standin()
-cupy = driver.serve_cupy()
+cupy = driver.serve_cupy() if HAS_CUPY else AbsentCupy()
 
 SHAPE = (2, 3)
 COUNT = 6
@@ -76,7 +77,7 @@ class Views(Producer):
 
 
 class Cupy(Producer):
-    array_type = cupy.ndarray
+    array_type = cupy.ndarray if HAS_CUPY else None
 
     def __init__(self):
         super().__init__()

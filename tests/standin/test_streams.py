@@ -20,6 +20,7 @@ from producers import (
 
 import dlspan
 from consumers import Protocol
+from optional_cupy import needs_cupy
 
 # Choosing a stream
 
@@ -85,6 +86,7 @@ def test_a_stream_protocol_of_another_version_or_that_fails_is_refused():
 # Two devices
 
 
+@needs_cupy
 def test_a_call_makes_its_tensors_device_current_and_then_restores_the_callers(lib):
     with driver.device(0):
         x = unordered(1, device=1)

@@ -18,7 +18,7 @@ HEADER = "header.size header.extensions "
 
 # Each struct's official name, ours, and our members in the order of the official ones.
 STRUCTS = {
-    "Extension_Base": ("Extension", "size kind next"),
+    "InternalExtension": ("Extension", "size kind next"),
     "Api_Version": ("Version", HEADER + "major minor"),
     "Metadata": ("Metadata", "size version traits state_type"),
     "Metadata_Extension": ("MetadataQuery", "extension answer"),
@@ -36,6 +36,8 @@ STRUCTS = {
     "DeviceMemory_Free_Args": ("Deallocation", HEADER + "execution bytes data"),
     "CallFrame": ("Frame", HEADER + "runtime execution stage operands results attributes future"),
 }
+# What JAX called a struct before 0.12.
+FORMER_NAMES = {"InternalExtension": "Extension_Base"}
 FUNCTIONS = {
     "Error_Create": "new_fault",
     "Error_Destroy": "drop_fault",
@@ -72,6 +74,8 @@ def test_every_size_offset_and_number_is_the_official_one(tmp_path):
     facts = ["XLA_FFI_API_MINOR >= minor_version", "sizeof(XLA_FFI_Api) >= sizeof(Runtime)"]
     for name, (ours, members) in STRUCTS.items():
         official = f"XLA_FFI_{name}"
+        if f"struct {official} " not in header:
+            official = f"XLA_FFI_{FORMER_NAMES[name]}"
         body = re.search(rf"struct {official} {{([^}}]*)}}", header)[1]
         facts.append(f"sizeof({official}) == sizeof({ours})")
         for theirs, mine in zip(re.findall(r"(\w+);", body), members.split(), strict=True):
