@@ -142,7 +142,7 @@ class _Job:
             self._make([command])
         code = Path(output).read_bytes()
         if Path(rule).exists():
-            read = self._reported([rule])
+            read = self._outside_work(reports.linker_prerequisites(rule))
         else:  # Before binutils 2.35.
             trace = self._ask([*command, "-Xlinker", "-t", "-Xlinker", "-t"])[0].output
             read = self._outside_work(reports.files_named(os.fsdecode(trace).splitlines()))

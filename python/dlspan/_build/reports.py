@@ -20,12 +20,15 @@ _ASSEMBLER_READS = re.compile(rb'incbin|INCBIN|\.include\s*\\?"')
 
 def prerequisites(rule: str) -> list[str]:
     """The files that a make rule depends on. Raises OSError if there is no such rule."""
-    text = os.fsdecode(Path(rule).read_bytes())
-    # A linker gives each file a line of its own, and only some linkers escape anything.
-    if lines := re.findall(r"^(.+):$", text.partition("\n")[2], re.M):
-        return [each if os.path.lexists(each) else _unescape(each) for each in lines]
-    listed = text.replace("\\\n", " ").partition(": ")[2]
-    return [_unescape(word) for word in re.findall(r"(?:\\[ \t]|[^ \t\n])+", listed)]
+    text = os.fsdecode(Path(rule).read_bytes()).replace("\\\n", " ")
+    listed = text.partition("\n")[0].partition(": ")[2]
+    return [_unescape(word) for word in re.findall(r"(?:\\[ \t]|[^ \t])+", listed)]
+
+
+def linker_prerequisites(rule: str) -> list[str]:
+    """The same from a linker, which may escape nothing, but gives each file an empty rule too."""
+    names = re.findall(r"\n(.+):$", os.fsdecode(Path(rule).read_bytes()), re.M)
+    return [each if os.path.lexists(each) else _unescape(each) for each in names]
 
 
 def search_path(report: bytes) -> list[str]:

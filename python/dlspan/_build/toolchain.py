@@ -89,12 +89,15 @@ class _Nvcc(Toolchain):
     # nvcc splits values at commas, and pastes paths and macros into shell commands. So ours reach
     # the host compiler in files that nvcc never reads itself.
     def for_source(self, source: Path, folders: Sequence[str], stem: str) -> list[str]:
-        defines = self.options.defines
-        words = [*(f"-I{each}" for each in folders), *(d.option for d in defines if not d.own_name)]
+        # A kernel's own macros come after the CUDA headers that nvcc adds, which have names such as
+        # T. A header that an option adds comes before the source, and may need them.
+        adds_header = any(re.search(r"-include($|[=,])", w) for w in self.words())
+        late = [each for each in self.options.defines if each.own_name and not adds_header]
+        early = [each.option for each in self.options.defines if each not in late]
+        words = [*(f"-I{each}" for each in folders), *early]
         escaped = (re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in words)
         Path(f"{stem}.options").write_bytes(os.fsencode("\n".join(escaped)))
-        # These come after the CUDA headers that nvcc adds, which have names such as T.
-        macros = "".join(each.directive for each in defines if each.own_name)
+        macros = "".join(each.directive for each in late)
         unit = Path(stem + (".cu" if source.suffix == ".cu" else ".cpp"))
         unit.write_bytes(os.fsencode(f'{macros}#include "{source}"\n'))
         return [*self.command, f"-Xcompiler=@{stem}.options", *self.options.flags, str(unit)]

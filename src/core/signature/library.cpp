@@ -30,10 +30,6 @@ const DlsLibrary& open_table(const std::string& path, std::string* contents) {
   if (table == nullptr) {
     fail(DLS_LOAD_ERROR, path, " is not a kernel library: it does not export dlspan_library");
   }
-  if (table->abi_version > DLS_ABI_VERSION) {
-    fail(DLS_LOAD_ERROR, path, " has ABI version ", table->abi_version, ", but this dlspan knows ",
-         int{DLS_ABI_VERSION}, " at most; upgrade dlspan");
-  }
   return *table;
 }
 
