@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import pwd
@@ -14,7 +15,6 @@ import pytest
 import dlspan
 from builds import Spy, answer, header, source, write
 from dlspan import CompileError, build
-from dlspan._build.inputs import digest
 from support import run_python
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -141,7 +141,7 @@ def test_manifests_of_another_shape_are_ignored():
     (manifest,) = library.parent.glob("*.json")
     for shape in (3, None, {}, [1, 2, 3], ["a", "", [1] * 4, [1] * 3, [1] * 3], "five!"):
         data = json.dumps(shape).encode()
-        manifest.with_stem(digest(data)).write_bytes(data)
+        manifest.with_stem(hashlib.sha256(data).hexdigest()[:32]).write_bytes(data)
     (library.parent / "folder.json").mkdir()
     manifest.write_text("[1, 2, 3]")
     assert answer(build(source(5))) == 5
