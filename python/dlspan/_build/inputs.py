@@ -16,6 +16,9 @@ _LINKED = "linked:"
 # A file that changed this recently could change again and keep its timestamps.
 _SETTLING_NS = 2_000_000_000
 
+# Paths, stamps and digests that this process has seen to agree. A copied cache's own never do.
+_confirmed: set[tuple[str, str, str | None]] = set()
+
 Digester = Callable[[str, bool], str | None]
 
 
@@ -90,26 +93,36 @@ class Inputs(NamedTuple):
         return self.only(lambda path: not _is_linked(self.digests.get(path)))
 
     def still_hold(self, digest_of: Digester = file_digest) -> bool:
-        stamps = self.stamps
-        return all(
-            (path in stamps and stamps[path] == _stamp(path)[0]) or digest_of(path, _is_linked(known)) == known
-            for path, known in self.digests.items()
-        ) and all(exists(path) == known for path, known in self.exists.items())
+        return all(self._is_unchanged(path, digest_of) for path in self.digests) and all(
+            exists(path) == known for path, known in self.exists.items()
+        )
+
+    def _is_unchanged(self, path: str, digest_of: Digester) -> bool:
+        known = self.digests[path]
+        stamp = _settled_stamp(path) if path in self.stamps else None
+        if stamp and (stamp == self.stamps[path] or (path, stamp, known) in _confirmed):
+            return True
+        if digest_of(path, _is_linked(known)) != known:
+            return False
+        if stamp:
+            _confirmed.add((path, stamp, known))
+        return True
 
 
 def settled_stamps(files: Iterable[str]) -> dict[str, str]:
-    """Stamps that any later change will spoil. Take them before checking the contents."""
-    limit = time.time_ns() - _SETTLING_NS
-    stamps = {path: _stamp(path) for path in files}
-    return {path: stamp for path, (stamp, changed) in stamps.items() if stamp and changed < limit}
+    """Take them before checking the contents."""
+    return {path: stamp for path in files if (stamp := _settled_stamp(path))}
 
 
-def _stamp(path: str) -> tuple[str, int]:
+def _settled_stamp(path: str) -> str | None:
+    """What any later change of the file will spoil."""
     try:
         file = os.stat(path)  # noqa: PTH116
     except OSError:
-        return "", 0
-    return f"{file.st_ino}:{file.st_size}:{file.st_mtime_ns}:{file.st_ctime_ns}", file.st_ctime_ns
+        return None
+    if file.st_ctime_ns > time.time_ns() - _SETTLING_NS:
+        return None
+    return f"{file.st_ino}:{file.st_size}:{file.st_mtime_ns}:{file.st_ctime_ns}"
 
 
 def _is_linked(known: str | None) -> bool:

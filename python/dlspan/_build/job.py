@@ -21,7 +21,6 @@ from dlspan._build.processes import Outcome, run_all
 from dlspan._build.toolchain import Toolchain, installations
 
 _DEFAULT_LINK_FLAGS = ("-shared", "-Wl,-z,defs")
-_SYSTEM_FOLDER = re.compile(r"(/usr(/local)?)?/(include|lib(32|64|exec)?|bin|cuda[^/]*)/")
 
 
 class Product(NamedTuple):
@@ -43,6 +42,7 @@ class _Job:
     def __init__(self, toolchain: Toolchain, site: Site, work: str, verbose: bool) -> None:
         self._toolchain = toolchain
         self._site = site
+        self._is_system = site.system_test()
         self._work = work
         self._verbose = verbose
         self._warnings = ""
@@ -76,10 +76,12 @@ class _Job:
         with suppress(OSError):
             if early is not None:
                 compiled = self._also_compiled(commands, early)
-                both = early.plus(self._describe(compiled, linked, commands))
+                late = self._describe(compiled, linked, commands)
+                both = early.plus(late)
                 stamps = settled_stamps(both.digests)
                 is_steady = times == _change_times(early.digests) and both.still_hold()
-                if is_steady and not any(_changed_since(path, started) for path in compiled + linked):
+                seen_late = [*compiled, *linked, *filter(late.exists.get, late.exists)]
+                if is_steady and not any(_changed_since(path, started) for path in seen_late):
                     inputs = self._divide(both, stamps)
         return Product(code, self._warnings, inputs)
 
@@ -161,7 +163,10 @@ class _Job:
         words = [*self._words, *reports.words_of(outcomes[0].output)]
         names = [os.fsdecode(each.output).strip() for each in outcomes[1:] if each.status == 0]
         names += [f"ld.{name}" for name in reports.values_of("-fuse-ld", words)]
-        programs = [*self._programs(), *(path for name in names for path in installations(name))]
+        programs = [
+            *self._site.program_files,
+            *(path for name in names for path in installations(name)),
+        ]
 
         # A bare word of the plan is no file, even if the working folder has one of that name. And
         # the plan is for a program, so it names start-up objects that the library never got.
@@ -182,23 +187,6 @@ class _Job:
         inputs = inputs.only(lambda path: path != entry and not path.startswith(f"{entry}/"))
         project = inputs.only(lambda path: not self._is_system(path))
         return project, inputs.only(self._is_system).stamped(stamps)
-
-    def _programs(self) -> list[str]:
-        return [*(path for each in self._site.programs.values() for path in each), *self._site.helpers]
-
-    def _is_system(self, path: str) -> bool:
-        """Whether the nearest folder that is known is the system's or a program's prefix."""
-        programs = self._programs()
-        prefixes = [each.rpartition("bin/")[0] for each in programs if "/bin/" in each]
-        system = [each for each in prefixes if each not in ("/", "/usr/", "/usr/local/")]
-        if found := _SYSTEM_FOLDER.match(path):
-            system.append(found[0])
-
-        def depth(folders: Iterable[str]) -> int:
-            return max((len(each) for each in folders if path.startswith(each)), default=0)
-
-        project = depth(f"{each}/" for each in self._site.folders)
-        return path in programs or depth(system) >= max(project, 1)
 
     def _reported(self, rules: Iterable[str]) -> list[str]:
         return self._outside_work(path for rule in rules for path in reports.prerequisites(rule))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from dlspan._build.inputs import Digester, Inputs, exists
 
 FORMAT = 2
+
+_SYSTEM_FOLDER = r"(?:/usr(?:/local)?)?/(?:include|lib(?:32|64|exec)?|bin|cuda[^/]*)/"
 
 
 class Site(NamedTuple):
@@ -27,6 +29,24 @@ class Site(NamedTuple):
     @property
     def folders(self) -> list[str]:
         return [*self.own_folders, *self.user_folders]
+
+    @property
+    def program_files(self) -> list[str]:
+        return [*(path for each in self.programs.values() for path in each), *self.helpers]
+
+    def system_test(self) -> Callable[[str], bool]:
+        """Tells the paths whose nearest known folder is the system's or a program's prefix."""
+        programs = self.program_files
+        prefixes = {each.rpartition("bin/")[0] for each in programs if "/bin/" in each}
+        prefixes -= {"/", "/usr/", "/usr/local/"}
+        system = re.compile("|".join([*_longest_first(prefixes), _SYSTEM_FOLDER]))
+        project = re.compile("|".join(_longest_first(f"{each}/" for each in self.folders)))
+
+        def is_system(path: str) -> bool:
+            theirs, ours = system.match(path), project.match(path)
+            return path in programs or bool(theirs and (not ours or theirs.end() >= ours.end()))
+
+        return is_system
 
 
 class Manifest(NamedTuple):
@@ -73,9 +93,12 @@ class Manifest(NamedTuple):
         return None
 
 
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return [re.escape(each) for each in sorted(texts, key=len, reverse=True)]
+
+
 def _mover(old: Sequence[str], new: Sequence[str]) -> Callable[[str], str]:
     """Puts each new folder in place of the old one, at the start of any path in a text."""
     moves = {f"{before}/": f"{after}/" for before, after in zip(old, new, strict=True)}
-    longest_first = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
-    pattern = re.compile(rf"(?<!\S)(?:{longest_first})")
+    pattern = re.compile(rf"(?<!\S)(?:{'|'.join(_longest_first(moves))})")
     return lambda text: pattern.sub(lambda found: moves[found[0]], text)

@@ -11,11 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+# Each starts with a literal, which makes a search of all the headers several times faster.
 _QUOTED = rb'\s*(["<])([^">\n\0]+)[">]'
-_HEADER_NAME = re.compile(rb"(?:include(?:_next)?|embed)\s*\(?" + _QUOTED)
-_MACRO_NAME = re.compile(rb"(?:define[ \t]+|-D)\w+[ \t=]" + _QUOTED)
-_MACRO_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w|__has_include\s*\(\s*\w")
-_ASSEMBLER_READS = re.compile(rb'incbin|INCBIN|\.include\s*\\?"')
+_HEADER_NAMES = [rb"include(?:_next)?\s*\(?" + _QUOTED, rb"embed\s*\(?" + _QUOTED]
+_MACRO_NAME = rb"define[ \t]+\w+[ \t]" + _QUOTED
+_MACRO_INCLUDES = [rb"#[ \t]*include[ \t]+\w", rb"__has_include\s*\(\s*\w"]
+_ASSEMBLER_READS = [rb"incbin", rb"INCBIN", rb'\.include\s*\\?"']
 
 
 def prerequisites(rule: str) -> list[str]:
@@ -68,28 +69,27 @@ class HeaderSearch(NamedTuple):
     """Whether the source may make the assembler read files."""
 
 
-def header_search(files: Collection[str], folders: Collection[str], words: list[str]) -> HeaderSearch:
+def header_search(
+    files: Collection[str], folders: Collection[str], words: list[str]
+) -> HeaderSearch:
     """Raises OSError if one of the `files` that the preprocessor read cannot be read now."""
-    options = os.fsencode("\n".join(words))
+    texts = {path: Path(path).read_bytes() for path in files}
+    defines = (each.replace("=", " ", 1) for each in values_of("-D", words))
+    everything = b"\n".join([*texts.values(), *(os.fsencode(f"define {each}") for each in defines)])
     names = {*names_under(files, folders)}
     places = {*values_of("-include", words), *values_of("-imacros", words)}
-    by_macro = {os.fsdecode(name) for _, name in _MACRO_NAME.findall(options)}
     macro_users = set()
-    assembler_reads = bool(_ASSEMBLER_READS.search(options))
-    for path in files:
-        text, beside = Path(path).read_bytes(), Path(path).parent
-        assembler_reads = assembler_reads or bool(_ASSEMBLER_READS.search(text))
-        by_macro.update(os.fsdecode(name) for _, name in _MACRO_NAME.findall(text))
-        if _MACRO_INCLUDE.search(text):
-            macro_users.add(str(beside))
-        for delimiter, name in _HEADER_NAME.findall(text):
+    for path, text in texts.items():
+        if any(re.search(pattern, text) for pattern in _MACRO_INCLUDES):
+            macro_users.add(str(Path(path).parent))
+        for delimiter, name in (m for pattern in _HEADER_NAMES for m in re.findall(pattern, text)):
             names.add(os.fsdecode(name))
             if delimiter == b'"':
-                places.add(str(beside / os.fsdecode(name)))
+                places.add(str(Path(path).parent / os.fsdecode(name)))
     if macro_users:
-        names |= by_macro
+        names.update(os.fsdecode(name) for _, name in re.findall(_MACRO_NAME, everything))
     places.update(f"{folder}/{name}" for folder in {*folders, *macro_users} for name in names)
-    return HeaderSearch(places, assembler_reads)
+    return HeaderSearch(places, any(re.search(each, everything) for each in _ASSEMBLER_READS))
 
 
 def names_under(files: Iterable[str], folders: Iterable[str]) -> Iterator[str]:

@@ -75,7 +75,10 @@ class Toolchain:
 
     def for_source(self, source: Path, folders: Sequence[str], stem: str) -> list[str]:
         """The command for one source, short of what to make of it. It may write `stem`.*."""
-        preprocessor = [*(f"-I{each}" for each in folders), *(d.option for d in self.options.defines)]
+        preprocessor = [
+            *(f"-I{each}" for each in folders),
+            *(d.option for d in self.options.defines),
+        ]
         return [*self.command, *preprocessor, *self.options.flags, "-x", "c++", str(source)]
 
     def for_host(self, *words: str) -> list[str]:

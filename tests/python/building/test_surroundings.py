@@ -68,6 +68,15 @@ def test_with_a_compiler_a_moved_source_is_built_for_its_new_place(tmp_path):
         assert answer(build(file)) == len(str(file)) + 1
 
 
+def test_read_only_cache_serves_a_moved_source(tmp_path, monkeypatch):
+    library = build(write(tmp_path / "here/k.cpp", source(5)))
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK and access(path, mode))
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert build(moved / "k.cpp") == library
+    assert len(list(library.parent.glob("*.json"))) == 1
+
+
 @pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
 def test_ccache_with_a_base_folder_hits_and_hides_no_shadow(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
