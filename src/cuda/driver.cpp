@@ -76,11 +76,12 @@ bool is_driver_in_process() noexcept {
   return find_loaded_function<void()>("libcuda.so.1", "cuInit") != nullptr;
 }
 
-const Driver& driver() {
+const Driver& detail::load_driver() {
   const Library& loaded = library();
   if (!loaded.state.problem.empty()) [[unlikely]] {
     fail(DLS_RUNTIME_ERROR, "this needs NVIDIA's CUDA driver, but ", loaded.state.problem);
   }
+  usable_driver.store(&loaded.calls, std::memory_order_release);
   return loaded.calls;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -164,7 +165,15 @@ const DriverState& driver_state() noexcept;
 /// Whether anyone in this process has loaded libcuda.so.1. Asking does not load it.
 bool is_driver_in_process() noexcept;
 
+namespace detail {
+inline std::atomic<const Driver*> usable_driver = nullptr;
+const Driver& load_driver();
+}  // namespace detail
+
 /// The driver's functions, or a RuntimeError that says what is missing.
-const Driver& driver();
+inline const Driver& driver() {
+  const Driver* loaded = detail::usable_driver.load(std::memory_order_acquire);
+  return loaded != nullptr ? *loaded : detail::load_driver();
+}
 
 }  // namespace dlspan::cuda

@@ -63,6 +63,7 @@ std::optional<void*> choose_stream(int device, std::optional<void*> handle) {
   const std::optional<void*> previous = chosen_stream(device);
   std::erase_if(chosen, [device](Stream stream) { return stream.device == device; });
   if (handle) chosen.push_back({device, *handle});
+  detail::chosen_count += int{handle.has_value()} - int{previous.has_value()};
   return previous;
 }
 

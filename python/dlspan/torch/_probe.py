@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -132,14 +133,36 @@ def _probe() -> tuple[int, ...]:
     return (impl, *tensor_fields, data, guarded, storage_object, version, _INLINE_RANK)
 
 
+def _autograd_functions() -> tuple[int, int]:
+    """The addresses of `TensorImpl::requires_grad` and `GradMode::is_enabled`, or zeros."""
+    try:
+        c10 = ctypes.PyDLL("libc10.so", os.RTLD_NOLOAD)
+        requires_grad = c10["_ZNK3c1010TensorImpl13requires_gradEv"]
+        is_enabled = c10["_ZN3c108GradMode10is_enabledEv"]
+    except (OSError, AttributeError):
+        return 0, 0
+    requires_grad.argtypes = [ctypes.c_void_p]
+    requires_grad.restype = is_enabled.restype = ctypes.c_bool
+    leaf, plain = torch.zeros(2, device="cpu", requires_grad=True), torch.zeros(2, device="cpu")
+    samples = [leaf, leaf[1:], leaf * 2, plain, plain[1:]]
+    agrees = all(requires_grad(each._cdata) == each.requires_grad for each in samples)
+    for enabled in (False, True):
+        with torch.set_grad_enabled(enabled):
+            agrees &= is_enabled() == enabled
+    first, second = (
+        ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (requires_grad, is_enabled)
+    )
+    return (first, second) if agrees else (0, 0)
+
+
 @functools.cache
 def offsets() -> tuple[int, ...] | None:
-    """The fields of TorchLayout::Offsets, or None if the layout is unknown."""
+    """The fields of TorchLayout::Offsets and then its functions, or None if the layout is unknown."""
     found: list[tuple[int, ...]] = []
 
     def run() -> None:
         with contextlib.suppress(Exception):
-            found.append(_probe())
+            found.append((*_probe(), *_autograd_functions()))
 
     # PyTorch's modes (fake tensors, inference, vmap, tracing) all belong to a thread, and the
     # caller may be inside any of them.

@@ -60,6 +60,13 @@ class Gatherer {
     return kernel_.overloaded ? choose_overload(kernel_, values_) : kernel_.plans.front();
   }
 
+  /// For the outputs from `first` on, if the source has nothing for any of them.
+  [[gnu::always_inline]] void leave_out(int first) const {
+    for (int i = first; i < kernel_.parameter_count; ++i) {
+      values_[i] = {.tensor = nullptr, .size = size_without_tensor(kernel_, i, Given::nothing)};
+    }
+  }
+
   DlsValue& read_tensors_of(int parameter) const {
     if (const Given given = source_.given(parameter); given != Given::something) {
       return values_[parameter] = {.tensor = nullptr,
@@ -119,7 +126,8 @@ class Gatherer {
   }
 
   /// `to_allocate` or DLS_ABSENT, for a tensor or a list that is left out, None or a bool.
-  static std::int64_t size_without_tensor(const Kernel& kernel, int parameter, Given given) {
+  [[gnu::always_inline]] static std::int64_t size_without_tensor(const Kernel& kernel,
+                                                                 int parameter, Given given) {
     const Param& declared = kernel.parameters[parameter];
     const bool is_bool = given == Given::yes || given == Given::no;
     if (declared.output && declared.optional)

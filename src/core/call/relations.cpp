@@ -136,7 +136,9 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
     output.shape[i < rule.leading ? i : i + grouped] = extent;
   }
   try {
-    output.needed = lay_out(output, *rule.type);
+    output.needed = rule.takes_row_major && !is_packed(output.dtype)
+                        ? lay_out_rows(output, *rule.type, {rule.item_bytes, rule.misalignment + 1})
+                        : lay_out(output, *rule.type);
   } catch (const Error& error) {
     fail_output(parameter, error.status(), error.what());
   }

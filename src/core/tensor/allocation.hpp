@@ -34,6 +34,20 @@ inline std::size_t element_alignment(const DlsType& type, DType dtype) {
 /// ValueError if an extent is negative or the size overflows.
 Requirement lay_out(TensorRef& tensor, const DlsType& type = {});
 
+/// The same, in line, for a type that takes row-major tensors as they are.
+[[gnu::always_inline]] inline Requirement lay_out_rows(TensorRef& tensor, const DlsType& type,
+                                                       Requirement element) {
+  std::int64_t size = 1;
+  for (std::int64_t axis = tensor.rank - 1; axis >= 0; --axis) {
+    tensor.strides[axis] = size;
+    if (__builtin_mul_overflow(size, tensor.shape[axis], &size) ||
+        std::uint64_t(size - 1) >> 32 != 0) [[unlikely]] {
+      return lay_out(tensor, type);
+    }
+  }
+  return {size * element.bytes, element.alignment};
+}
+
 /// The first address from `data` on that is a multiple of `alignment`.
 inline void* align_up(void* data, std::size_t alignment) {
   return static_cast<std::byte*>(data) +

@@ -15,6 +15,13 @@
 
 namespace dlspan::python {
 
+/// Whether one thread at a time runs our code, so that a cache needs no lock.
+#ifdef Py_GIL_DISABLED
+inline constexpr bool has_gil = false;
+#else
+inline constexpr bool has_gil = true;
+#endif
+
 /// Unwinds to the entry point while a Python exception is set.
 struct PythonError : std::exception {};
 

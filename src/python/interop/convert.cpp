@@ -60,10 +60,7 @@ DType to_dtype(PyObject* object) {
   }
   const auto dtype =
       std::bit_cast<DType>(static_cast<std::uint32_t>(to_integer(call(dtype_bits, object))));
-#ifndef Py_GIL_DISABLED
-  const Ref evicted =
-      Ref::steal(std::exchange(cache_entry_of(object), {Py_NewRef(object), dtype}).object);
-#endif
+  if (has_gil) Ref::steal(std::exchange(cache_entry_of(object), {Py_NewRef(object), dtype}).object);
   return dtype;
 }
 

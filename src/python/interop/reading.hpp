@@ -31,18 +31,33 @@ struct RoomyReading : Reading {
   std::int64_t axes[2 * max_rank];
 };
 
+/// The first tensor that the caller gave and that `accept` takes, or null. It looks from the
+/// parameter `first` on.
+template <class Accept>
+[[gnu::always_inline]] inline Reading* find_reading(const Call& call, Accept accept,
+                                                    int first = 0) {
+  const DlsType* type = call.plan.parameters.data() + first;
+  const DlsValue* const end = call.values + call.kernel.parameter_count;
+  for (const DlsValue* value = call.values + first; value != end; ++value, ++type) {
+    const auto accepts = [&](const DlsValue& item) __attribute__((always_inline)) {
+      return !operand_of(item).is_new && accept(static_cast<Reading&>(operand_of(item)));
+    };
+    if (type->kind == DLS_KIND_TENSOR) [[likely]] {
+      if (value->size == 0 && accepts(*value)) return &static_cast<Reading&>(operand_of(*value));
+    } else if (type->kind == DLS_KIND_TENSOR_LIST) {
+      for (std::int64_t i = 0; i < value->size; ++i) {
+        if (accepts(value->items[i])) return &static_cast<Reading&>(operand_of(value->items[i]));
+      }
+    }
+  }
+  return nullptr;
+}
+
 /// Calls `visit` for each tensor that the caller gave, in order.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_reading(const Call& call, Visit visit) {
-  for (const int parameter : call.kernel.tensors) {
-    const DlsValue& value = call.values[parameter];
-    const bool is_list = call.plan.type(parameter).kind == DLS_KIND_TENSOR_LIST;
-    const DlsValue* items = is_list ? value.items : &value;
-    for (std::int64_t i = 0, count = is_list ? value.size : value.size + 1; i < count; ++i) {
-      Operand& tensor = operand_of(items[i]);
-      if (!tensor.is_new) visit(static_cast<Reading&>(tensor));
-    }
-  }
+  find_reading(
+      call, [&](Reading& reading) __attribute__((always_inline)) { return visit(reading), false; });
 }
 
 }  // namespace dlspan::python

@@ -12,8 +12,6 @@ namespace {
 constexpr std::array protocols{table_reader, dlpack_reader, capsule_reader, buffer_reader};
 
 std::span<const Registration> registrations;
-bool native_readers = true;
-
 unsigned version_of(PyTypeObject* type) {
 #if PY_VERSION_HEX >= 0x030C0000
   PyUnstable_Type_AssignVersionTag(type);
@@ -81,8 +79,6 @@ const Framework& to_framework(PyObject* target) {
   fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
        "or a type with a DLPack exchange table");
 }
-
-bool native_readers_enabled() { return native_readers; }
 
 bool is_subclass(PyTypeObject* type, const char* module, const char* name) {
   const Ref base = imported_type(module, name);

@@ -51,7 +51,7 @@ inline const Reader& reader_for(PyTypeObject* type) {
 const Framework& to_framework(PyObject* target);
 
 /// False under DLSPAN_NATIVE_READERS=0.
-bool native_readers_enabled();
+inline bool native_readers = true;
 
 /// Whether `type` is a subclass of `module.name`. It imports nothing.
 bool is_subclass(PyTypeObject* type, const char* module, const char* name);

@@ -29,6 +29,7 @@ int default_device(PyObject* like) {
 void order_cuda_memory(const Checker& call, PyObject* like, PythonCaller& caller) try {
   if (call.plan.uses_device) {
     caller.start_work(call.device() != cpu ? call.device().id : default_device(like));
+    if (caller.is_on_one_stream() && !call.reads_managed_memory()) return;
   }
   for_each_reading(call, [&](Reading& reading) {
     if (is_cuda_memory(reading.device)) caller.order(reading);
@@ -52,6 +53,10 @@ void order_cuda_memory(const Checker& call, PyObject* like, PythonCaller& caller
   for (const TensorRule* rule = rules.data(); rule != std::to_address(rules.end());) {
     const TensorRule* left = source.bind(rule, room, call);
     if (left == std::to_address(rules.end())) [[likely]] {
+      break;
+    }
+    if (left->output && left->parameter >= source.objects().count) {
+      Gatherer(call.kernel, source, call.values, call.arena).leave_out(left->parameter);
       break;
     }
     if (left == rule) is_bound &= read_then_bind(*left++, source, call);

@@ -13,19 +13,8 @@ void PythonCaller::add(const Call& call) {
 }
 
 std::optional<int> PythonCaller::first_device() const {
-  std::optional<int> found;
-  for_each([&](const Reading& reading) {
-    if (!found && reading.rule->on_device) found = reading.device.id;
-  });
-  return found;
-}
-
-inline const Home& PythonCaller::home_of(Reading& reading) {
-  if (reading.claim == nullptr) {
-    reading.claim = &arena_.make<Claim>();
-    reading.claim->home.stream = reading.reader->framework->current_stream(reading.device.id);
-  }
-  return reading.claim->home;
+  const Reading* first = find([](const Reading& reading) { return reading.rule->on_device; });
+  return first != nullptr ? std::optional(first->device.id) : std::nullopt;
 }
 
 DeviceWork& PythonCaller::start_work(int device_id) {
@@ -35,44 +24,47 @@ DeviceWork& PythonCaller::start_work(int device_id) {
          ", but another is on cuda:", device.id);
   }
   StreamChoice choice(device_id);
-  const Reading* asked = nullptr;
-  for_each([&](Reading& reading) {
-    if (!reading.rule->on_device) return;
-    // A framework is asked for its stream once, for all the borrowed tensors that follow.
-    if (reading.claim == nullptr && asked != nullptr && asked->reader == reading.reader) {
-      reading.claim = asked->claim;
-      return;
+  const Reader* asked = nullptr;
+  find([&](const Reading& reading) __attribute__((always_inline)) {
+    if (!reading.rule->on_device) return false;
+    if (const Claim* claim = reading.claim) {
+      choice.offer(reading.device, claim->home.stream, claim->home.needs_hold);
+    } else if (std::exchange(asked, reading.reader) != reading.reader) {
+      // One answer serves all the borrowed tensors of a framework.
+      choice.offer(reading.device, reading.reader->framework->current_stream(device_id));
     }
-    if (reading.claim == nullptr) asked = &reading;
-    const Home& home = home_of(reading);
-    choice.offer(reading.device, home.stream, home.needs_hold);
+    return false;
   });
   DeviceWork& started = work.emplace(device_id, choice.choose(like_));
   device = {DLS_CUDA, device_id};
   stream = started.stream().handle;
+  is_on_one_stream_ = choice.is_unanimous();
   return started;
 }
 
 void PythonCaller::order(Reading& reading) {
-  const Home& home = home_of(reading);
-  if (!reading.rule->on_device) return wait_on_host(home.stream, reading.device.id);
+  if (reading.claim == nullptr) {
+    reading.claim = &arena_.make<Claim>();
+    reading.claim->home.stream = reading.reader->framework->current_stream(reading.device.id);
+  }
+  if (!reading.rule->on_device) return wait_on_host(reading.claim->home.stream, reading.device.id);
   start_work(reading.device.id).join(reading.object, *reading.claim, reading.device.id);
 }
 
 const Framework& PythonCaller::framework_for(bool on_device) const {
   if (like_ != nullptr) return *like_;
-  const Framework* of_output = nullptr;
-  const Framework* of_input = nullptr;
-  for_each([&](const Reading& reading) {
-    if (reading.rule->on_device != on_device || is_cuda_memory(reading.device) != on_device) return;
-    const Framework* framework = reading.reader->framework;
-    if (call_ != nullptr && reading.rule->output) {
-      if (of_output == nullptr) of_output = framework;
-    } else if (of_input == nullptr && framework != &view_framework()) {
-      of_input = framework;
-    }
-  });
-  return of_output != nullptr ? *of_output : of_input != nullptr ? *of_input : view_framework();
+  const auto has_framework = [on_device](const Reading& reading) {
+    return reading.rule->on_device == on_device && is_cuda_memory(reading.device) == on_device &&
+           reading.reader->framework != nullptr;
+  };
+  const Reading* found =
+      call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
+  if (found == nullptr) {
+    found = find([&](const Reading& reading) {
+      return has_framework(reading) && reading.reader->framework != &view_framework();
+    });
+  }
+  return found != nullptr ? *found->reader->framework : view_framework();
 }
 
 Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool may_return) {

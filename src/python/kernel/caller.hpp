@@ -31,6 +31,9 @@ class PythonCaller final : public Invocation {
   /// Chooses the stream, unless that is done. Throws if it was done for another device.
   DeviceWork& start_work(int device_id);
 
+  /// Whether, after `start_work`, no tensor on the device needs to be ordered.
+  [[nodiscard]] bool is_on_one_stream() const { return is_on_one_stream_; }
+
   /// Orders the call after the work on a tensor in CUDA memory.
   void order(Reading& reading);
 
@@ -52,17 +55,19 @@ class PythonCaller final : public Invocation {
     Added* next;
   };
 
-  [[gnu::always_inline]] void for_each(auto visit) const {
-    if (call_ != nullptr) return for_each_reading(*call_, visit);
-    for (const Added* each = added_; each != nullptr; each = each->next)
-      for_each_reading(each->call, visit);
+  [[gnu::always_inline]] const Reading* find(auto accept) const {
+    if (call_ != nullptr) return find_reading(*call_, accept);
+    const Reading* found = nullptr;
+    for (const Added* each = added_; each != nullptr && found == nullptr; each = each->next) {
+      found = find_reading(each->call, accept);
+    }
+    return found;
   }
-
-  const Home& home_of(Reading& reading);
 
   Arena& arena_;
   const Framework* like_ = nullptr;  // if the user named a framework
   Added* added_ = nullptr;
+  bool is_on_one_stream_;  // once work has started
 };
 
 }  // namespace dlspan::python

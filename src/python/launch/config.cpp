@@ -40,8 +40,10 @@ Integer to_ranged(const char* name, PyObject* object, std::int64_t lowest) {
 }
 
 cuda::Dim3 to_dim3(const char* name, PyObject* object) {
-  if (PySequence_Check(object) == 0) return {to_ranged<std::uint32_t>(name, object, 1), 1, 1};
-  const Ref items = Ref::own(PySequence_Tuple(object));
+  const bool is_tuple = PyTuple_CheckExact(object);
+  if (!is_tuple && PySequence_Check(object) == 0)
+    return {to_ranged<std::uint32_t>(name, object, 1), 1, 1};
+  const Ref items = is_tuple ? Ref::borrow(object) : Ref::own(PySequence_Tuple(object));
   const Py_ssize_t count = PyTuple_GET_SIZE(items.get());
   if (count < 1 || count > 3) fail(DLS_VALUE_ERROR, name, " has 1 to 3 extents, not ", count);
   cuda::Dim3 dim{1, 1, 1};
@@ -76,6 +78,37 @@ cuda::LaunchConfig from_fields(const std::array<Object, field_count>& fields) {
   return config;
 }
 
+/// The C getters of a class whose fields all have them, as cuda.core's do. They spare a launch
+/// eight searches by name.
+struct Getters {
+  unsigned version = 0;  ///< The type's tag, which changes with the type.
+  std::array<const PyGetSetDef*, field_count> fields{};
+};
+
+Getters known_getters;
+
+void learn_getters(PyTypeObject* type) {
+  if (!has_gil || type->tp_getattro != PyObject_GenericGetAttr) return;
+  Getters found{type->tp_version_tag};
+  for (std::size_t i = 0; i < field_count; ++i) {
+    PyObject* field =
+        type->tp_dict != nullptr ? PyDict_GetItemString(type->tp_dict, field_names[i]) : nullptr;
+    if (field == nullptr || !Py_IS_TYPE(field, &PyGetSetDescr_Type) || PyDescr_TYPE(field) != type)
+      return;
+    found.fields[i] = reinterpret_cast<PyGetSetDescrObject*>(field)->d_getset;
+  }
+  known_getters = found;
+}
+
+cuda::LaunchConfig from_getters(PyObject* object) {
+  std::array<Ref, field_count> fields;
+  for (std::size_t i = 0; i < field_count; ++i) {
+    const PyGetSetDef& field = *known_getters.fields[i];
+    fields[i] = Ref::own(field.get(object, field.closure));
+  }
+  return from_fields(fields);
+}
+
 /// cuda.core's can be changed, so it is read anew each time. Older ones lack some fields.
 cuda::LaunchConfig from_attributes(PyObject* object) {
   static constinit const auto names = constants(field_names);
@@ -90,7 +123,9 @@ cuda::LaunchConfig from_attributes(PyObject* object) {
       fields[i] = find_attribute(object, "cooperative_launch");
     }
   }
-  return from_fields(fields);
+  const cuda::LaunchConfig config = from_fields(fields);
+  learn_getters(Py_TYPE(object));
+  return config;
 }
 
 PyObject* construct(PyObject* type, PyObject* const* values, std::size_t count,
@@ -137,8 +172,10 @@ PyObject* repr(PyObject* self) {
 }  // namespace
 
 cuda::LaunchConfig to_launch_config(PyObject* object) {
-  return Py_IS_TYPE(object, config_type) ? reinterpret_cast<ConfigObject*>(object)->config
-                                         : from_attributes(object);
+  if (Py_IS_TYPE(object, config_type)) return reinterpret_cast<ConfigObject*>(object)->config;
+  const unsigned version = Py_TYPE(object)->tp_version_tag;
+  return version != 0 && version == known_getters.version ? from_getters(object)
+                                                          : from_attributes(object);
 }
 
 void add_launch_config(PyObject* module) {

@@ -1,6 +1,7 @@
 // Which stream a kernel call, a launch or a copy runs on.
 #pragma once
 
+#include "cuda/stream.hpp"
 #include "python/interop/framework.hpp"
 #include "python/interop/reader.hpp"
 
@@ -12,27 +13,40 @@ class StreamChoice {
  public:
   explicit StreamChoice(int device) : device_(device) {}
 
-  /// For each tensor, in order. `stream` must outlive this object.
-  void offer(Device where, const StreamRef& stream, bool needs_hold = false) {
-    if (!stream.handle || where.id != device_) return;
-    if (leader_ != nullptr && (needs_hold || !leader_needs_hold_)) return;
-    leader_ = &stream;
+  /// For each tensor, in order.
+  [[gnu::always_inline]] void offer(Device where, const StreamRef& stream,
+                                    bool needs_hold = false) {
+    if (!stream.handle) return;
+    is_unanimous_ &= !needs_hold && where.id == device_ &&
+                     leader_.handle.value_or(*stream.handle) == *stream.handle;
+    if (where.id != device_ || (leader_.handle && (needs_hold || !leader_needs_hold_))) return;
+    leader_.handle = *stream.handle;
+    leader_.object = stream.object;
     leader_needs_hold_ = needs_hold;
   }
 
-  /// With neither, it is the current stream of `fallback`, which may be null, or the default one.
-  [[nodiscard]] StreamRef choose(const Framework* fallback = nullptr) const {
-    StreamRef stream = chosen_stream(device_);
-    if (stream.handle) return stream;
-    if (leader_ != nullptr) return *leader_;
-    if (fallback != nullptr) stream = fallback->current_stream(device_);
-    return stream.handle ? stream : StreamRef{nullptr, {}};
+  /// Call it once. With neither, it is the current stream of `fallback`, which may be null, or the
+  /// default one.
+  [[nodiscard, gnu::always_inline]] StreamRef&& choose(const Framework* fallback = nullptr) {
+    if (cuda::has_chosen_streams()) [[unlikely]] {
+      if (StreamRef chosen = chosen_stream(device_); chosen.handle) {
+        is_unanimous_ &= !leader_.handle || leader_.handle == chosen.handle;
+        leader_ = std::move(chosen);
+      }
+    }
+    if (!leader_.handle && fallback != nullptr) leader_ = fallback->current_stream(device_);
+    if (!leader_.handle) leader_.handle = nullptr;
+    return std::move(leader_);
   }
+
+  /// Whether every tensor is ready on the stream that was chosen, and none needs to be held.
+  [[nodiscard]] bool is_unanimous() const { return is_unanimous_; }
 
  private:
   int device_;
-  const StreamRef* leader_ = nullptr;
+  StreamRef leader_;
   bool leader_needs_hold_ = false;
+  bool is_unanimous_ = true;
 };
 
 }  // namespace dlspan::python

@@ -4,7 +4,7 @@
 
 namespace dlspan::python {
 
-DeviceWork::DeviceWork(int device, StreamRef work)
+DeviceWork::DeviceWork(int device, StreamRef&& work)
     : ContextScope(cuda::Stream{device, work.handle.value_or(nullptr)}),
       Ordering(device, std::move(work)) {
   if (const int own = stream().is_default() ? device : cuda::entered_device(); own != device) {

@@ -11,7 +11,7 @@ namespace dlspan::python {
 class DeviceWork : cuda::ContextScope, public Ordering {
  public:
   /// Throws a ValueError if `work` belongs to another device.
-  DeviceWork(int device, StreamRef work);
+  DeviceWork(int device, StreamRef&& work);
 
   /// Call it after taking memory from a framework, whose pool may hand out what earlier work on its
   /// own stream still uses. Returns whether that is another stream.

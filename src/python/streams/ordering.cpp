@@ -44,14 +44,9 @@ void wait_on_host(const StreamRef& stream, int device) {
   cuda::synchronize({device, *stream.handle});
 }
 
-Ordering::Ordering(int device, StreamRef work)
-    : work_(std::move(work)), stream_{device, work_.handle.value_or(nullptr)} {
-  cuda::release_finished();
-}
-
-Ordering::~Ordering() {
+void Ordering::finish_after_failure() noexcept {
   try {
-    finish();
+    fence_and_hold();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is reported
   }
 }
@@ -80,7 +75,7 @@ void Ordering::join(PyObject* object, Claim& claim, int device) {
   if (claim.home.needs_hold) held_.push_back({Ref::borrow(object), &claim});
 }
 
-void Ordering::finish() {
+void Ordering::fence_and_hold() {
   for (; !joined_.empty(); joined_.pop_back()) cuda::fence_after(stream_, joined_.back().stream);
   for (; !held_.empty(); held_.pop_back()) {
     hold_until_done(stream_, std::move(held_.back().object), std::move(held_.back().claim->keep));

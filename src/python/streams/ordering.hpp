@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/context.hpp"
+#include "cuda/hold.hpp"
 #include "python/interop/reader.hpp"
 
 namespace dlspan::python {
@@ -19,12 +20,18 @@ void wait_on_host(const StreamRef& stream, int device);
 class Ordering {
  public:
   /// `work` has a handle.
-  Ordering(int device, StreamRef work);
+  Ordering(int device, StreamRef&& work)
+      : work_{work.handle.value_or(nullptr), std::move(work.object)},
+        stream_{device, work.handle.value_or(nullptr)} {
+    cuda::release_finished();
+  }
   Ordering(const Ordering&) = delete;
   Ordering& operator=(const Ordering&) = delete;
 
   /// Does `finish` if the work failed before that, since some of it may be queued.
-  ~Ordering();
+  ~Ordering() {
+    if (has_duties()) finish_after_failure();
+  }
 
   [[nodiscard]] const StreamRef& work() const { return work_; }
   [[nodiscard]] cuda::Stream stream() const { return stream_; }
@@ -40,7 +47,9 @@ class Ordering {
   void join(PyObject* object, Claim& claim, int device);
 
   /// Call it once the work is queued: every stream that was joined now waits for it.
-  void finish();
+  void finish() {
+    if (has_duties()) fence_and_hold();
+  }
 
  private:
   struct Joined {
@@ -51,6 +60,10 @@ class Ordering {
     Ref object;
     Claim* claim;
   };
+
+  [[nodiscard]] bool has_duties() const { return !joined_.empty() || !held_.empty(); }
+  void fence_and_hold();
+  void finish_after_failure() noexcept;
 
   StreamRef work_;
   cuda::Stream stream_;

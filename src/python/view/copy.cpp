@@ -37,7 +37,8 @@ void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
     choice.offer(side->tensor.device, side->claim.home.stream, side->claim.home.needs_hold);
   }
   const bool ordered = requested == nullptr || requested->handle;
-  Ordering ordering(device, ordered && requested != nullptr ? *requested : choice.choose());
+  Ordering ordering(device,
+                    ordered && requested != nullptr ? StreamRef(*requested) : choice.choose());
   for (Side* side : {&to, &from}) {
     if (ordered) ordering.join(side->object, side->claim, side->tensor.device.id);
   }

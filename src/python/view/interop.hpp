@@ -7,6 +7,6 @@
 namespace dlspan::python {
 
 const Reader* view_reader(PyTypeObject* type);
-const Framework& view_framework();
+[[gnu::const]] const Framework& view_framework();
 
 }  // namespace dlspan::python

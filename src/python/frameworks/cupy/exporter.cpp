@@ -49,7 +49,7 @@ StreamGetter choose_stream_getter() {
     PyErr_Clear();
     return [](int /*device*/) { return std::intptr_t{0}; };
   }
-  const StreamGetter native = native_readers_enabled() ? native_stream_getter() : nullptr;
+  const StreamGetter native = native_readers ? native_stream_getter() : nullptr;
   return native != nullptr ? native : public_stream;
 }
 

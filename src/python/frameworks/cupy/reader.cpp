@@ -149,7 +149,7 @@ const Reader* cupy_reader(PyTypeObject* type) {
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0 || is_true(is_rocm)) return nullptr;
   if (overrides(type, base, "__dlpack__"))
     return &plain_dlpack_reader("CuPy (__dlpack__)", &cupy_framework());
-  return &interned<CupyReader>(native_readers_enabled() ? CupyLayout::find() : nullptr);
+  return &interned<CupyReader>(native_readers ? CupyLayout::find() : nullptr);
 }
 
 }  // namespace dlspan::python

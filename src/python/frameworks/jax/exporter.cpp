@@ -28,8 +28,8 @@ class JaxFramework final : public Framework {
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
     // JAX asks for a legacy capsule, which has no read-only flag. Its arrays are all immutable.
     tensor->flags &= ~std::uint64_t{DLS_FLAG_READ_ONLY};
-    if (tensor->tensor.device == cpu && is_row_major(describe(*tensor)) &&
-        native_readers_enabled() && from_capsule != Py_None) {
+    if (tensor->tensor.device == cpu && is_row_major(describe(*tensor)) && native_readers &&
+        from_capsule != Py_None) {
       return call(from_capsule, legacy_capsule(std::move(tensor)));
     }
     return call(from_view, view_framework().wrap(std::move(tensor), ready));

@@ -32,7 +32,7 @@ DType dtype_of_descr(PyObject* descr) {
   return dtype;
 }
 
-Ref descr_of(DType dtype) {
+Ref find_descr(DType dtype) {
   import_numpy();
   // From the top, since floats come last.
   for (int number = NPY_CDOUBLE; number >= 0; --number) {

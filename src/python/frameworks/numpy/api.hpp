@@ -15,6 +15,7 @@
 #include <bit>
 
 #include "core/tensor/dtype.hpp"
+#include "python/interop/dtype_objects.hpp"
 
 namespace dlspan::python {
 
@@ -63,6 +64,9 @@ inline std::uint32_t known_dtype_bits(const PyArray_Descr& descr) {
 DType dtype_of_descr(PyObject* descr);
 
 /// The `numpy.dtype` for a dtype. Throws a BufferError if there is none.
-Ref descr_of(DType dtype);
+Ref find_descr(DType dtype);
+
+/// The same, from memory.
+inline Ref descr_of(DType dtype) { return dtype_object<find_descr>(dtype); }
 
 }  // namespace dlspan::python

@@ -10,7 +10,8 @@ namespace {
 constexpr std::size_t numpy_alignment = 16;
 
 /// With null `data` NumPy allocates, and `strides` may be null for row-major.
-Ref new_array(const TensorRef& tensor, const npy_intp* strides, void* data, int flags) {
+[[gnu::always_inline]] inline Ref new_array(const TensorRef& tensor, const npy_intp* strides,
+                                            void* data, int flags) {
   auto* descr = reinterpret_cast<PyArray_Descr*>(descr_of(tensor.dtype).release());
   return Ref::own(PyArray_NewFromDescr(&PyArray_Type, descr, tensor.rank, tensor.shape, strides,
                                        data, flags, nullptr));
@@ -41,7 +42,7 @@ class NumpyFramework final : public Framework {
 
   Ref create(TensorRef& tensor, Requirement needed) const override {
     if (tensor.device != cpu || needed.alignment > numpy_alignment) return {};
-    const bool row_major = is_row_major(tensor);
+    const bool row_major = tensor.rank <= 1 || is_row_major(tensor);
     if (!row_major && !is_column_major(tensor)) return {};
     Ref array = new_array(tensor, nullptr, nullptr, row_major ? 0 : NPY_ARRAY_F_CONTIGUOUS);
     tensor.data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.get()));

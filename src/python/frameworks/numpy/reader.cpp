@@ -123,7 +123,7 @@ const Reader* numpy_reader(PyTypeObject* type) {
         " has arithmetic of its own, such as units, which would be lost; pass np.asarray(x) for "
         "the plain data");
   }
-  if (!native_readers_enabled()) return &interned<PublicReader>();
+  if (!native_readers) return &interned<PublicReader>();
   return &interned<StructReader>();
 }
 

@@ -1,8 +1,10 @@
 #include "python/frameworks/torch/allocator.hpp"
 
 #include <array>
-#include <atomic>
+#include <tuple>
 
+#include "python/frameworks/torch/layout.hpp"
+#include "python/interop/dtype_objects.hpp"
 #include "python/interop/registry.hpp"
 
 namespace dlspan::python {
@@ -17,30 +19,72 @@ constinit const Constant private_empty_cuda("dlspan.torch._probe", "empty_stride
 constexpr std::size_t cuda_alignment = 256;
 
 /// A torch.dtype, or None.
-PyObject* torch_dtype(DType dtype) {
-  // By code and by the power of two in the size, for the dtypes that have one lane.
-  static constinit std::array<std::array<std::atomic<PyObject*>, 8>, 32> known{};
-  const bool is_plain =
-      dtype.lanes == 1 && std::has_single_bit(dtype.bits) && dtype.code < known.size();
-  PyObject* found = nullptr;
-  auto* entry = is_plain ? &known[dtype.code][std::countr_zero(dtype.bits)] : nullptr;
-  if (is_plain && (found = entry->load(std::memory_order_acquire)) != nullptr) return found;
-  found = call(find_dtype, to_python(dtype));  // PyTorch keeps its dtypes for good.
-  if (is_plain) entry->store(found, std::memory_order_release);
-  return found;
+Ref torch_dtype(DType dtype) { return call(find_dtype, to_python(dtype)); }
+
+/// The arguments of the private function: a tuple of the shape, the strides and the dtype. Making
+/// the three tuples would take a tenth of the call, so one set for each low rank is used again.
+class Arguments {
+ public:
+  Arguments(const TensorRef& tensor, PyObject* dtype) : spare_(spare_for(tensor.rank)) {
+    if (spare_ != nullptr) tuple_ = Ref::steal(std::exchange(*spare_, nullptr));
+    if (!tuple_) {
+      tuple_ = make_tuple(to_python(tensor.extents()), to_python(tensor.steps()), dtype);
+      return;
+    }
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      replace(PyTuple_GET_ITEM(tuple_.get(), 0), axis, to_python(tensor.shape[axis]));
+      replace(PyTuple_GET_ITEM(tuple_.get(), 1), axis, to_python(tensor.strides[axis]));
+    }
+    replace(tuple_, 2, Ref::borrow(dtype));
+  }
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  ~Arguments() {
+    const auto is_ours = [](PyObject* tuple) { return Py_REFCNT(tuple) == 1; };
+    if (spare_ != nullptr && *spare_ == nullptr && is_ours(tuple_) &&
+        is_ours(PyTuple_GET_ITEM(tuple_.get(), 0)) && is_ours(PyTuple_GET_ITEM(tuple_.get(), 1))) {
+      *spare_ = tuple_.release();
+    }
+  }
+
+  operator PyObject*() const { return tuple_; }
+
+ private:
+  static PyObject** spare_for(int rank) {
+    static constinit std::array<PyObject*, 6> spares{};
+    return has_gil && rank < std::ssize(spares) ? &spares[rank] : nullptr;
+  }
+
+  static void replace(PyObject* tuple, int index, Ref item) {
+    const Ref old = Ref::steal(PyTuple_GET_ITEM(tuple, index));
+    PyTuple_SET_ITEM(tuple, index, item.release());
+  }
+
+  PyObject** spare_;
+  Ref tuple_;
+};
+
+[[gnu::noinline]] std::pair<void*, Device> read_address(PyObject* object) {
+  const Reader& reader = reader_for(Py_TYPE(object));
+  Arena arena;
+  TensorRef got;
+  Claim claim;
+  if (!reader.borrow(object, got, arena, false))
+    reader.read(object, got, claim, {arena, false, nullptr});
+  return {got.data, got.device};
 }
 
 /// Sets the data, if the new tensor is what was asked for.
 bool take_data(PyObject* object, TensorRef& tensor, Requirement needed) {
-  const Reader& reader = reader_for(Py_TYPE(object));
-  Arena arena;
-  TensorRef got;
-  if (!reader.borrow(object, got, arena, false)) {
-    Claim claim;
-    reader.read(object, got, claim, {arena, false, nullptr});
+  const TorchLayout* layout = TorchLayout::found();
+  Glimpse seen;
+  if (layout == nullptr || !layout->glimpse(object, seen)) {
+    std::tie(seen.data, seen.device) = read_address(object);
   }
-  if (got.device != tensor.device || align_up(got.data, needed.alignment) != got.data) return false;
-  tensor.data = got.data;
+  if (seen.device != tensor.device || align_up(seen.data, needed.alignment) != seen.data)
+    return false;
+  tensor.data = seen.data;
   return true;
 }
 
@@ -48,18 +92,18 @@ bool take_data(PyObject* object, TensorRef& tensor, Requirement needed) {
 
 Ref new_torch_tensor(TensorRef& tensor, Requirement needed) try {
   const bool on_host = tensor.device == cpu;
-  PyObject* dtype = torch_dtype(tensor.dtype);
+  const Ref dtype = dtype_object<torch_dtype>(tensor.dtype);
   if (dtype == Py_None || needed.alignment > (on_host ? host_alignment : cuda_alignment)) return {};
-  const Ref shape = to_python(tensor.extents());
-  const Ref strides = to_python(tensor.steps());
   // The private function stops at the last element, and a kernel may use the last row's padding.
-  if (native_readers_enabled() && std::cmp_equal(needed.bytes, size_in_bytes(tensor))) {
+  if (native_readers && std::cmp_equal(needed.bytes, size_in_bytes(tensor))) {
     PyObject* function = on_host ? private_empty_cpu : private_empty_cuda;
-    Ref made = function != Py_None ? call(function, shape, strides, dtype) : Ref();
+    Ref made;
+    if (function != Py_None)
+      made = Ref::own(PyObject_Call(function, Arguments(tensor, dtype), nullptr));
     if (made && take_data(made, tensor, needed)) return made;
   }
-  Ref made = call(public_empty, shape, strides, dtype, to_python(to_string(tensor.device)),
-                  to_python(needed.bytes));
+  Ref made = call(public_empty, to_python(tensor.extents()), to_python(tensor.steps()), dtype,
+                  to_python(to_string(tensor.device)), to_python(needed.bytes));
   return take_data(made, tensor, needed) ? made : Ref();
 } catch (const PythonError&) {
   // PyTorch reports a lack of memory as a RuntimeError. On a device that is its OutOfMemoryError,

@@ -89,7 +89,7 @@ class TorchFramework final : public Framework {
     StreamRef stream = table_ != nullptr
                            ? stream_through(*table_, device)
                            : StreamRef{to_address(call(raw_stream, to_python(device))), {}};
-    if (!native_readers_enabled() || has_looked_.exchange(true)) return stream;
+    if (!native_readers || has_looked_.exchange(true)) return stream;
     auto* getter = find_loaded_function<StreamGetter>("libtorch_cuda.so",
                                                       "aoti_torch_get_current_cuda_stream");
     void* handle = nullptr;

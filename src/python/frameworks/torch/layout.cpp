@@ -17,8 +17,10 @@ const TorchLayout* TorchLayout::find() {
   for (Py_ssize_t i = 0; i < std::ssize(offsets); ++i) {
     offsets[i] = static_cast<std::int32_t>(to_integer(item_of(answer, i)));
   }
-  static const TorchLayout layout(std::bit_cast<Offsets>(offsets));
-  return &layout;
+  static const TorchLayout layout(std::bit_cast<Offsets>(offsets),
+                                  to_address(item_of(answer, offsets.size())),
+                                  to_address(item_of(answer, offsets.size() + 1)));
+  return found_ = &layout;
 }
 
 void TorchLayout::learn(PyObject* object, const TensorRef& expected) const {

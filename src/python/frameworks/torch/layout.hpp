@@ -19,6 +19,9 @@ class TorchLayout {
   /// Null if this PyTorch's structs are not what the probe expects. Runs Python code at first.
   static const TorchLayout* find();
 
+  /// What `find` gave, or null if it has not been called.
+  static const TorchLayout* found() { return found_.load(std::memory_order_acquire); }
+
   /// Declines a tensor of a kind that it has not learnt, and any that is unusual.
   [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen) const {
     const std::byte* impl = impl_of(object);
@@ -32,6 +35,12 @@ class TorchLayout {
   /// False proves that the tensor does not require grad.
   bool has_autograd_data(PyObject* object) const {
     return load<void*>(impl_of(object), at_.autograd) != nullptr;
+  }
+
+  /// False proves that autograd would record nothing of a write. A slice has autograd data too.
+  bool may_record(PyObject* object) const {
+    return has_autograd_data(object) &&
+           (requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_()));
   }
 
   void bump_version(PyObject* object) const {
@@ -63,7 +72,10 @@ class TorchLayout {
     std::int64_t item_bytes;
   };
 
-  explicit TorchLayout(const Offsets& offsets) : at_(offsets) {}
+  TorchLayout(const Offsets& offsets, void* requires_grad, void* is_grad_enabled)
+      : at_(offsets),
+        requires_grad_(reinterpret_cast<bool (*)(const void*)>(requires_grad)),
+        is_grad_enabled_(reinterpret_cast<bool (*)()>(is_grad_enabled)) {}
 
   const std::byte* impl_of(PyObject* object) const { return load<std::byte*>(object, at_.impl); }
 
@@ -74,7 +86,9 @@ class TorchLayout {
     const auto codes = load<std::uint32_t>(impl, at_.codes);
     for (std::size_t slot = first_slot(codes);; ++slot) {
       const Kind* kind = kinds_[slot].load(std::memory_order_acquire);
-      if (kind == nullptr || (kind->keys == keys && kind->codes == codes)) return kind;
+      if (kind == nullptr || (kind->keys == keys && kind->codes == codes)) [[likely]] {
+        return kind;
+      }
     }
   }
 
@@ -97,7 +111,11 @@ class TorchLayout {
     return true;
   }
 
+  static constinit inline std::atomic<const TorchLayout*> found_ = nullptr;
+
   Offsets at_;
+  bool (*requires_grad_)(const void* impl);  // Both are null if they were not found.
+  bool (*is_grad_enabled_)();
   /// Open addressing, insert-only. The last slot stays empty, which ends every search.
   mutable std::array<std::atomic<const Kind*>, 256 + 32> kinds_{};
 };

@@ -104,7 +104,7 @@ class TorchReader final : public NativeReader<TorchReader> {
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
   [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool writes) const {
-    return direct_ != nullptr && !(writes && direct_->has_autograd_data(object)) &&
+    return direct_ != nullptr && !(writes && direct_->may_record(object)) &&
            direct_->glimpse(object, seen);
   }
 
@@ -214,8 +214,7 @@ const Reader* torch_reader(PyTypeObject* type) {
   const Ref base = imported_type("torch", "Tensor");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
   return &interned<TorchReader>(route_for(type, base), inherited_table(as_type(base)),
-                                native_readers_enabled() ? TorchLayout::find() : nullptr,
-                                &torch_framework());
+                                native_readers ? TorchLayout::find() : nullptr, &torch_framework());
 }
 
 }  // namespace dlspan::python
