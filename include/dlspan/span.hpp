@@ -13,10 +13,40 @@
 
 namespace dlspan {
 
+namespace detail {
+
+// A base, so that it takes no room in a typed span. Copying a span with padding stalls on its
+// stores.
+template <class T>
+struct ElementType {
+  ElementType() = default;
+  DLSPAN_HOST_DEVICE constexpr explicit ElementType(DType /*known*/) {}
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr DType dtype() const {
+    constexpr DType known = Element<T>::dtype;
+    return known;
+  }
+};
+
+template <>
+struct ElementType<void> {
+  ElementType() = default;
+  DLSPAN_HOST_DEVICE constexpr explicit ElementType(DType given) : dtype_(given) {}
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr DType dtype() const { return dtype_; }
+
+ private:
+  DType dtype_{};
+};
+
+}  // namespace detail
+
 /// See Span and DeviceSpan. Strides count elements. Indices are not checked.
 template <element T, int Rank, class Layout, Memory Where>
-class BasicSpan : public detail::Axes<Rank, Where> {
+class BasicSpan : public detail::Axes<Rank, Where>,
+                  public detail::ElementType<std::remove_cv_t<T>> {
   using Axes = detail::Axes<Rank, Where>;
+  using Typed = detail::ElementType<std::remove_cv_t<T>>;
   using Axes::extents_;
   using Axes::strides_;
 
@@ -39,6 +69,7 @@ class BasicSpan : public detail::Axes<Rank, Where> {
   using data_handle_type = T*;
   using layout_type = Layout;
   using Axes::rank;
+  using Typed::dtype;
 
   BasicSpan() = default;
 
@@ -47,7 +78,7 @@ class BasicSpan : public detail::Axes<Rank, Where> {
   DLSPAN_HOST_DEVICE constexpr BasicSpan(T* data, int axes, const index_type* extents,
                                          const index_type* strides,
                                          DType dtype = Element<value_type>::dtype)
-      : Axes(axes, extents, strides), data_(data), dtype_(dtype) {}
+      : Axes(axes, extents, strides), Typed(dtype), data_(data) {}
 
   /// Adds const, or forgets the element type, the rank or some of the layout.
   template <class U, int R, class L>
@@ -62,8 +93,6 @@ class BasicSpan : public detail::Axes<Rank, Where> {
   BasicSpan(const BasicSpan<U, R, L, Where>&&) = delete;
 
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr T* data_handle() const { return data_; }
-
-  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr DType dtype() const { return dtype_; }
 
   /// All `rank()` extents, and all strides.
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr const index_type* shape() const { return extents_; }
@@ -136,15 +165,6 @@ class BasicSpan : public detail::Axes<Rank, Where> {
   }
 
  private:
-  struct StaticDType {
-    StaticDType() = default;
-    DLSPAN_HOST_DEVICE constexpr StaticDType(DType /*unused*/) {}
-    DLSPAN_HOST_DEVICE constexpr operator DType() const {
-      constexpr DType known = Element<value_type>::dtype;
-      return known;
-    }
-  };
-
   /// The offset of the `index`th position of the first `axes` axes.
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type offset_of(index_type index,
                                                                   int axes) const {
@@ -159,14 +179,13 @@ class BasicSpan : public detail::Axes<Rank, Where> {
 
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr T* advance(index_type offset) const {
     if constexpr (erased) {
-      return static_cast<LikeT<char>*>(data_) + offset * storage_bits(dtype_) / 8;
+      return static_cast<LikeT<char>*>(data_) + offset * storage_bits(dtype()) / 8;
     } else {
       return data_ + offset;
     }
   }
 
   T* data_ = nullptr;
-  std::conditional_t<erased, DType, StaticDType> dtype_{};
 };
 
 /// A tensor in host, pinned or managed memory. `T` is const to read only, and void for any dtype.

@@ -238,6 +238,8 @@ def _handle(stream: object) -> int:
 
 
 class Region(NamedTuple):
+    """The extension also makes these, and Buffers of them, for a DeviceMemoryResource."""
+
     keeper: Any
     ptr: int
     size: int
@@ -288,7 +290,8 @@ def active_on(device: Device) -> MemoryResource | None:
 
 
 @functools.cache
-def default_on(device: Device) -> MemoryResource:
+def default_on(device_type: int, device_id: int) -> MemoryResource:
+    device = Device(device_type, device_id)
     if device == CPU:
         return HostMemoryResource()
     if device.type != CUDA:
@@ -296,19 +299,12 @@ def default_on(device: Device) -> MemoryResource:
     return DeviceMemoryResource(device.id)
 
 
-def choose_resource(device: object, resource: Any) -> Any:
-    """The resource for `empty`. At least one of the two is given, or a `with` block is active."""
-    if resource is not None and not hasattr(type(resource), "allocate"):
+def check_resource(resource: Any, device: object) -> None:
+    """Raises unless `resource` is one, and serves `device` if that is given."""
+    if not hasattr(type(resource), "allocate"):
         raise TypeError(f"expected a memory resource, got {resource!r}")
-    if device is None:
-        return active_resources.get()[-1] if resource is None else resource
-    wanted = device_pair(device)
-    if resource is None:
-        active = active_on(wanted)
-        return default_on(wanted) if active is None else active
-    if not _serves(device_of(resource), wanted):
+    if device is not None and not _serves(device_of(resource), wanted := device_pair(device)):
         raise ValueError(f"the resource allocates on {device_of(resource)}, not on {wanted}")
-    return resource
 
 
 def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object]:

@@ -15,16 +15,14 @@ bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
          tensor.strides[last] == 1;
 }
 
-bool is_span_of(const DlsValue& value, const DlsType& declared, const DlsType& wanted) {
+bool is_span_of(const DlsValue& value, const DlsType& wanted) {
   const auto& tensor = static_cast<const TensorRef&>(*value.tensor);
   const bool on_device = (wanted.flags & DLS_TYPE_ON_DEVICE) != 0;
   return (wanted.dtype == DType{} || wanted.dtype == tensor.dtype) &&
          (wanted.rank == DLS_ANY_RANK ? tensor.rank <= max_rank_of(wanted)
                                       : tensor.rank == wanted.rank) &&
          (on_device ? is_cuda_memory(tensor.device) : is_host_accessible(tensor.device)) &&
-         has_layout(tensor, wanted.layout) &&
-         (wanted.row_alignment == 0 ||
-          (wanted.row_alignment <= declared.row_alignment && wanted.layout == declared.layout));
+         has_layout(tensor, wanted.layout) && has_aligned_rows(tensor, wanted);
 }
 
 bool is_a(const DlsValue& value, const DlsType& declared, const DlsType& wanted) {
@@ -34,7 +32,7 @@ bool is_a(const DlsValue& value, const DlsType& declared, const DlsType& wanted)
     const bool large = declared.dtype.code == DLS_UINT && number < 0;
     return large ? wanted.dtype == declared.dtype : fits(wanted.dtype, number);
   };
-  const auto is_span = [&](const DlsValue& item) { return is_span_of(item, declared, wanted); };
+  const auto is_span = [&](const DlsValue& item) { return is_span_of(item, wanted); };
   switch (wanted.kind) {
     case DLS_KIND_TENSOR: return is_span(value);
     case DLS_KIND_TENSOR_LIST: return std::all_of(value.items, value.items + value.size, is_span);

@@ -16,8 +16,6 @@ from typing import Any
 
 import torch
 
-_INLINE_RANK = 5
-
 
 class UnknownLayoutError(Exception):
     pass
@@ -130,7 +128,7 @@ def _probe() -> tuple[int, ...]:
     if in_storage(make(), storage_object) != 0:
         raise UnknownLayoutError
     tensor_fields = (keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter)
-    return (impl, *tensor_fields, data, guarded, storage_object, version, _INLINE_RANK)
+    return (impl, *tensor_fields, data, guarded, storage_object, version)
 
 
 def _autograd_functions() -> tuple[int, int]:

@@ -82,7 +82,12 @@ bool Checker::bind_scalars() {
 bool Checker::check_layout(const TensorRule& rule, Operand& tensor) {
   const DlsType& type = *rule.type;
   const bool typed = rule.item_bytes != 0;
-  tensor.footprint = footprint_of(tensor, typed ? rule.item_bytes : itemsize(tensor.dtype));
+  try {
+    tensor.footprint = footprint_of(tensor, typed ? rule.item_bytes : itemsize(tensor.dtype));
+  } catch (const Error& error) {
+    if (!explains_) return false;
+    refuse(error.status(), concat(label(rule.parameter), ": ", error.what()));
+  }
   if (type.layout != DLS_LAYOUT_STRIDED && !conform(rule, tensor)) return false;
   if (tensor.footprint.empty()) return true;
 
@@ -91,12 +96,8 @@ bool Checker::check_layout(const TensorRule& rule, Operand& tensor) {
   if ((tensor.address() & (alignment - 1)) != 0) {
     return fail_alignment(rule.parameter, alignment, "its data");
   }
-  const int unit_axis = type.layout == DLS_LAYOUT_COLUMN_MAJOR ? 0 : tensor.rank - 1;
-  for (int axis = 0; type.row_alignment != 0 && axis < tensor.rank; ++axis) {
-    const bool aligned = (byte_stride(tensor, axis) & (type.row_alignment - 1)) == 0;
-    if (!aligned && axis != unit_axis && tensor.shape[axis] > 1) {
-      return fail_alignment(rule.parameter, type.row_alignment, "every row");
-    }
+  if (type.row_alignment != 0 && !has_aligned_rows(tensor, type)) {
+    return fail_alignment(rule.parameter, type.row_alignment, "every row");
   }
   return !rule.written || tensor.footprint.nested || is_dense(tensor) || !overlaps_itself(tensor) ||
          fail_self_overlap(rule.parameter);

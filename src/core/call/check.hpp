@@ -198,9 +198,10 @@ class Checker : public Call {
 
 [[gnu::always_inline]] inline void Checker::finish() {
   if (kernel.has_relations) bind_relations();
+  const DlsValue* const all = values;
   for (const Pair& pair : kernel.pairs) {
-    const DlsValue& a = values[pair.written];
-    const DlsValue& b = values[pair.other];
+    const DlsValue& a = all[pair.written];
+    const DlsValue& b = all[pair.other];
     if ((a.size | b.size) == 0 && operand_of(a).footprint.meets(operand_of(b).footprint)) {
       check_pair(pair);
     }

@@ -58,11 +58,11 @@ std::string Checker::origin_of(int slot, int parameter) const {
     }
   }
   for (const Equation& equation : kernel.equations) {
-    bool mentions = false;
-    Expression::for_each_name(equation.expression,
-                              [&](const Expression& name) { mentions |= name.slot == slot; });
-    if (mentions && equation.parameter != parameter && has_tensor(equation.parameter)) {
-      return from(equation.parameter);
+    const auto solves = [&](const Step& step) {
+      return step.role == Step::Role::solves_name && step.result == slot;
+    };
+    if (std::ranges::any_of(equation.steps, solves) && has_tensor(equation.parameter)) {
+      return equation.parameter != parameter ? from(equation.parameter) : "";
     }
   }
   return "";

@@ -29,8 +29,14 @@ class ChoiceKey {
 
   /// Null if the kernel does not remember.
   [[nodiscard]] const Plan* recall() const {
-    const std::uint64_t entry = kernel_.choices[hash_ >> 56].load(std::memory_order_relaxed);
-    return (entry ^ hash_) <= index_mask ? &kernel_.plans[entry & index_mask] : nullptr;
+    // The last choice comes first, since the call can go ahead on it before the hash is known.
+    std::uint64_t entry = kernel_.last_choice.load(std::memory_order_relaxed);
+    if ((entry ^ hash_) > index_mask) [[unlikely]] {
+      entry = kernel_.choices[hash_ >> 56].load(std::memory_order_relaxed);
+      if ((entry ^ hash_) > index_mask) return nullptr;
+      kernel_.last_choice.store(entry, std::memory_order_relaxed);
+    }
+    return &kernel_.plans[entry & index_mask];
   }
 
   const Plan& remember(std::size_t overload) const {

@@ -122,6 +122,7 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
   }
   output.is_new = true;
   output.data = nullptr;
+  output.device = rule.on_device ? Device{DLS_CUDA, device_.id} : cpu;
   output.byte_offset = 0;
   output.readonly = false;
   output.footprint = {0, 0, true};

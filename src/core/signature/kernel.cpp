@@ -226,11 +226,12 @@ class Builder {
     auto& others = type.kind == DLS_KIND_DTYPE ? kernel_.dtypes : kernel_.scalars;
     (parameter.holds_tensors() ? kernel_.tensors : others).push_back(index);
     if (parameter.is_list()) kernel_.tensor_lists.push_back(index);
-    if (parameter.written && !parameter.is_list()) kernel_.written.push_back(index);
+    if (!parameter.written && kernel_.first_written == index) ++kernel_.first_written;
   }
 
   void pair_tensors() {
-    for (const int written : kernel_.written) {
+    for (const int written : kernel_.tensors) {
+      if (!kernel_.parameters[written].written) continue;
       for (const int other : kernel_.tensors) {
         if (other > written || !kernel_.parameters[other].written) {
           kernel_.pairs.push_back({written, other});

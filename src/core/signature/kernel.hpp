@@ -75,6 +75,7 @@ struct Kernel {
   int parameter_count = 0;
   int positional_count = 0;
   int input_count = 0;
+  int first_written = 0;  ///< `parameter_count` if the kernel writes to none.
   /// The outputs' names, then those of the returned values, where these form a named tuple.
   std::vector<std::string> result_names;
   std::vector<std::string> returned_names;  ///< As the signature gives them, if it does.
@@ -86,7 +87,6 @@ struct Kernel {
   std::vector<int> dtypes;
   std::vector<int> scalars;  ///< All the rest.
   std::vector<int> tensor_lists;
-  std::vector<int> written;  ///< Tensors that are in no list.
   std::vector<int> sizing_scalars;
   std::vector<int> dtype_followers;
   /// The tensors and lists whose dtypes and devices, with the DType arguments, choose an overload.
@@ -95,7 +95,7 @@ struct Kernel {
   std::vector<Pair> pairs;
 
   /// `initial_slots` has at least this many, so that most calls copy them in one step.
-  static constexpr std::size_t few_slots = 8;
+  static constexpr std::size_t few_slots = 6;
   std::vector<std::int64_t> initial_slots;
   std::vector<std::string> slot_names;
   std::vector<std::string> group_names;
@@ -110,6 +110,7 @@ struct Kernel {
 
   /// Remembers which overload a set of dtypes and devices chose.
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
+  mutable std::atomic<std::uint64_t> last_choice = 0;
 };
 
 }  // namespace dlspan

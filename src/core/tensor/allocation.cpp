@@ -36,6 +36,16 @@ void request_huge_pages(void* data, std::size_t bytes) {
 
 }  // namespace
 
+bool has_aligned_rows(const TensorRef& tensor, const DlsType& type) {
+  if (type.row_alignment == 0 || tensor.size() == 0) return true;
+  const int unit_axis = type.layout == DLS_LAYOUT_COLUMN_MAJOR ? 0 : tensor.rank - 1;
+  std::uint64_t offsets = tensor.address();
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (axis != unit_axis && tensor.shape[axis] > 1) offsets |= byte_stride(tensor, axis);
+  }
+  return offsets % type.row_alignment == 0;
+}
+
 Requirement lay_out(TensorRef& tensor, const DlsType& type) {
   const bool column_major = type.layout == DLS_LAYOUT_COLUMN_MAJOR;
   const std::int64_t item_bytes = itemsize(tensor.dtype);

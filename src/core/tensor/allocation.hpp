@@ -30,6 +30,9 @@ inline std::size_t element_alignment(const DlsType& type, DType dtype) {
   return type.alignment != 0 ? type.alignment : natural_alignment(dtype);
 }
 
+/// Whether every row starts at a multiple of the type's `row_alignment`, if it has one.
+bool has_aligned_rows(const TensorRef& tensor, const DlsType& type);
+
 /// Fills in the strides of `tensor` for the layout and the alignments of `type`. Throws a
 /// ValueError if an extent is negative or the size overflows.
 Requirement lay_out(TensorRef& tensor, const DlsType& type = {});
@@ -57,21 +60,27 @@ inline void* align_up(void* data, std::size_t alignment) {
 /// New host memory for a tensor that is laid out. It needs no GIL, to make or to free.
 Owned allocate_host(const TensorRef& tensor, Requirement needed);
 
-/// The same from a resource, in the order of `stream`. `keeper` lasts until the memory is back.
+/// The deleter of a resource's memory. `keeper` lasts until the memory is back.
+template <class Keeper>
+struct GiveBack {
+  void operator()(void* data) const noexcept {
+    resource->deallocate(resource, data, bytes, stream);
+  }
+
+  DlsResource* resource;
+  std::size_t bytes;
+  void* stream;
+  Keeper keeper;
+};
+
+/// New memory from a resource, in the order of `stream`, for a tensor that is laid out.
 template <class Keeper = std::nullptr_t>
 Owned allocate_from(MemoryResource& resource, TensorRef tensor, Requirement needed, void* stream,
                     Keeper keeper = {}) {
-  struct GiveBack {
-    void operator()(void* data) const noexcept { resource->deallocate(data, bytes, stream); }
-    MemoryResource* resource;
-    std::size_t bytes;
-    void* stream;
-    Keeper keeper;
-  };
   // A resource promises no alignment.
   const std::size_t bytes = needed.bytes + needed.alignment;
-  std::unique_ptr<void, GiveBack> memory(resource.allocate(bytes, stream),
-                                         GiveBack{&resource, bytes, stream, std::move(keeper)});
+  std::unique_ptr<void, GiveBack<Keeper>> memory(
+      resource.allocate(bytes, stream), {resource.handle(), bytes, stream, std::move(keeper)});
   if (!memory) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
   tensor.data = align_up(memory.get(), needed.alignment);
   tensor.device = resource.device();

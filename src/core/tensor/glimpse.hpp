@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "core/tensor/tensor_ref.hpp"
 
@@ -10,7 +11,8 @@ namespace dlspan {
 /// It points into the producer's own structs, and is meant to live in registers. Its memory is
 /// addressable, and the producer vouches for all but the strides.
 struct Glimpse {
-  /// A producer that says `row_major` has checked the size too.
+  /// Unless it says `other`, the producer vouches that row-major strides stay within real memory.
+  /// With `unknown` the strides count elements.
   enum class Order { unknown, row_major, other };
 
   void* data;
@@ -38,9 +40,10 @@ constexpr int byte_shift(std::uint32_t dtype) {
 /// Copies all but the axes.
 [[gnu::always_inline]] inline void copy_head(const Glimpse& seen, TensorRef& tensor) {
   tensor.data = seen.data;
-  __builtin_memcpy(&tensor.device, &seen.device, sizeof seen.device);
+  tensor.device = seen.device;
   tensor.rank = static_cast<int>(seen.rank);
-  __builtin_memcpy(&tensor.dtype, &seen.dtype, sizeof seen.dtype);
+  const std::uint32_t dtype = seen.dtype;  // Taking its address would put the glimpse in memory.
+  std::memcpy(&tensor.dtype, &dtype, sizeof dtype);
   tensor.byte_offset = 0;
   tensor.readonly = seen.readonly;
 }
@@ -54,13 +57,13 @@ template <class Accept>
   std::int64_t size = 1;
   for (std::int64_t axis = seen.rank - 1; axis >= 0; --axis) {
     const std::int64_t extent = seen.shape[axis];
-    if (!is_known && seen.strides[axis] != size << seen.stride_shift) return 0;
+    if (!is_known && seen.strides[axis] != size) return 0;
     if (!accept(axis, extent)) return 0;
     shape[axis] = extent;
     strides[axis] = size;
-    if (__builtin_mul_overflow(size, extent, &size) && !is_known) return 0;
+    size = static_cast<std::int64_t>(std::uint64_t(size) * extent);
   }
-  return is_known || size >> 40 == 0 ? size : 0;
+  return size;
 }
 
 /// What one pass over the axes tells of a layout.

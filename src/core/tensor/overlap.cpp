@@ -105,33 +105,32 @@ bool is_nested_in_some_order(const TensorRef& tensor) {
   return true;
 }
 
-/// How many bytes of each period a tensor covers, from its first byte on. It is more than `period`
-/// if some stride is neither within a period nor a whole number of them.
-inline std::int64_t window_of(const TensorRef& tensor, std::int64_t period) {
-  const std::int64_t item_bytes = itemsize(tensor.dtype);
-  std::int64_t window = item_bytes;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] == 1) continue;
-    const std::int64_t step = std::abs(tensor.strides[axis]) * item_bytes;
-    if (step < period) {
-      window += step * (tensor.shape[axis] - 1);
-    } else if (step != period && step % period != 0) {
-      return period + 1;
-    }
-  }
-  return window;
-}
-
 /// Whether two tensors take turns in memory, as slices of one packed tensor do: both repeat with
 /// one period, and within it `a` ends before `b` begins, `distance` bytes after `a`.
-bool take_turns(const TensorRef& a, const TensorRef& b, std::int64_t distance) {
+[[gnu::always_inline]] inline bool take_turns(const TensorRef& a, const TensorRef& b,
+                                              std::int64_t distance) {
+  // The period is the innermost stride of `a` that reaches past the start of `b`. A window is what
+  // the strides within the period cover, and every other stride is a whole number of periods.
   std::int64_t period = std::numeric_limits<std::int64_t>::max();
-  for (int axis = 0; axis < a.rank; ++axis) {
-    if (a.shape[axis] == 1) continue;
-    const std::int64_t step = std::abs(a.strides[axis]) * itemsize(a.dtype);
-    if (step > distance) period = std::min(period, step);
-  }
-  return window_of(a, period) <= distance && window_of(b, period) <= period - distance;
+  const auto fits = [&period](const TensorRef& tensor, std::int64_t inner, std::int64_t room)
+                        __attribute__((always_inline)) {
+                          const std::int64_t item_bytes = itemsize(tensor.dtype);
+                          std::int64_t window = item_bytes;
+                          for (std::int64_t axis = tensor.rank - 1; axis >= 0; --axis) {
+                            const std::int64_t steps = tensor.shape[axis] - 1;
+                            if (steps == 0) continue;
+                            const std::int64_t step = std::abs(tensor.strides[axis]) * item_bytes;
+                            if (step <= inner) {
+                              window += step * steps;
+                            } else if (period == std::numeric_limits<std::int64_t>::max()) {
+                              period = step;
+                            } else if (step != period && step % period != 0) {
+                              return false;
+                            }
+                          }
+                          return window <= room;
+                        };
+  return fits(a, distance, distance) && fits(b, period - 1, period - distance);
 }
 
 [[gnu::noinline]] bool search_overlap(const TensorRef& a, const TensorRef& b, std::int64_t gap) {

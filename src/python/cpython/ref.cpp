@@ -27,13 +27,6 @@ Ref to_python(std::string_view text) {
   return Ref::own(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "backslashreplace"));
 }
 
-std::int64_t to_integer(PyObject* object) {
-  static_assert(sizeof(long) == 8, "CPython converts to long twice as fast as to long long");
-  const long value = PyLong_AsLong(object);
-  if (value == -1 && PyErr_Occurred() != nullptr) throw_python_error();
-  return value;
-}
-
 void* to_address(PyObject* object) {
   const std::size_t value = PyLong_AsSize_t(Ref::own(PyNumber_Index(object)));
   if (value == std::size_t(-1) && PyErr_Occurred() != nullptr) throw_python_error();

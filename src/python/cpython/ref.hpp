@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -140,8 +141,28 @@ Ref to_python(Integer value) {
                                             : PyLong_FromUnsignedLongLong(value));
 }
 
+/// The value of an int of one digit, which takes no call. Nothing for any other object.
+inline std::optional<std::int64_t> to_small_integer(PyObject* object) {
+  if (!PyLong_CheckExact(object)) return {};
+  auto* number = reinterpret_cast<PyLongObject*>(object);
+#if PY_VERSION_HEX >= 0x030C0000
+  if (PyUnstable_Long_IsCompact(number) != 0) return PyUnstable_Long_CompactValue(number);
+#else
+  const Py_ssize_t sign = Py_SIZE(object);
+  if (-1 <= sign && sign <= 1) return sign != 0 ? sign * number->ob_digit[0] : 0;
+#endif
+  return {};
+}
+
 /// Takes anything with `__index__`.
-std::int64_t to_integer(PyObject* object);
+inline std::int64_t to_integer(PyObject* object) {
+  if (const auto small = to_small_integer(object)) return *small;
+  static_assert(sizeof(long) == 8, "CPython converts to long twice as fast as to long long");
+  const long value = PyLong_AsLong(object);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw_python_error();
+  return value;
+}
+
 void* to_address(PyObject* object);
 
 /// Borrows from `text`, which must be a str.
@@ -171,6 +192,18 @@ Ref make_tuple(const Objects&... objects) {
 template <class Item>
 Ref tuple_of(Py_ssize_t size, Item item) {
   Ref tuple = Ref::own(PyTuple_New(size));
+  for (Py_ssize_t i = 0; i < size; ++i) PyTuple_SET_ITEM(tuple.get(), i, item(i).release());
+  return tuple;
+}
+
+/// The same as a named tuple. That has a tuple's layout, so this skips its constructor, which is
+/// Python code.
+template <class Item>
+Ref named_tuple_of(PyTypeObject* type, Py_ssize_t size, Item item) {
+  Ref tuple = Ref::own(type->tp_alloc(type, size));
+#if PY_VERSION_HEX >= 0x030E0000
+  reinterpret_cast<PyTupleObject*>(tuple.get())->ob_hash = -1;  // It has none yet.
+#endif
   for (Py_ssize_t i = 0; i < size; ++i) PyTuple_SET_ITEM(tuple.get(), i, item(i).release());
   return tuple;
 }

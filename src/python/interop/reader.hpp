@@ -91,8 +91,11 @@ class Reader {
   /// Whether `read` can run Python code, which may change what was borrowed before it.
   [[nodiscard]] virtual bool may_run_hooks() const { return true; }
 
-  /// Tells the owner, if it `tracks_writes`, that the memory is about to change.
-  virtual void mark_written(PyObject* /*object*/) const {}
+  /// Tells the owner, if it `tracks_writes`, that the memory is about to change. Returns whom it
+  /// told, if it can say. Given that as `told` for the next tensor, it need not tell them again.
+  virtual const void* mark_written(PyObject* /*object*/, const void* /*told*/) const {
+    return nullptr;
+  }
 
   const std::string_view name;
   /// Whose tensors these are, for a call's results. Null if nobody's.

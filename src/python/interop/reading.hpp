@@ -9,8 +9,8 @@ namespace dlspan::python {
 /// A tensor that the caller gave.
 struct Reading : Operand {
   /// Once it has passed its checks: tells a producer that wants to know if it is to be written.
-  void mark_written() const {
-    if (rule->written && reader->tracks_writes) reader->mark_written(object);
+  const void* mark_written(const void* told = nullptr) const {
+    return rule->written && reader->tracks_writes ? reader->mark_written(object, told) : told;
   }
 
   void start(PyObject* of, const Reader& by) {
@@ -55,9 +55,12 @@ template <class Accept>
 
 /// Calls `visit` for each tensor that the caller gave, in order.
 template <class Visit>
-[[gnu::always_inline]] inline void for_each_reading(const Call& call, Visit visit) {
-  find_reading(
-      call, [&](Reading& reading) __attribute__((always_inline)) { return visit(reading), false; });
+[[gnu::always_inline]] inline void for_each_reading(const Call& call, Visit visit, int first = 0) {
+  const auto accept = [&](Reading& reading) __attribute__((always_inline)) {
+    visit(reading);
+    return false;
+  };
+  find_reading(call, accept, first);
 }
 
 }  // namespace dlspan::python

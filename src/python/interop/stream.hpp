@@ -18,6 +18,11 @@ struct StreamRef {
 /// stream.
 StreamRef to_stream(PyObject* object);
 
+/// The inverse, for a stream that has a handle.
+inline Ref stream_object(const StreamRef& stream) {
+  return stream.object ? stream.object : to_python(stream.handle.value_or(nullptr));
+}
+
 /// The number that `__dlpack__` and the CUDA array interface use for a handle: never 0.
 inline Ref protocol_number(void* handle) {
   return handle != nullptr ? to_python(handle) : to_python(1);

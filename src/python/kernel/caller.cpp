@@ -2,7 +2,6 @@
 
 #include "python/cpython/gil.hpp"
 #include "python/streams/choice.hpp"
-#include "python/view/interop.hpp"
 
 namespace dlspan::python {
 
@@ -49,22 +48,6 @@ void PythonCaller::order(Reading& reading) {
   }
   if (!reading.rule->on_device) return wait_on_host(reading.claim->home.stream, reading.device.id);
   start_work(reading.device.id).join(reading.object, *reading.claim, reading.device.id);
-}
-
-const Framework& PythonCaller::framework_for(bool on_device) const {
-  if (like_ != nullptr) return *like_;
-  const auto has_framework = [on_device](const Reading& reading) {
-    return reading.rule->on_device == on_device && is_cuda_memory(reading.device) == on_device &&
-           reading.reader->framework != nullptr;
-  };
-  const Reading* found =
-      call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
-  if (found == nullptr) {
-    found = find([&](const Reading& reading) {
-      return has_framework(reading) && reading.reader->framework != &view_framework();
-    });
-  }
-  return found != nullptr ? *found->reader->framework : view_framework();
 }
 
 Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool may_return) {

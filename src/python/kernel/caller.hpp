@@ -7,6 +7,7 @@
 #include "python/interop/framework.hpp"
 #include "python/interop/reading.hpp"
 #include "python/streams/device_work.hpp"
+#include "python/view/interop.hpp"
 
 namespace dlspan::python {
 
@@ -38,7 +39,7 @@ class PythonCaller final : public Invocation {
   void order(Reading& reading);
 
   /// Whose the results in one kind of memory are.
-  [[nodiscard]] const Framework& framework_for(bool on_device) const;
+  [[nodiscard, gnu::always_inline]] const Framework& framework_for(bool on_device) const;
 
   /// It may be called without the GIL.
   Owned allocate(const TensorRef& tensor, Requirement needed, bool may_return) override;
@@ -69,5 +70,21 @@ class PythonCaller final : public Invocation {
   Added* added_ = nullptr;
   bool is_on_one_stream_;  // once work has started
 };
+
+inline const Framework& PythonCaller::framework_for(bool on_device) const {
+  if (like_ != nullptr) return *like_;
+  const auto has_framework = [on_device](const Reading& reading) {
+    return reading.rule->on_device == on_device && is_cuda_memory(reading.device) == on_device &&
+           reading.reader->framework != nullptr;
+  };
+  const Reading* found =
+      call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
+  if (found == nullptr) {
+    found = find([&](const Reading& reading) {
+      return has_framework(reading) && reading.reader->framework != &view_framework();
+    });
+  }
+  return found != nullptr ? *found->reader->framework : view_framework();
+}
 
 }  // namespace dlspan::python

@@ -78,13 +78,7 @@ Ref collect_results(const KernelState& state, const Call& call, Objects objects,
     return output_to_python(call.values[parameter], plan.type(parameter), objects[parameter],
                             caller);
   };
-  if (state.result_type) {
-    // A named tuple has a tuple's layout, so this skips its constructor, which is Python code.
-    PyTypeObject* type = as_type(state.result_type);
-    Ref tuple = Ref::own(type->tp_alloc(type, count));
-    for (int i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.get(), i, item(i).release());
-    return tuple;
-  }
+  if (state.result_type) return named_tuple_of(as_type(state.result_type), count, item);
   return plan.function->returns_tuple != 0 ? tuple_of(count, item) : item(0);
 } catch (const std::exception&) {
   rethrow_at_result(state.kernel);

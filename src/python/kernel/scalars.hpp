@@ -14,15 +14,13 @@ namespace dlspan::python {
 [[gnu::always_inline]] inline bool read_plain_scalar(PyObject* object, const DlsType& type,
                                                      DlsValue& value) {
   value.size = 0;
-  if (PyLong_CheckExact(object)) {
-    int overflow = 0;
-    const std::int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+  if (const auto number = to_small_integer(object)) {
     if (type.kind == DLS_KIND_REAL) {
-      value.real = static_cast<double>(number);
-      return overflow == 0;
+      value.real = static_cast<double>(*number);
+      return true;
     }
-    value.integer = number;
-    return type.kind == DLS_KIND_INTEGER && overflow == 0 && fits(type.dtype, number);
+    value.integer = *number;
+    return type.kind == DLS_KIND_INTEGER && fits(type.dtype, *number);
   }
   if (type.kind == DLS_KIND_REAL && PyFloat_Check(object)) {
     value.real = PyFloat_AS_DOUBLE(object);

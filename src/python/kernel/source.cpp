@@ -12,7 +12,8 @@ std::int64_t ObjectSource::open_list(int parameter) {
 }
 
 DlsValue ObjectSource::read_other(PyObject* object, const DlsType& type) {
-  bool is_plain = PyUnicode_CheckExact(object) && type.kind == DLS_KIND_STRING;
+  bool is_plain =
+      (PyLong_CheckExact(object) || PyUnicode_CheckExact(object)) && type.kind != DLS_KIND_DTYPE;
   if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
     const ObjectLock lock(object);
     is_plain = std::ranges::all_of(

@@ -61,6 +61,7 @@ class TensorSource : public ObjectSource {
   /// The overload, if the deciders' readers and the kernel's memory tell it before any tensor is
   /// read. The dtypes must have been.
   [[nodiscard]] const Plan* foresee(const DlsValue* values) const {
+    if (!kernel_.overloaded) return kernel_.plans.data();
     ChoiceKey key(kernel_, values);
     for (const int i : kernel_.deciders) {
       const Reader* reader = known_reader(i);

@@ -30,7 +30,8 @@ constexpr std::size_t field_count = std::size(field_names);
 constexpr std::array<std::string_view, 3> policies{"DEFAULT", "SPREAD", "LOAD_BALANCING"};
 
 template <class Integer>
-Integer to_ranged(const char* name, PyObject* object, std::int64_t lowest) {
+[[gnu::always_inline]] inline Integer to_ranged(const char* name, PyObject* object,
+                                                std::int64_t lowest) {
   const std::int64_t value = to_integer(object);
   if (value < lowest || !std::in_range<Integer>(value)) {
     fail(DLS_VALUE_ERROR, name, " takes values from ", lowest, " to ",

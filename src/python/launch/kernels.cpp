@@ -13,7 +13,8 @@ using Entry = std::shared_ptr<const LoadedKernel>;
 class Cache {
  public:
   Entry find(PyObject* object, int device) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (!has_gil) lock.lock();
     for (auto [next, end] = entries_.equal_range(object); next != end; ++next) {
       if (next->second->device == device) return next->second;
     }

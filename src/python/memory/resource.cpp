@@ -9,6 +9,7 @@
 #include "cuda/resource.hpp"
 #include "python/cpython/function.hpp"
 #include "python/cpython/gil.hpp"
+#include "python/interop/capsule.hpp"
 #include "python/interop/convert.hpp"
 
 namespace dlspan::python {
@@ -35,12 +36,6 @@ Ref capsule_of(DlsResource& resource) {
   return Ref::own(PyCapsule_New(&resource, capsule_name, nullptr));
 }
 
-DlsResource& resource_in(PyObject* capsule) {
-  void* resource = PyCapsule_GetPointer(capsule, capsule_name);
-  if (resource == nullptr) throw_python_error();
-  return *static_cast<DlsResource*>(resource);
-}
-
 Ref host_resource(PyObject* /*module*/) {
   static auto& resource = *new HostResource;  // Its memory may be freed after static destructors.
   return capsule_of(*resource.handle());
@@ -54,20 +49,25 @@ Ref resource_device(PyObject* /*module*/, PyObject* capsule) {
   return to_python(resource_in(capsule).device);
 }
 
+void* allocate(DlsResource& resource, std::size_t bytes, void* stream) {
+  void* data = nullptr;
+  std::array<char, 512> message{};
+  const int status = [&] {
+    const GilRelease unlocked;
+    return resource.allocate(&resource, bytes, stream, &data, message.data(), message.size() - 1);
+  }();
+  if (status != DLS_OK) fail(status, message.data());
+  if (data == nullptr && bytes != 0) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
+  return data;
+}
+
 Ref resource_allocate(PyObject* /*module*/, const Arguments& arguments) {
   static const Parameters parse("resource_allocate", {"capsule", "size", "stream"}, 3);
   const auto [capsule, size, stream] = parse(arguments);
   DlsResource& resource = resource_in(capsule);
   const auto bytes = static_cast<std::size_t>(to_integer(size));
   void* handle = to_address(stream);
-  void* data = nullptr;
-  std::array<char, 512> message{};
-  const int status = [&] {
-    const GilRelease unlocked;
-    return resource.allocate(&resource, bytes, handle, &data, message.data(), message.size() - 1);
-  }();
-  if (status != DLS_OK) fail(status, message.data());
-  if (data == nullptr && bytes != 0) fail(DLS_MEMORY_ERROR, "cannot allocate ", bytes, " bytes");
+  void* data = allocate(resource, bytes, handle);
   Ref address = Ref::steal(PyLong_FromVoidPtr(data));
   if (!address) {
     const ExceptionScope pending;
@@ -108,6 +108,20 @@ Ref on_release(PyObject* /*module*/, PyObject* callback) {
 Ref to_python(DlsResource& resource) {
   static constinit const Constant native_resource("dlspan._memory", "NativeResource");
   return call(native_resource, capsule_of(resource));
+}
+
+DlsResource& resource_in(PyObject* capsule) {
+  void* resource = PyCapsule_GetPointer(capsule, capsule_name);
+  if (resource == nullptr) throw_python_error();
+  return *static_cast<DlsResource*>(resource);
+}
+
+Ref lease_memory(DlsResource& resource, std::size_t bytes, const StreamRef& stream, void*& data) {
+  void* handle = stream.handle.value_or(nullptr);
+  data = allocate(resource, bytes, handle);
+  GiveBack<DetachedRef> give_back{&resource, bytes, handle, DetachedRef(stream.object)};
+  return owner_object(
+      manage({}, std::unique_ptr<void, decltype(give_back)>(data, std::move(give_back))));
 }
 
 void add_resources(PyObject* module) {

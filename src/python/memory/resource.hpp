@@ -3,12 +3,18 @@
 
 #include <dlspan/abi.h>
 
-#include "python/cpython/ref.hpp"
+#include "python/interop/stream.hpp"
 
 namespace dlspan::python {
 
 /// A `dlspan.MemoryResource`. `resource` must outlive it and all of its memory.
 Ref to_python(DlsResource& resource);
+
+/// The inverse, for the capsule that such an object has.
+DlsResource& resource_in(PyObject* capsule);
+
+/// Allocates, sets `data`, and returns an object that gives the memory back when it goes.
+Ref lease_memory(DlsResource& resource, std::size_t bytes, const StreamRef& stream, void*& data);
 
 void add_resources(PyObject* module);
 

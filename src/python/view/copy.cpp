@@ -61,7 +61,7 @@ void copy_between(PyObject* destination, PyObject* source, const StreamRef* stre
   } else {
     copy(to.tensor, from.tensor);
   }
-  if (to.reader.tracks_writes) to.reader.mark_written(destination);
+  if (to.reader.tracks_writes) to.reader.mark_written(destination, nullptr);
 }
 
 Ref copy_from(PyObject* self, const Arguments& arguments) {

@@ -29,7 +29,10 @@ class ViewReader final : public NativeReader<ViewReader> {
 
   [[nodiscard]] bool may_run_hooks() const override { return false; }
 
-  void mark_written(PyObject* object) const override { view_of(object).mark_written(); }
+  const void* mark_written(PyObject* object, const void* /*told*/) const override {
+    view_of(object).mark_written();
+    return nullptr;
+  }
 };
 
 class ViewFramework final : public Framework {

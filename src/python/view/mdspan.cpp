@@ -1,6 +1,7 @@
 #include "python/view/mdspan.hpp"
 
 #include <atomic>
+#include <memory>
 
 #include "python/view/methods.hpp"
 
@@ -24,11 +25,15 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   return 0;
 }
 
+void free_object(void* self) {
+  const Ref type = Ref::steal(as_object(Py_TYPE(static_cast<PyObject*>(self))));
+  PyObject_GC_Del(self);
+}
+
 void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
-  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
   state_of(self).~MdspanObject();
-  PyObject_GC_Del(self);
+  free_object(self);
 }
 
 PyTypeObject* make_subclass(PyObject* bases) {
@@ -76,7 +81,8 @@ MdspanIndex to_index(PyObject* object) {
 
 Ref view_as_mdspan(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("as_mdspan", {"layout", "index_type", "dtype"}, 0);
-  const auto [layout, index_type, dtype] = parse(arguments);
+  const bool is_bare = arguments.positional == 0 && arguments.keywords == nullptr;
+  const auto [layout, index_type, dtype] = is_bare ? std::array<PyObject*, 3>{} : parse(arguments);
   const TensorRef& tensor = view_of(self).tensor;
   if (is_given(dtype) && to_dtype(dtype) != tensor.dtype) {
     fail(DLS_TYPE_ERROR, "as_mdspan(): expected dtype ", to_string(to_dtype(dtype)),
@@ -85,11 +91,15 @@ Ref view_as_mdspan(PyObject* self, const Arguments& arguments) {
   if (!is_addressable(tensor.device)) {
     fail(DLS_VALUE_ERROR, "memory on ", to_string(tensor.device), " has no address for an mdspan");
   }
-  MdspanBytes bytes(tensor, to_layout(layout), to_index(index_type));
-  MdspanObject* object = PyObject_GC_New(MdspanObject, instance_type());
-  if (object == nullptr) throw_python_error();
+  const MdspanLayout mapping = to_layout(layout);
+  const MdspanIndex index = to_index(index_type);
+  // Built in place, which spares a copy of the bytes.
+  std::unique_ptr<MdspanObject, decltype(&free_object)> made(
+      PyObject_GC_New(MdspanObject, instance_type()), free_object);
+  if (!made) throw_python_error();
+  made->address = (new (&made->bytes) MdspanBytes(tensor, mapping, index))->bytes().data();
+  MdspanObject* object = made.release();
   new (&object->view) Ref(Ref::borrow(self));
-  object->address = (new (&object->bytes) MdspanBytes(std::move(bytes)))->bytes().data();
   PyObject_GC_Track(object);
   return Ref::steal(&object->base);
 }

@@ -1,6 +1,5 @@
 #include "python/view/memory.hpp"
 
-#include "core/tensor/buffer_format.hpp"
 #include "core/tensor/layout.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
@@ -10,53 +9,9 @@
 namespace dlspan::python {
 namespace {
 
-constinit const Constant active_resources("dlspan._memory", "active_resources");
-constinit const Constant active_on("dlspan._memory", "active_on");
-constinit const Constant default_on("dlspan._memory", "default_on");
-constinit const Constant choose_resource("dlspan._memory", "choose_resource");
-constinit const Constant allocate_buffer("dlspan._memory", "allocate");
-constinit const Constant region_of("dlspan._memory", "region_of");
-
-bool in_with_block() {
-  PyObject* resources = nullptr;
-  checked(PyContextVar_Get(active_resources, nullptr, &resources));
-  return is_true(Ref::steal(resources));
-}
-
-/// Contiguous bytes, and what keeps them alive.
-struct Region {
-  explicit Region(PyObject* buffer) {
-    if (const Ref parts = call(region_of, buffer); is_given(parts)) {
-      keeper = Ref::borrow(item_of(parts, 0));
-      data = static_cast<std::byte*>(to_address(item_of(parts, 1)));
-      bytes = to_integer(item_of(parts, 2));
-      device = to_device(item_of(parts, 3));
-      readonly = is_true(item_of(parts, 4));
-      if (is_given(item_of(parts, 5))) stream = to_stream(item_of(parts, 5));
-      return;
-    }
-    keeper = Ref::own(PyMemoryView_FromObject(buffer));
-    const Py_buffer& exported = *PyMemoryView_GET_BUFFER(keeper.get());
-    if (PyBuffer_IsContiguous(&exported, 'A') == 0) {
-      fail(DLS_VALUE_ERROR, "the buffer is not contiguous");
-    }
-    if (holds_objects(exported.format)) fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
-    data = static_cast<std::byte*>(exported.buf);
-    bytes = exported.len;
-    readonly = exported.readonly != 0;
-  }
-
-  Ref keeper;
-  std::byte* data = nullptr;
-  std::int64_t bytes = 0;
-  Device device = cpu;
-  bool readonly = false;
-  StreamRef stream;  // that it was allocated on
-};
-
 /// `tensor` has everything but its data and its device.
-Ref view_region(PyTypeObject* type, PyObject* buffer, Region region, TensorRef tensor,
-                std::int64_t offset, const StreamRef* stream) {
+Ref view_region(PyTypeObject* type, Region region, TensorRef tensor, std::int64_t offset,
+                const StreamRef* stream) {
   check_within_buffer(tensor.extents(), tensor.steps(), tensor.dtype, offset, region.bytes);
   const bool opaque = !is_addressable(region.device);
   tensor.data = opaque ? region.data : region.data + offset;
@@ -66,9 +21,9 @@ Ref view_region(PyTypeObject* type, PyObject* buffer, Region region, TensorRef t
   Ref object = new_view(type);
   View& view = view_of(object);
   view.describe(tensor);
-  view.exporter = Ref::borrow(buffer);
+  view.exporter = std::move(region.buffer);
   // So that a write through this view still reaches a torch tensor's version counter.
-  if (is_view(buffer)) view.reader = &reader_for(view_type);
+  if (is_view(view.exporter)) view.reader = &reader_for(view_type);
   view.keep.object = std::move(region.keeper);
   if (is_cuda_memory(tensor.device)) {
     const bool known = region.stream.handle.has_value();
@@ -105,7 +60,7 @@ Ref from_buffer(PyObject* type, const Arguments& arguments) {
   tensor.readonly = is_true(readonly);
   const std::int64_t start = is_given(offset) ? to_integer(offset) : 0;
   const StreamArgument requested(stream);
-  return view_region(as_type(type), buffer, Region(buffer), tensor, start, requested.get());
+  return view_region(as_type(type), region_of(buffer), tensor, start, requested.get());
 }
 
 Ref empty(PyObject* /*module*/, const Arguments& arguments) {
@@ -113,23 +68,11 @@ Ref empty(PyObject* /*module*/, const Arguments& arguments) {
   const auto [shape, dtype, device, resource, stream] = parse(arguments);
   TensorLayout tensor = describe_shape(shape, to_dtype(dtype));
   const Requirement needed = lay_out(tensor);
-  Ref chosen;
-  if (is_given(device) || is_given(resource) || in_with_block()) {
-    chosen = call(choose_resource, is_given(device) ? device : Py_None,
-                  is_given(resource) ? resource : Py_None);
-  }
+  const Ref chosen = choose_resource(device, resource);
   return empty_view(tensor, needed, chosen, StreamArgument(stream).get());
 }
 
 }  // namespace
-
-Ref active_resource(Device device) {
-  if (!in_with_block()) return {};
-  Ref resource = call(active_on, to_python(device));
-  return is_given(resource) ? resource : Ref();
-}
-
-Ref default_resource(Device device) { return call(default_on, to_python(device)); }
 
 Ref empty_view(const TensorRef& tensor, Requirement needed, PyObject* resource,
                const StreamRef* stream) {
@@ -137,20 +80,14 @@ Ref empty_view(const TensorRef& tensor, Requirement needed, PyObject* resource,
     return view_framework().wrap(allocate_host(tensor, needed), {});
   }
   const Ref source = resource != nullptr ? Ref::borrow(resource) : default_resource(tensor.device);
-  Ref on = none();
-  if (stream != nullptr && stream->handle) {
-    on = stream->object ? stream->object : to_python(*stream->handle);
-  }
   // The exact size first, since a resource may count what it is asked for.
   for (std::size_t slack = 0;; slack = needed.alignment) {
-    const Ref pair = call(allocate_buffer, source, to_python(needed.bytes + slack), on);
-    Region region(item_of(pair, 0));
-    if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
+    Region region = allocate_region(source, needed.bytes + slack, stream);
     void* start =
         is_addressable(region.device) ? align_up(region.data, needed.alignment) : region.data;
     const auto offset = static_cast<std::byte*>(start) - region.data;
     if (offset != 0 && slack == 0) continue;
-    return view_region(view_type, item_of(pair, 0), std::move(region), tensor, offset, stream);
+    return view_region(view_type, std::move(region), tensor, offset, stream);
   }
 }
 

@@ -1,17 +1,11 @@
-// Views over buffers and memory resources. The resources' Python side is dlspan/_memory.py.
+// Views over buffers and memory resources.
 #pragma once
 
 #include "core/tensor/allocation.hpp"
 #include "python/interop/convert.hpp"
-#include "python/interop/stream.hpp"
+#include "python/memory/region.hpp"
 
 namespace dlspan::python {
-
-/// The innermost resource of a `with` block that can allocate on `device`, or null.
-Ref active_resource(Device device);
-
-/// Our own resource for a device.
-Ref default_resource(Device device);
 
 /// A view over new memory for a writable tensor that is laid out. A null `resource` is the default
 /// one for the tensor's device, and a null `stream` the current one.

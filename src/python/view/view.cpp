@@ -59,13 +59,15 @@ void View::describe(const TensorRef& from) {
   tensor.readonly = from.readonly;
 }
 
-void View::order(Home home, const StreamRef* requested) {
+void View::order(Home&& home, const StreamRef* requested) {
   const StreamRef& chosen = requested != nullptr ? *requested : home.stream;
   if (requested != nullptr && chosen.handle && home.stream.handle) {
     cuda::fence_before({tensor.device.id, *chosen.handle}, {tensor.device.id, *home.stream.handle});
   }
-  stream = chosen;
-  producer = std::move(home);
+  // Field by field, as above. On the producer's own stream, a release has nothing to do.
+  if (chosen.handle) stream.handle = *chosen.handle;
+  stream.object = chosen.object;
+  if (requested != nullptr || home.needs_hold) producer = std::move(home);
 }
 
 Ref new_view(PyTypeObject* type) {

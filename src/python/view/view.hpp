@@ -23,11 +23,11 @@ class View {
   void describe(const TensorRef& from);
 
   /// Sets the view's stream: `requested`, ordered after the producer's, or if null the producer's.
-  void order(Home home, const StreamRef* requested);
+  void order(Home&& home, const StreamRef* requested);
 
   /// Tells the producer that the memory is about to change.
   void mark_written() const {
-    if (reader != nullptr && reader->tracks_writes) reader->mark_written(exporter);
+    if (reader != nullptr && reader->tracks_writes) reader->mark_written(exporter, nullptr);
   }
 
   [[nodiscard]] bool is_described() const;

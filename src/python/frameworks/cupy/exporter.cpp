@@ -15,7 +15,7 @@ constinit const Constant array_type("cupy", "ndarray");
 constinit const Constant allocate_bytes("cupy", "cuda.alloc");
 constinit const Constant pointer_type("cupy", "cuda.MemoryPointer");
 constinit const Constant unowned_type("cupy", "cuda.UnownedMemory");
-constinit const Constant stream_object("cupy", "cuda.get_current_stream");
+constinit const Constant get_stream("cupy", "cuda.get_current_stream");
 constinit const Constant address_name("ptr");
 
 using StreamGetter = std::intptr_t (*)(int device);
@@ -25,7 +25,7 @@ void* address_of(PyObject* object) {
 }
 
 std::intptr_t public_stream(int device) {
-  return reinterpret_cast<std::intptr_t>(address_of(call(stream_object, to_python(device))));
+  return reinterpret_cast<std::intptr_t>(address_of(call(get_stream, to_python(device))));
 }
 
 /// CuPy's C function for the current stream, if it has the signature that we know.
@@ -40,7 +40,7 @@ StreamGetter native_stream_getter() {
 }
 
 StreamGetter choose_stream_getter() {
-  static_cast<void>(static_cast<PyObject*>(stream_object));  // A missing CuPy is reported as such.
+  static_cast<void>(static_cast<PyObject*>(get_stream));  // A missing CuPy is reported as such.
   try {
     public_stream(0);
   } catch (const PythonError&) {
@@ -128,7 +128,7 @@ class CupyFramework final : public Framework {
     if (number <= 0 && PyErr_Occurred() != nullptr) throw_python_error();
     const cuda::Stream stream{device, reinterpret_cast<void*>(number)};
     // CuPy destroys a stream with its object.
-    return {stream.handle, stream.is_default() ? Ref() : call(stream_object, to_python(device))};
+    return {stream.handle, stream.is_default() ? Ref() : call(get_stream, to_python(device))};
   }
 };
 

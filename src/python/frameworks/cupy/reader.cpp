@@ -75,14 +75,10 @@ class CupyLayout {
     const Device device = is_from_plain_pool(load<PyObject*>(pointer, at_.memory))
                               ? Device{DLS_CUDA, id}
                               : ask_driver(data, id);
-    seen = {data,
-            device,
-            dtype,
-            rank,
-            shape.begin,
-            load<Vector>(array, at_.strides).begin,
-            byte_shift(dtype),
-            false};
+    seen = {data, device, dtype, rank, shape.begin, load<Vector>(array, at_.strides).begin,
+            byte_shift(dtype), false,
+            // as_strided checks nothing.
+            Glimpse::Order::other};
     return true;
   }
 

@@ -43,25 +43,30 @@ class TorchLayout {
            (requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_()));
   }
 
-  void bump_version(PyObject* object) const {
-    // An inference tensor has no counter.
-    if (auto* counter = load<std::byte*>(impl_of(object), at_.counter)) {
+  /// As `Reader::mark_written`. Slices of one tensor share a counter.
+  const void* bump_version(PyObject* object, const void* told) const {
+    auto* counter = load<std::byte*>(impl_of(object), at_.counter);
+    // An inference tensor has none.
+    if (counter != nullptr && counter != told) {
       std::atomic_ref(*reinterpret_cast<std::uint32_t*>(counter + at_.version))
           .fetch_add(1, std::memory_order_relaxed);
     }
+    return counter;
   }
 
   /// The storage's Python object, for a tensor that `glimpse` took. Null if PyTorch must be asked.
   Ref storage_object(PyObject* object) const;
 
  private:
+  /// The most axes that a TensorImpl holds in itself, which the probe confirms.
+  static constexpr int inline_rank = 5;
+
   /// In bytes, and in the order of the probe's answer.
   struct Offsets {
     std::int32_t impl;  // in the Python object
     std::int32_t keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter;
     std::int32_t data, guarded, storage_object;  // in the storage
     std::int32_t version;                        // in the version counter
-    std::int32_t inline_rank;                    // not an offset: the most axes that `sizes` holds
   };
 
   struct Kind {
@@ -84,30 +89,34 @@ class TorchLayout {
   const Kind* find_kind(const std::byte* impl) const {
     const auto keys = load<std::uint64_t>(impl, at_.keys);
     const auto codes = load<std::uint32_t>(impl, at_.codes);
-    for (std::size_t slot = first_slot(codes);; ++slot) {
-      const Kind* kind = kinds_[slot].load(std::memory_order_acquire);
-      if (kind == nullptr || (kind->keys == keys && kind->codes == codes)) [[likely]] {
-        return kind;
-      }
+    // The last one comes first, since the read can go ahead on it before the codes arrive.
+    const Kind* kind = last_kind_.load(std::memory_order_acquire);
+    for (std::size_t slot = first_slot(codes); kind->keys != keys || kind->codes != codes; ++slot)
+        [[unlikely]] {
+      kind = kinds_[slot].load(std::memory_order_acquire);
+      if (kind == nullptr) return nullptr;
+      last_kind_.store(kind, std::memory_order_release);
     }
+    return kind;
   }
 
   [[gnu::always_inline]] bool glimpse_as(const Kind& kind, const std::byte* impl,
                                          Glimpse& seen) const {
     const auto rank = load<std::int64_t>(impl, at_.rank);
     const auto* storage = load<std::byte*>(impl, at_.storage);
-    if (rank > at_.inline_rank || storage == nullptr) return false;
+    if (rank > inline_rank || storage == nullptr) return false;
     // A guarded storage is copy-on-write, or must not be touched.
     auto* data = load<std::byte*>(storage, at_.data);
     if (data == nullptr || load<std::uint8_t>(storage, at_.guarded) != 0) return false;
-    seen = {data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes,
-            kind.device,
-            kind.dtype,
-            rank,
-            reinterpret_cast<const std::int64_t*>(impl + at_.sizes),
-            reinterpret_cast<const std::int64_t*>(impl + at_.strides),
-            0,
-            false};
+    // Field by field, since copying a struct that was just built stalls on its stores.
+    seen.data = data + load<std::int64_t>(impl, at_.storage_offset) * kind.item_bytes;
+    seen.device = kind.device;
+    seen.dtype = kind.dtype;
+    seen.rank = rank;
+    seen.shape = reinterpret_cast<const std::int64_t*>(impl + at_.sizes);
+    seen.strides = reinterpret_cast<const std::int64_t*>(impl + at_.strides);
+    seen.stride_shift = 0;
+    seen.readonly = false;
     return true;
   }
 
@@ -116,6 +125,8 @@ class TorchLayout {
   Offsets at_;
   bool (*requires_grad_)(const void* impl);  // Both are null if they were not found.
   bool (*is_grad_enabled_)();
+  static constexpr Kind no_kind{0, 0, 0, {}, 0};  // Every tensor has a dispatch key.
+  mutable std::atomic<const Kind*> last_kind_ = &no_kind;
   /// Open addressing, insert-only. The last slot stays empty, which ends every search.
   mutable std::array<std::atomic<const Kind*>, 256 + 32> kinds_{};
 };

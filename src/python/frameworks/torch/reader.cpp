@@ -130,12 +130,14 @@ class TorchReader final : public NativeReader<TorchReader> {
     if (direct) claim.keep.object = direct_->storage_object(object);
     if (!claim.keep.object) read_public(object, tensor, claim.keep, request.arena, direct);
     if (is_cuda_memory(tensor.device))
-      claim.home.stream = framework->current_stream(tensor.device.id);
+      claim.home.stream.handle =
+          framework->current_stream(tensor.device.id).handle.value_or(nullptr);
   }
 
-  void mark_written(PyObject* object) const override {
-    if (layout_ != nullptr) return layout_->bump_version(object);
+  const void* mark_written(PyObject* object, const void* told) const override {
+    if (layout_ != nullptr) return layout_->bump_version(object, told);
     call(increment_version, make_tuple(object));
+    return nullptr;
   }
 
  private:

@@ -1,0 +1,132 @@
+#include "python/memory/region.hpp"
+
+#include "core/tensor/buffer_format.hpp"
+#include "python/cpython/errors.hpp"
+#include "python/interop/convert.hpp"
+#include "python/memory/resource.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constinit const Constant active_resources("dlspan._memory", "active_resources");
+constinit const Constant active_on("dlspan._memory", "active_on");
+constinit const Constant default_on("dlspan._memory", "default_on");
+constinit const Constant check_resource("dlspan._memory", "check_resource");
+constinit const Constant allocate_buffer("dlspan._memory", "allocate");
+constinit const Constant parts_of("dlspan._memory", "region_of");
+constinit const Constant buffer_class("dlspan._memory", "Buffer");
+constinit const Constant region_class("dlspan._memory", "Region");
+constinit const Constant device_resource_class("dlspan._memory", "DeviceMemoryResource");
+constinit const Constant capsule_name("_capsule");
+constinit const Constant device_name("_device");
+constinit const Constant region_name("_region");
+constinit const Constant resource_name("_resource");
+
+/// A tuple, with the innermost last. Null outside any block.
+Ref with_blocks() {
+  PyObject* resources = nullptr;
+  checked(PyContextVar_Get(active_resources, nullptr, &resources));
+  Ref found = Ref::steal(resources);
+  return is_true(found) ? found : Ref();
+}
+
+/// Null unless `resource` is a DeviceMemoryResource, of that very class.
+DlsResource* as_own(PyObject* resource) {
+  if (!Py_IS_TYPE(resource, as_type(device_resource_class))) return nullptr;
+  return &resource_in(Ref::own(PyObject_GetAttr(resource, capsule_name)));
+}
+
+/// Whether `resource` is our own for `device`.
+bool is_own_on(PyObject* resource, Device device) {
+  const DlsResource* own = as_own(resource);
+  return own != nullptr && own->device == device;
+}
+
+/// What `DeviceMemoryResource.allocate` gives, without running Python code.
+Region allocate_own(PyObject* resource, DlsResource& own, std::size_t bytes, StreamRef stream) {
+  void* data = nullptr;
+  Ref lease = lease_memory(own, bytes, stream, data);
+  Region region{.buffer = Ref::own(PyType_GenericAlloc(as_type(buffer_class), 0)),
+                .keeper = make_tuple(Py_None, lease),
+                .data = static_cast<std::byte*>(data),
+                .bytes = static_cast<std::int64_t>(bytes),
+                .device = own.device,
+                .stream = std::move(stream)};
+  const std::array fields{region.keeper,    to_python(data),
+                          to_python(bytes), Ref::own(PyObject_GetAttr(resource, device_name)),
+                          to_python(false), stream_object(region.stream)};
+  const Ref parts =
+      named_tuple_of(as_type(region_class), fields.size(), [&](auto i) { return fields[i]; });
+  checked(PyObject_SetAttr(region.buffer, region_name, parts));
+  checked(PyObject_SetAttr(region.buffer, resource_name, resource));
+  return region;
+}
+
+}  // namespace
+
+Region region_of(PyObject* buffer) {
+  if (const Ref parts = call(parts_of, buffer); is_given(parts)) {
+    return {.buffer = Ref::borrow(buffer),
+            .keeper = Ref::borrow(item_of(parts, 0)),
+            .data = static_cast<std::byte*>(to_address(item_of(parts, 1))),
+            .bytes = to_integer(item_of(parts, 2)),
+            .device = to_device(item_of(parts, 3)),
+            .readonly = is_true(item_of(parts, 4)),
+            .stream = is_given(item_of(parts, 5)) ? to_stream(item_of(parts, 5)) : StreamRef{}};
+  }
+  Ref keeper = Ref::own(PyMemoryView_FromObject(buffer));
+  const Py_buffer& exported = *PyMemoryView_GET_BUFFER(keeper.get());
+  if (PyBuffer_IsContiguous(&exported, 'A') == 0) {
+    fail(DLS_VALUE_ERROR, "the buffer is not contiguous");
+  }
+  if (holds_objects(exported.format)) fail(DLS_BUFFER_ERROR, "the buffer holds Python objects");
+  return {.buffer = Ref::borrow(buffer),
+          .keeper = std::move(keeper),
+          .data = static_cast<std::byte*>(exported.buf),
+          .bytes = exported.len,
+          .readonly = exported.readonly != 0};
+}
+
+Region allocate_region(PyObject* resource, std::size_t bytes, const StreamRef* stream) {
+  const bool has_stream = stream != nullptr && stream->handle;
+  if (DlsResource* own = as_own(resource)) {
+    return allocate_own(resource, *own, bytes,
+                        has_stream ? *stream : current_stream(own->device.id));
+  }
+  const Ref pair = call(allocate_buffer, resource, to_python(bytes),
+                        has_stream ? stream_object(*stream) : none());
+  Region region = region_of(item_of(pair, 0));
+  if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
+  return region;
+}
+
+Ref active_resource(Device device) {
+  const Ref blocks = with_blocks();
+  if (!blocks) return {};
+  PyObject* innermost = item_of(blocks, PyTuple_GET_SIZE(blocks.get()) - 1);
+  if (is_own_on(innermost, device)) return Ref::borrow(innermost);
+  Ref resource = call(active_on, to_python(device));
+  return is_given(resource) ? resource : Ref();
+}
+
+Ref default_resource(Device device) {
+  return call(default_on, to_python(device.type), to_python(device.id));
+}
+
+Ref choose_resource(PyObject* device, PyObject* resource) {
+  if (is_given(resource)) {
+    const bool is_own =
+        is_given(device) ? is_own_on(resource, to_device(device)) : as_own(resource) != nullptr;
+    if (!is_own) call(check_resource, resource, is_given(device) ? device : Py_None);
+    return Ref::borrow(resource);
+  }
+  if (is_given(device)) {
+    const Device wanted = to_device(device);
+    Ref active = active_resource(wanted);
+    return active ? active : default_resource(wanted);
+  }
+  const Ref blocks = with_blocks();
+  return blocks ? Ref::borrow(item_of(blocks, PyTuple_GET_SIZE(blocks.get()) - 1)) : Ref();
+}
+
+}  // namespace dlspan::python
