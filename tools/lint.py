@@ -73,6 +73,7 @@ def main() -> int:
         ["ruff", "check"],
         ["ruff", "format", "--check"],
         ["mypy"],
+        [sys.executable, "tools/includes.py"],
         *tidy_commands(options.build.resolve(), options.only),
     ]
     with ThreadPoolExecutor(options.jobs) as pool:

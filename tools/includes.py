@@ -1,0 +1,100 @@
+"""Checks that includes run downward, so that no folder depends on one that builds on it."""
+
+import graphlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+ROOT = Path(__file__).resolve().parent.parent
+
+#: Lowest first. A place may include itself and earlier rows, but not the others in its row.
+LAYERS = [
+    ["include/dlspan/macros"],
+    ["include/dlspan"],
+    ["src/core/platform"],
+    ["src/core/tensor"],
+    ["src/core/copy"],
+    ["src/core/signature"],
+    ["src/core/call"],
+    ["src/cuda"],
+    ["src/standalone"],
+    ["src/xla"],
+    ["src/python/cpython"],
+    ["src/python/interop"],
+    ["src/python/streams"],
+    ["src/python/memory"],
+    ["src/python/view"],
+    ["src/python/kernel"],
+    ["src/python/launch", "src/python/c_api"],
+    ["src/python/frameworks/numpy"],
+    ["src/python/frameworks/cupy", "src/python/frameworks/jax", "src/python/frameworks/torch"],
+    ["src/python/frameworks"],
+    ["src/python/module.cpp"],
+]
+HEIGHTS = {place: height for height, row in enumerate(LAYERS) for place in row}
+
+#: The public headers for extension modules, which bring Python with them.
+BINDING_HEADERS = {
+    f"include/dlspan/{name}" for name in ("python.h", "casters.hpp", "nanobind.hpp", "pybind11.hpp")
+}
+PYTHON_HEADER = re.compile(r"Python\.h|structmember\.h|(numpy|nanobind|pybind11)/.*")
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"]+)', re.MULTILINE)
+SUFFIXES = (".c", ".cpp", ".cu", ".h", ".hpp")
+
+
+def place_of(file: str) -> str:
+    return file if file in HEIGHTS else str(PurePosixPath(file).parent)
+
+
+def includes_of(root: Path, file: str) -> Iterator[tuple[int, str, str | None]]:
+    """Each include's line, its spelling, and the file that it names if that is ours."""
+    text = (root / file).read_text()
+    for match in INCLUDE.finditer(text):
+        quote, name = match.groups()
+        folders = [(root / file).parent] * (quote == '"') + [root / "src", root / "include"]
+        found = [(folder / name).resolve() for folder in folders if (folder / name).is_file()]
+        target = found[0].relative_to(root).as_posix() if found else None
+        yield text.count("\n", 0, match.start()) + 1, name, target
+
+
+def problem_with(file: str, name: str, target: str | None) -> str | None:
+    brings_python = target in BINDING_HEADERS if target else PYTHON_HEADER.fullmatch(name)
+    if brings_python and not (file.startswith("src/python/") or file in BINDING_HEADERS):
+        return f"only src/python may include {name}"
+    if target is None:
+        return None
+    here, there = place_of(file), place_of(target)
+    if there != here and HEIGHTS.get(there, len(LAYERS)) >= HEIGHTS[here]:
+        return f"{here} may not include {name}, since {there} is not below it"
+    return None
+
+
+def problems(root: Path) -> Iterator[str]:
+    root = root.resolve()
+    paths = sorted(path for folder in ("include", "src") for path in (root / folder).rglob("*"))
+    neighbours: dict[str, list[str]] = {}
+    for file in (path.relative_to(root).as_posix() for path in paths if path.suffix in SUFFIXES):
+        if place_of(file) not in HEIGHTS:
+            yield f"{file}: add {place_of(file)} to LAYERS in tools/includes.py"
+            continue
+        for line, name, target in includes_of(root, file):
+            if problem := problem_with(file, name, target):
+                yield f"{file}:{line}: {problem}"
+            if target and place_of(target) == place_of(file):
+                neighbours.setdefault(file, []).append(target)
+    try:
+        graphlib.TopologicalSorter(neighbours).prepare()
+    except graphlib.CycleError as error:
+        yield "includes run in a circle: " + " -> ".join(reversed(error.args[1]))
+
+
+def main() -> int:
+    found = list(problems(Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT))
+    for problem in found:
+        print(problem)
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
