@@ -72,6 +72,56 @@ TEST(Overlap, SelfOverlapAgreesWithBruteForce) {
   }
 }
 
+/// What indexing, slicing and transposing make of a row-major array, perhaps read as another dtype.
+TensorLayout slice_of_packed(Random& random, Numbers whole) {
+  const std::int64_t item = random.among({4, 4, 4, 2, 8});
+  whole.back() = whole.back() * 4 / item;
+  Numbers shape;
+  Numbers strides;
+  std::int64_t start = base;
+  std::int64_t stride = 1;
+  for (auto axis = std::ssize(whole) - 1; axis >= 0; stride *= whole[axis--]) {
+    const bool takes_all = random.one_in(2);
+    const std::int64_t first = takes_all ? 0 : random.between(0, whole[axis] - 1);
+    const std::int64_t step = takes_all ? 1 : random.among({1, 1, 1, 1, 2, 3, -1});
+    const std::int64_t most = step < 0 ? first + 1 : (whole[axis] - first - 1) / step + 1;
+    const std::int64_t extent = takes_all ? most : random.between(1, most);
+    start += first * stride * item;
+    if (extent == 1 && random.one_in(2)) continue;
+    shape.insert(shape.begin(), extent);
+    strides.insert(strides.begin(), step * stride);
+  }
+  if (shape.size() > 1 && random.one_in(5)) {
+    std::swap(shape[0], shape[1]);
+    std::swap(strides[0], strides[1]);
+  }
+  return tensor_at(start, bytes_dtype(item), shape, strides);
+}
+
+TEST(Overlap, SlicesOfAPackedTensorAgreeWithBruteForce) {
+  Random random;
+  int shared = 0;
+  int interleaved = 0;
+  for (int round = 0; round < 20000; ++round) {
+    Numbers whole = random.numbers(random.between(2, 4), 2, 4);
+    whole.back() *= 2;
+    const TensorLayout a = slice_of_packed(random, whole);
+    TensorLayout b = slice_of_packed(random, whole);
+    // The usual pair differs only in where it starts. This one may run over the end of a row.
+    if (random.one_in(3)) {
+      b = tensor_at(b.data, a.dtype, shape_of(a), {a.strides, a.strides + a.rank});
+    }
+    const auto bytes = bytes_of(a);
+    const bool expected = std::ranges::any_of(bytes_of(b), [&](auto i) { return bytes.count(i); });
+    shared += expected;
+    interleaved += !expected && footprint_of(a).meets(footprint_of(b));
+    ASSERT_EQ(overlaps(a, b), expected) << describe(a) << "\n" << describe(b);
+    ASSERT_EQ(overlaps(b, a), expected) << describe(b) << "\n" << describe(a);
+  }
+  EXPECT_GT(shared, 4000);
+  EXPECT_GT(interleaved, 3000);
+}
+
 TEST(Overlap, DisjointSlicesOfAHugeArrayAreToldApart) {
   // m[::2, 0:2] and m[::3, 2:4], then m[::2, ::2] and m[::3, 1::2], of a matrix with 1001 columns.
   const std::int64_t rows = 10'000'000;

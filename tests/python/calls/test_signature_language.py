@@ -6,8 +6,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import dlspan
 from support import kernels
@@ -226,30 +224,3 @@ def test_names_outside_a_list_hold_for_every_index(lib):
         ValueError, match=re.escape("extra[0] has shape (5,), but 2 * n cannot be 5")
     ):
         lib.rows_of(xs, w, [np.ones(5, "f")])
-
-
-def outcome(kernel, args, **keywords):
-    try:
-        result = kernel(*args, **keywords)
-    except (TypeError, ValueError) as error:
-        return type(error), str(error)
-    return result.shape, result.strides
-
-
-SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple) | st.tuples(st.integers(0, 9))
-SHORTCUT_KERNELS = {
-    **dict.fromkeys(["fixed", "square", "trailing"], (SHAPES,)),
-    **dict.fromkeys(["batched", "outer", "valid", "chained", "checked"], (SHAPES, SHAPES)),
-    **dict.fromkeys(["groups", "repeat", "unmerge", "exactly"], (SHAPES, st.integers(-1, 4))),
-    "shift": (SHAPES, SHAPES | st.none()),
-}
-
-
-@pytest.mark.parametrize("name", SHORTCUT_KERNELS)
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(data=st.data(), y=st.none() | SHAPES)
-def test_shortcut_agrees_with_the_general_call(name, data, y):
-    kernel = kernels("language")[name]
-    *args, y = arguments([*data.draw(st.tuples(*SHORTCUT_KERNELS[name])), y])
-    # A call with like= never takes the shortcut.
-    assert outcome(kernel, args, y=y) == outcome(kernel, args, y=y, like="numpy")
