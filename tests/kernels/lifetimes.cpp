@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <dlspan/dlspan.hpp>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -24,6 +26,18 @@ DLSPAN_EXPORT(copy, "x[n] -> y[n]");
 DLSPAN_EXPORT_AS("read", "a[...], b[...], scale = 1.0",
                  [](dlspan::Span<const float>, dlspan::Span<const float>, double) {});
 DLSPAN_EXPORT_AS("write", "x[n], y[n]", copy);
+
+using Heads = dlspan::Span<float, 3, dlspan::UnitStride>;
+DLSPAN_EXPORT_AS("heads", "q[t, h, d], k[t, g, d], v[t, g, d]", [](Heads, Heads, Heads) {});
+DLSPAN_EXPORT_AS("with_context", "x[n], y[n]", [](Context&, In, Out) {});
+DLSPAN_EXPORT_AS("with_text", "x[n], value", [](In, std::string_view) {});
+DLSPAN_EXPORT_AS("with_dtype", "x[n], value", [](In, dlspan::DType) {});
+DLSPAN_EXPORT_AS("with_real", "x[n], value", [](In, double) {});
+DLSPAN_EXPORT_AS("with_size", "x[2 * value], value", [](In, int) {});
+DLSPAN_EXPORT_AS("with_flag", "x[n], value = None", [](In, std::optional<bool>) {});
+DLSPAN_EXPORT_AS("with_sizes", "x[...value], value", [](In, List<std::int64_t>) {});
+DLSPAN_EXPORT_AS("with_lists", "xs[t][n], ys[t][n]", [](List<In>, List<Out>) {});
+DLSPAN_EXPORT_AS("overloaded", "x[n]", [](dlspan::Span<double, 1>) {}, [](Out) {});
 
 void refuse(In x, Out /*y*/) { DLSPAN_CHECK(x.size() < 0); }
 DLSPAN_EXPORT(refuse, "x[n] -> y[n]");

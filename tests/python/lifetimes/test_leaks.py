@@ -81,3 +81,59 @@ def test_call_that_writes_in_place_allocates_nothing(producer):
     assert allocations_of(lambda: lib.write(x, y)) == 0
     assert allocations_of(lambda: lib.copy(x, y=y)) == 0
     assert allocations_of(lambda: lib.copy(x)) > 0
+
+
+#: Each makes one of the three arguments of a call.
+MIXES = {
+    "numpy": [np.asarray] * 3,
+    "torch": [torch.from_numpy] * 3,
+    "view": [dlspan.view] * 3,
+    "mixed": [torch.from_numpy, np.asarray, dlspan.view],
+}
+
+
+@pytest.fixture(params=MIXES.values(), ids=MIXES)
+def wrap_each(request):
+    return lambda *arrays: [wrap(x) for wrap, x in zip(request.param, arrays, strict=False)]
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["contiguous", "strided"])
+def test_context_overloads_and_short_lists_allocate_nothing(wrap_each, step):
+    x, y = wrap_each(*np.ones((2, 8), "f")[:, ::step])
+    xs, ys = (x,), (y,)
+    assert allocations_of(lambda: lib.with_context(x, y)) == 0
+    assert allocations_of(lambda: lib.overloaded(x)) == 0
+    assert allocations_of(lambda: lib.with_lists(xs, ys)) == 0
+
+
+@pytest.mark.parametrize(
+    ("kernel", "value"),
+    [
+        *[("with_text", text) for text in ("same", "naïve", "long" * 1000)],
+        *[("with_dtype", d) for d in ("float16", np.half, np.dtype("f2"), torch.half)],
+        ("with_dtype", dlspan.DType("float16")),
+        *[("with_real", number) for number in (2.5, 2)],
+        ("with_size", 2),
+        *[("with_flag", flag) for flag in (True, None)],
+        ("with_sizes", (4,)),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_scalar_argument_allocates_nothing(wrap_each, kernel, value):
+    function, (x,) = lib[kernel], wrap_each(np.ones(4, "f"))
+    assert allocations_of(lambda: function(x, value)) == 0
+    assert allocations_of(lambda: function(x, value=value)) == 0
+
+
+PACKINGS = {
+    "by head": lambda packed: np.split(packed.reshape(5, 12, 8), 3, axis=1),
+    "fewer keys": lambda packed: np.split(packed.reshape(5, 12, 8), [8, 10], axis=1),
+    "within a head": lambda packed: np.split(packed.reshape(5, 4, 24), 3, axis=2),
+    "head first": lambda packed: np.split(packed.reshape(12, 5, 8).swapaxes(0, 1), 3, axis=1),
+}
+
+
+@pytest.mark.parametrize("split", PACKINGS.values(), ids=PACKINGS)
+def test_call_that_writes_slices_of_a_packed_tensor_allocates_nothing(wrap_each, split):
+    q, k, v = wrap_each(*split(np.ones(5 * 12 * 8, "f")))
+    assert allocations_of(lambda: lib.heads(q, k, v)) == 0
