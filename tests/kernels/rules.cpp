@@ -66,5 +66,7 @@ DLSPAN_EXPORT_AS("overloaded", "a[n, n] -> y[n]", take<In<>, Out<>>,
                  take<In<dlspan::Strided, double>, Out<dlspan::Strided, double>>);
 DLSPAN_EXPORT_AS("listed", "xs[t][n, d], w[d] -> ys[t][n, d] aliases xs",
                  take<List<In<>>, In<>, List<Out<>>>);
+DLSPAN_EXPORT_AS("overloaded_lists", "xs[t][n] -> ys[t][n]: xs", take<List<In<>>, List<Out<>>>,
+                 take<List<In<dlspan::Strided, double>>, List<Out<dlspan::Strided, double>>>);
 
 }  // namespace

@@ -283,3 +283,14 @@ def test_call_is_accepted_exactly_when_it_breaks_no_rule(name):
     assert min(met["accepted"], met["refused"]) > CALLS / 6
     assert min(met[fault] for fault in ("dtype", "shape", "alignment", "overlap")) > CALLS / 30
     assert met["interleaved"] > CALLS / 20 or name not in ("add", "rotate", "heads")
+
+
+def test_bad_item_after_an_output_was_laid_out_is_named():
+    with pytest.raises(ValueError, match=r"xs\[1\] has shape \(2, 1\), but .* needs rank 1"):
+        kernels("rules").overloaded_lists([np.ones(2, "f"), np.ones((2, 1), "f")])
+
+
+def test_strides_that_leave_the_address_space_are_refused_by_name():
+    w = np.lib.stride_tricks.as_strided(np.ones(1, "f"), (3,), (-(2**60),))
+    with pytest.raises(BufferError, match=r"^solved\(\): w.* overflows the address space"):
+        kernels("rules").solved(np.ones((2, 2), "f"), w)
