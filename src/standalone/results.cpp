@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/tensor/allocation.hpp"
 #include "core/tensor/managed.hpp"
 
 namespace dlspan {

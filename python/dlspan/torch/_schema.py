@@ -77,14 +77,25 @@ class Schema:
         if not all(map(self._decides_framework, self.description.overloads)):
             call = functools.partial(call, like=torch.Tensor)
         unwraps = len(self.results) <= 1 and self.description.overloads[0].returns_tuple
-        if not self._unspelled and not unwraps:
+        returns_tensor = any(each.kind == "tensor" for each in self.description.overloads[0].results)
+        if not (self._unspelled or unwraps or returns_tensor):
             return call
 
         def adapted(*args: Any, **kwargs: Any) -> Any:
             result = call(**self.bind(args, kwargs))
+            if returns_tensor:
+                self._check_returned(result if isinstance(result, tuple) else (result,))
             return self.pack(result) if unwraps else result
 
         return adapted
+
+    def _check_returned(self, results: Sequence[Any]) -> None:
+        """Compiled code trusts the declared types, which only C++ makes a library keep to."""
+        for overload in self.description.overloads:
+            if all(map(_has_type, results[-len(overload.results) :], overload.results)):
+                return
+        name = self.kernel.__name__
+        raise RuntimeError(f"{name}(): the result: a tensor is not of the type that was declared")
 
     @staticmethod
     def pack(results: Sequence[Any]) -> Any:
@@ -193,3 +204,16 @@ def _literal(value: object, type_name: str) -> str | None:
         case str() if re.fullmatch(r"[\w+./-]*", value, re.ASCII):
             return f'"{value}"'
     return None
+
+
+def _has_type(value: object, type_: Type) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return True
+    if type_.layout == "column_major":
+        value = value.permute(list(reversed(range(value.ndim))))
+    return (
+        type_.dtype in (None, value.dtype)
+        and type_.rank in (None, value.ndim)
+        and type_.on_device == value.is_cuda
+        and (type_.layout in ("strided", "unit_stride") or value.is_contiguous())
+    )

@@ -101,11 +101,18 @@ def test_malformed_tensor_is_refused_and_its_fellows_freed(lib, call, kind, mess
     assert np.subtract(lib.counts(), before).tolist() == [2 if kind == "null" else 3] * 2
 
 
-@through(DIRECT | OPERATOR | JAX)
-@pytest.mark.parametrize("kind", ["other_dtype", "other_rank", "other_layout", "other_device"])
-def test_tensor_that_is_not_of_its_declared_type_is_refused(lib, call, kind):
-    with pytest.raises((RuntimeError, BufferError), match=r"three\(\): the result: "):
+@through(OPERATOR)
+@pytest.mark.parametrize("kind", ["other_dtype", "other_rank", "other_layout"])
+def test_operator_refuses_a_tensor_that_is_not_of_its_declared_type(lib, call, kind):
+    with pytest.raises(RuntimeError, match=r"three\(\): the result: .* declared"):
         call(lib.three, X, "plain", kind, "plain")
+
+
+@through(DIRECT)
+def test_direct_call_goes_by_the_tensors_own_description(lib, call):
+    results = call(lib.three, X, "other_dtype", "other_rank", "other_layout")
+    dtype, rank, layout = map(np.asarray, results)
+    assert (dtype.dtype, rank.ndim, layout.flags.c_contiguous) == (np.int32, 1, False)
 
 
 @through(DIRECT)
