@@ -21,9 +21,11 @@ struct Access {
 using AccessPair = std::pair<std::size_t, std::size_t>;
 
 /// The least pair i < j where one is written, the two overlap, and `allowed(i, j)` is false.
-/// `allowed` is asked only about such overlapping pairs, in any order and maybe twice. Takes about
-/// n log n steps for separate tensors, repeats of a read one, and interleaved slices of one array.
-std::optional<AccessPair> find_overlap(
-    std::span<const Access> accesses, const std::function<bool(std::size_t, std::size_t)>& allowed);
+/// `allowed` is asked only about such overlapping pairs, in any order and maybe again. It takes n
+/// steps times a power of log n for separate tensors, repeats, and any mix of slices of one array,
+/// and adds them to `steps`.
+std::optional<AccessPair> find_overlap(std::span<const Access> accesses,
+                                       const std::function<bool(std::size_t, std::size_t)>& allowed,
+                                       std::size_t* steps = nullptr);
 
 }  // namespace dlspan
