@@ -109,7 +109,7 @@ constexpr Text annotation_of(const DlsType& type) {
   Text text;
   text << "typing.Annotated[typing.Any, '";
   if (type.dtype.bits != 0) {
-    text << (code <= DLS_BOOL ? kinds[code] : "float");
+    text << (code <= DLS_BOOL ? kinds[code] : code == DLS_BCOMPLEX ? "bcomplex" : "float");
     if (code != DLS_BOOL) text << type.dtype.bits;
     if (type.dtype.lanes > 1) text << "x" << type.dtype.lanes;
     text << " ";
@@ -131,6 +131,18 @@ struct Annotation<Span, std::index_sequence<I...>> {
   static constexpr char value[] = {text.chars[I]..., '\0'};
 };
 
+template <class Span>
+const DlsSignature& signature_of() {
+  static constinit std::atomic<const DlsSignature*> declared;
+  return once(declared, [] {
+    constexpr DlsType type = Parameter<Span>::type;
+    Text text;
+    text << (type.rank == DLS_ANY_RANK ? "x[..." : "x[");
+    for (int axis = 0; axis < type.rank; ++axis) text << (axis == 0 ? "_" : ", _");
+    return python_api().declare("function", (text << "]").chars, &type, 1);
+  });
+}
+
 /// A span parameter on its way from Python. The call, not this object, holds the memory and the
 /// extents, since the casters of a list's items are gone before the function runs.
 template <class Span>
@@ -140,7 +152,7 @@ class SpanArgument {
   /// library's last pass over the overloads, where the reason beats a list of signatures.
   bool match(PyObject* call, PyObject* object, bool last_pass) {
     call_ = call;
-    const int fits = python_api().match(call, &signature(), &object, &tensor_);
+    const int fits = python_api().match(call, &signature_of<Span>(), &object, &tensor_);
     if (fits >= 0) return fits != 0;
     if (last_pass || PyErr_ExceptionMatches(PyExc_Exception) == 0) throw_python_error();
     PyErr_Clear();
@@ -157,17 +169,6 @@ class SpanArgument {
   Span span;
 
  private:
-  static const DlsSignature& signature() {
-    static constinit std::atomic<const DlsSignature*> declared;
-    return once(declared, [] {
-      constexpr DlsType type = Parameter<Span>::type;
-      Text text;
-      text << (type.rank == DLS_ANY_RANK ? "x[..." : "x[");
-      for (int axis = 0; axis < type.rank; ++axis) text << (axis == 0 ? "_" : ", _");
-      return python_api().declare("function", (text << "]").chars, &type, 1);
-    });
-  }
-
   PyObject* call_ = nullptr;
   const DlsTensor* tensor_ = nullptr;
 };
@@ -222,6 +223,35 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
   }
 
   detail::Reference call_;
+};
+
+/// A span over any tensor, which holds the memory for as long as it lives, in a bound function or
+/// outside of one. Make and destroy it with the GIL. It throws what a kernel call would raise.
+template <class Span>
+class DLSPAN_HIDDEN Held {
+ public:
+  explicit Held(PyObject* object) : call_(detail::checked(detail::python_api().begin(0))) {
+    const DlsSignature& signature = detail::signature_of<Span>();
+    const DlsTensor* tensor = nullptr;
+    if (detail::python_api().read(call_.get(), &signature, &object, &tensor) != 0) {
+      detail::throw_python_error();
+    }
+    span_ = Parameter<Span>::from({.tensor = tensor, .size = 0});
+    DlsDevice device{};
+    detail::python_api().stream(call_.get(), &device, &stream_);
+  }
+
+  const Span& operator*() const& { return span_; }
+  const Span* operator->() const { return &span_; }
+  void operator*() const&& = delete;  // The span would outlive its memory.
+
+  /// Where to queue work on a DeviceSpan.
+  [[nodiscard]] void* stream() const { return stream_; }
+
+ private:
+  detail::Reference call_;
+  Span span_;
+  void* stream_ = nullptr;
 };
 
 /// A tensor to return from a bound function, and who gets it. See `to`.

@@ -1,4 +1,4 @@
-// The structs of DLPack 1.3 under dlspan's own names, so that they can share a translation unit
+// The structs of DLPack 1.4 under dlspan's own names, so that they can share a translation unit
 // with any dlpack.h. dlspan/dlpack_cast.hpp converts between the two. Valid C99 and C++.
 #ifndef DLSPAN_DLPACK_H
 #define DLSPAN_DLPACK_H
@@ -11,6 +11,7 @@
 extern "C" {
 #endif
 
+/// The version that fixed these structs. 1.4 added only devices and a dtype, which are here too.
 enum { DLS_DLPACK_MAJOR = 1, DLS_DLPACK_MINOR = 3 };
 
 /// Structs of two major versions agree on nothing past the deleter.
@@ -36,7 +37,10 @@ enum {
   DLS_WEBGPU = 15,
   DLS_HEXAGON = 16,
   DLS_MAIA = 17,
-  DLS_TRN = 18
+  DLS_TRN = 18,
+  DLS_TPU = 19,
+  DLS_TPU_HOST = 20,
+  DLS_ASCEND = 21
 };
 
 typedef struct DlsDevice {
@@ -63,7 +67,8 @@ enum {
   DLS_FLOAT8_E8M0FNU = 14,
   DLS_FLOAT6_E2M3FN = 15,
   DLS_FLOAT6_E3M2FN = 16,
-  DLS_FLOAT4_E2M1FN = 17
+  DLS_FLOAT4_E2M1FN = 17,
+  DLS_BCOMPLEX = 18
 };
 
 /// One element: `lanes` numbers of `bits` bits each.

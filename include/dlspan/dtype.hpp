@@ -54,6 +54,21 @@ struct Element<bool> {
   static constexpr DType dtype{DLS_BOOL, 8, 1};
 };
 
+/// A bool that is true for any byte but 0. Some libraries store True as 255, which a C++ `bool`
+/// must never hold.
+class bool8 {
+ public:
+  bool8() = default;
+  DLSPAN_HOST_DEVICE constexpr bool8(bool value) : byte_(value ? 1 : 0) {}
+  DLSPAN_HOST_DEVICE constexpr operator bool() const { return byte_ != 0; }
+
+ private:
+  std::uint8_t byte_;
+};
+
+template <>
+struct Element<bool8> : Element<bool> {};
+
 template <>
 struct Element<std::byte> {
   static constexpr DType dtype{DLS_UINT, 8, 1};

@@ -5,6 +5,8 @@
 
 #include <dlspan/abi.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <dlspan/config.hpp>
 #include <new>
 #include <stdexcept>
@@ -23,18 +25,45 @@ class Error : public std::runtime_error {
   int status_;
 };
 
-/// Joins strings and numbers into a message.
+namespace detail {
+
+/// With as many digits as it takes to tell the number from its neighbours.
+template <class Real>
+[[gnu::cold]] std::string real_to_string(Real value) {
+  char text[48];
+  for (int digits = 6; digits <= 21; ++digits) {
+    static_cast<void>(
+        std::snprintf(text, sizeof text, "%.*Lg", digits, static_cast<long double>(value)));
+    if (static_cast<Real>(std::strtold(text, nullptr)) == value) break;
+  }
+  return text;
+}
+
+// A string would take whatever converts to a number as one character.
+template <class Part>
+void append_part(std::string& text, const Part& part) {
+  if constexpr (std::is_floating_point_v<Part>) {
+    text += real_to_string(part);
+  } else if constexpr (std::is_enum_v<Part>) {
+    text += std::to_string(static_cast<std::underlying_type_t<Part>>(part));
+  } else if constexpr (std::is_integral_v<Part> && !std::is_same_v<Part, char>) {
+    text += std::to_string(part);
+  } else if constexpr (!std::is_class_v<Part> || !std::is_convertible_v<const Part&, float>) {
+    text += part;
+  } else if constexpr (requires { requires std::is_arithmetic_v<decltype(+part)>; }) {
+    append_part(text, +part);
+  } else {
+    append_part(text, static_cast<float>(part));
+  }
+}
+
+}  // namespace detail
+
+/// Joins strings and numbers into a message. An enum counts as its number.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::string text;
-  [[maybe_unused]] const auto append = [&text]<class Part>(const Part& part) {
-    if constexpr (std::is_arithmetic_v<Part> && !std::is_same_v<Part, char>) {
-      text += std::to_string(part);
-    } else {
-      text += part;
-    }
-  };
-  (append(parts), ...);
+  (detail::append_part(text, parts), ...);
   return text;
 }
 

@@ -98,13 +98,17 @@ class BasicSpan : public detail::Axes<Rank, Where>,
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr const index_type* shape() const { return extents_; }
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr const index_type* strides() const { return strides_; }
 
-  /// A negative axis counts from the end.
+  /// A negative axis counts from the end. As in broadcasting, one before the first has extent 1.
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type extent(int axis) const {
-    return extents_[axis < 0 ? axis + rank() : axis];
+    if (axis >= 0) return extents_[axis];
+    return axis + rank() < 0 ? 1 : extents_[axis + rank()];
   }
 
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type stride(int axis) const {
-    if (axis < 0) axis += rank();
+    if (axis < 0) {
+      axis += rank();
+      if (axis < 0) return Layout::code == DLS_LAYOUT_COLUMN_MAJOR ? 1 : size();
+    }
     if (detail::unit_last_stride<Layout> && axis == rank() - 1) return 1;
     if (Layout::code == DLS_LAYOUT_COLUMN_MAJOR && axis == 0) return 1;
     return strides_[axis];
@@ -145,15 +149,27 @@ class BasicSpan : public detail::Axes<Rank, Where>,
     return count;
   }
 
-  /// Row `index` in row-major order, as a span of rank `K`.
+  /// Row `index` in row-major order, as a span of rank `K`. A span with fewer axes is one row.
   template <int K = 1>
     requires(K >= 0 && (Rank == any_rank || K <= Rank))
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto row(index_type index) const {
     using RowLayout =
         std::conditional_t<Layout::code == DLS_LAYOUT_COLUMN_MAJOR || K == 0, Strided, Layout>;
+    using Row = BasicSpan<T, K, RowLayout, Where>;
     const int leading = rank() - K;
-    return BasicSpan<T, K, RowLayout, Where>(advance(offset_of(index, leading)), K,
-                                             extents_ + leading, strides_ + leading, dtype());
+    if constexpr (Rank == any_rank && K > 0) {
+      if (leading < 0) [[unlikely]] {
+        index_type extents[K]{};
+        index_type strides[K]{};
+        for (int axis = 0; axis < K; ++axis) {
+          extents[axis] = extent(axis - K);
+          strides[axis] = stride(axis - K);
+        }
+        return Row(data_, K, extents, strides, dtype());
+      }
+    }
+    return Row(advance(offset_of(index, leading)), K, extents_ + leading, strides_ + leading,
+               dtype());
   }
 
   /// Gives a dtype-erased span its type back. Raises TypeError if its dtype is not U's.

@@ -129,7 +129,8 @@ dtype_bits = functools.lru_cache(maxsize=256, typed=True)(_parse_dtype)
 class Device(tuple[int, int]):
     """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1".
 
-    `Device(2, 1)` and `Device("cuda:1")` are the same.
+    `Device(2, 1)` and `Device("cuda:1")` are the same. No hash can serve both the pair and the
+    name, and it has the pair's; look it up among names by `name`.
     """
 
     __slots__ = ()
@@ -144,6 +145,10 @@ class Device(tuple[int, int]):
     @property
     def id(self) -> int:
         return self[1]
+
+    @property
+    def name(self) -> str:
+        return str(self)
 
     def __eq__(self, other: object) -> bool:
         return tuple(self) == (_core.parse_device(other) if isinstance(other, str) else other)
@@ -164,11 +169,11 @@ class Device(tuple[int, int]):
 
 
 CPU = Device(1)
-CUDA, CUDA_HOST, ROCM_HOST, CUDA_MANAGED = 2, 3, 11, 13
+CUDA, CUDA_HOST, ROCM_HOST, CUDA_MANAGED, TPU_HOST = 2, 3, 11, 13, 20
 
 
 def host_can_reach(device: Device) -> bool:
-    return device.type in (CPU.type, CUDA_HOST, ROCM_HOST, CUDA_MANAGED)
+    return device.type in (CPU.type, CUDA_HOST, ROCM_HOST, CUDA_MANAGED, TPU_HOST)
 
 
 def device_pair(device: Any) -> Device:

@@ -60,6 +60,14 @@ void bind(Module& module, WithoutGil without_gil, Argument nullable) {
   module.def("nothing", [] { return Tensor<float, 1>(); });
   module.def("check", [](Span<const float> x) { DLSPAN_CHECK(x.empty(), "size ", x.size()); });
 
+  module.def("sum_each", [](const Function& next, std::int64_t count) {
+    double total = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const dlspan::Held<Span<const float>> x(next().ptr());
+      total += sum(*x);
+    }
+    return total;
+  });
   module.def("sum_then", [](Span<const float> x, std::int64_t /*n*/) { return sum(x); });
   module.def("sum_after", [](Span<const float> x, const Function& first) {
     first();

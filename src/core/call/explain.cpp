@@ -8,6 +8,16 @@
 #include "core/call/overloads.hpp"
 
 namespace dlspan {
+namespace {
+
+/// A write to a mere copy would be lost.
+std::string remedy(const Param& parameter, const char* how) {
+  return parameter.written
+             ? concat("; it is written, so pass a tensor ", how, " and copy the result back")
+             : concat("; pass a copy ", how);
+}
+
+}  // namespace
 
 void Checker::refuse(int status, const std::string& message) const {
   fail(status, kernel.name, "(): ", message);
@@ -104,7 +114,7 @@ bool Checker::fail_tensor(const TensorRule& rule) const {
   }
   if (tensor.readonly && rule.written) {
     refuse(DLS_VALUE_ERROR,
-           concat(name, " is read-only, but the kernel writes to it; pass a writable copy"));
+           concat(name, " is read-only, but the kernel writes to it; pass a writable tensor"));
   }
   refuse(DLS_VALUE_ERROR, concat(name, " is on ", to_string(tensor.device),
                                  ", but an earlier argument is on ", to_string(device_)));
@@ -115,7 +125,7 @@ bool Checker::fail_layout(int parameter, const char* expected) const {
   const Operand& tensor = operand_of(value_of(parameter));
   refuse(DLS_VALUE_ERROR, concat(label(parameter), " has shape ", to_string(tensor.extents()),
                                  " and strides ", to_string(tensor.steps()), ", but must be ",
-                                 expected, "; pass a copy in that layout"));
+                                 expected, remedy(kernel.parameters[parameter], "in that layout")));
 }
 
 bool Checker::fail_alignment(int parameter, std::uint64_t alignment, const char* what) const {
@@ -125,7 +135,8 @@ bool Checker::fail_alignment(int parameter, std::uint64_t alignment, const char*
                                  " bytes, but starts ", tensor.address() % alignment,
                                  " bytes past a multiple, with "
                                  "strides ",
-                                 to_string(tensor.steps()), "; pass an aligned copy"));
+                                 to_string(tensor.steps()),
+                                 remedy(kernel.parameters[parameter], "that is aligned")));
 }
 
 bool Checker::fail_self_overlap(int parameter) const {
@@ -134,7 +145,7 @@ bool Checker::fail_self_overlap(int parameter) const {
   refuse(DLS_VALUE_ERROR,
          concat(label(parameter), " is written, but overlaps itself: with shape ",
                 to_string(tensor.extents()), " and strides ", to_string(tensor.steps()),
-                ", several indices name one element; pass a copy"));
+                ", several indices name one element; pass a tensor whose elements are separate"));
 }
 
 bool Checker::fail_scalar(int parameter) const {
@@ -198,10 +209,13 @@ void Checker::fail_output(int parameter, int status, const std::string& problem)
 
 void Checker::fail_overlap(const std::string& written, const std::string& other,
                            bool may_be_same) const {
+  const std::string name = other.substr(0, other.find('['));
+  const bool both = std::ranges::find(kernel.parameters, name, &Param::name)->written;
   refuse(DLS_VALUE_ERROR,
          concat(written, " is written, but overlaps ", other,
                 may_be_same ? " in part; they may be exactly the same tensor, or separate"
-                            : "; pass a copy of one of them"));
+                : both      ? ", which is written too; pass separate tensors"
+                            : concat("; pass a copy of ", other)));
 }
 
 }  // namespace dlspan

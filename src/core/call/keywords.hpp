@@ -19,11 +19,11 @@ void arrange(std::string_view function, const Call& call, int max_positional,
              std::span<Slot> slots) {
   const auto positional = call.positional();
   if (positional > max_positional) {
+    // Every kernel has `like`, which is not what a surplus argument is meant for.
+    const bool has_more = std::ssize(slots) > max_positional && call.name(max_positional) != "like";
     fail(DLS_TYPE_ERROR, function, "() takes at most ", max_positional, " positional argument",
          max_positional == 1 ? "" : "s", ", but got ", positional,
-         std::ssize(slots) > max_positional
-             ? concat("; pass ", call.name(max_positional), " by name")
-             : "");
+         has_more ? concat("; pass ", call.name(max_positional), " by name") : "");
   }
   for (int i = 0; i < std::ssize(slots); ++i)
     slots[i] = i < positional ? call.argument(i) : nullptr;

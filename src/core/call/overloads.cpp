@@ -1,5 +1,6 @@
 #include "core/call/overloads.hpp"
 
+#include <algorithm>
 #include <dlspan/error.hpp>
 #include <string>
 
@@ -54,19 +55,22 @@ std::string list_tensors(const Kernel& kernel, Describe describe) {
 }
 
 [[noreturn]] void fail_no_overload(int status, const Kernel& kernel, const DlsValue* arguments) {
+  const bool devices_matter =
+      status == DLS_VALUE_ERROR || std::ranges::any_of(kernel.plans, &Plan::uses_device);
   const std::string given = list_tensors(kernel, [&](int i) {
     const DType dtype = requested_dtype(kernel, arguments, i);
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
     if (dtype == DType{}) return std::string();
-    if (tensor == nullptr || tensor->device == cpu) return to_string(dtype);
+    if (tensor == nullptr || (tensor->device == cpu && !devices_matter)) return to_string(dtype);
     return concat(to_string(dtype), " on ", to_string(tensor->device));
   });
   std::string offered;
   for (const Plan& plan : kernel.plans) {
     offered += "\n  " + list_tensors(kernel, [&](int i) {
                  const DlsType& type = plan.type(i);
+                 const char* on_host = devices_matter ? " on cpu" : "";
                  return concat(type.dtype == DType{} ? "any dtype" : to_string(type.dtype),
-                               (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? " on cuda" : "");
+                               (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? " on cuda" : on_host);
                });
   }
   fail(status, kernel.name, "(): no overload takes ", given, ". These exist:", offered);

@@ -10,10 +10,10 @@ namespace dlspan {
 namespace {
 
 // Indexed by DLPack's device type, whose numbering has gaps.
-constexpr std::array<std::string_view, 19> names{
-    "",       "cpu",    "cuda",    "cuda_host", "opencl",    "",        "",
-    "vulkan", "metal",  "vpi",     "rocm",      "rocm_host", "ext_dev", "cuda_managed",
-    "oneapi", "webgpu", "hexagon", "maia",      "trn"};
+constexpr std::array<std::string_view, 22> names{
+    "",    "cpu",  "cuda",      "cuda_host", "opencl",       "",       "",       "vulkan",  "metal",
+    "vpi", "rocm", "rocm_host", "ext_dev",   "cuda_managed", "oneapi", "webgpu", "hexagon", "maia",
+    "trn", "tpu",  "tpu_host",  "ascend"};
 
 }  // namespace
 

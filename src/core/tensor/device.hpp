@@ -10,9 +10,14 @@ namespace dlspan {
 
 inline constexpr Device cpu{DLS_CPU, 0};
 
+/// Host memory that some device's driver has pinned.
+constexpr bool is_pinned(Device device) {
+  return device.type == DLS_CUDA_HOST || device.type == DLS_ROCM_HOST ||
+         device.type == DLS_TPU_HOST;
+}
+
 constexpr bool is_host_accessible(Device device) {
-  return device.type == DLS_CPU || device.type == DLS_CUDA_HOST || device.type == DLS_ROCM_HOST ||
-         device.type == DLS_CUDA_MANAGED;
+  return device.type == DLS_CPU || is_pinned(device) || device.type == DLS_CUDA_MANAGED;
 }
 
 /// Whether a DeviceSpan takes this memory, and CUDA streams order the work on it.
@@ -26,7 +31,7 @@ constexpr bool is_addressable(Device device) {
          device.type == DLS_ONEAPI;
 }
 
-/// Whether DLPack 1.3 defines this device.
+/// Whether DLPack 1.4 defines this device.
 bool is_known(Device device);
 
 /// "cpu", "cuda:0", "metal:1".

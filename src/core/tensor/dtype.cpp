@@ -14,7 +14,7 @@ struct Family {
 };
 
 // In the order of DLPack's codes.
-constexpr std::array<Family, 18> families{{
+constexpr std::array<Family, 19> families{{
     {"int", 0},
     {"uint", 0},
     {"float", 0},
@@ -33,6 +33,7 @@ constexpr std::array<Family, 18> families{{
     {"float6_e2m3fn", 6},
     {"float6_e3m2fn", 6},
     {"float4_e2m1fn", 4},
+    {"bcomplex32", 32},
 }};
 
 bool take_prefix(std::string_view& text, std::string_view prefix) {
@@ -77,7 +78,7 @@ bool is_known(DType dtype) {
 }
 
 std::int64_t natural_alignment(DType dtype) {
-  const unsigned bytes = std::max(1U, dtype.bits / (dtype.code == DLS_COMPLEX ? 16U : 8U));
+  const unsigned bytes = std::max(1U, dtype.bits / (is_complex(dtype) ? 16U : 8U));
   return bytes & -bytes;
 }
 

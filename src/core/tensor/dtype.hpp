@@ -18,12 +18,16 @@ constexpr bool is_padded(DType dtype) { return (dtype.code & DLS_PADDED) != 0; }
 /// Whether several elements share a byte, so that an element has no address of its own.
 constexpr bool is_packed(DType dtype) { return storage_bits(dtype) % 8 != 0; }
 
+constexpr bool is_complex(DType dtype) {
+  return dtype.code == DLS_COMPLEX || dtype.code == DLS_BCOMPLEX;
+}
+
 /// The dtype as DLPack spells it, where padding is a flag of the tensor.
 constexpr DType without_padding(DType dtype) {
   return {static_cast<std::uint8_t>(dtype.code & ~DLS_PADDED), dtype.bits, dtype.lanes};
 }
 
-/// Whether DLPack 1.3 defines this combination of code, bits and lanes.
+/// Whether DLPack 1.4 defines this combination of code, bits and lanes.
 bool is_known(DType dtype);
 
 /// The alignment that C++ gives one lane of the element.

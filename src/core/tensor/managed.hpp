@@ -13,7 +13,8 @@
 
 namespace dlspan {
 
-inline constexpr DlsVersion dlpack_version{DLS_DLPACK_MAJOR, DLS_DLPACK_MINOR};
+/// The newest whose dtypes and devices are all known.
+inline constexpr DlsVersion dlpack_version{DLS_DLPACK_MAJOR, 4};
 
 struct CallDeleter {
   template <class Managed>

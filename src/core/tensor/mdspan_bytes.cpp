@@ -58,7 +58,7 @@ std::string element_type(DType dtype) {
 /// CUDA aligns a complex number to its whole size, and a misaligned access loses the context.
 std::int64_t device_alignment(DType dtype) {
   const std::int64_t bytes = itemsize(dtype);
-  return dtype.code == DLS_COMPLEX ? bytes / dtype.lanes : natural_alignment(dtype);
+  return is_complex(dtype) ? bytes / dtype.lanes : natural_alignment(dtype);
 }
 
 bool holds(MdspanLayout layout, const TensorRef& tensor, const Footprint& footprint) {

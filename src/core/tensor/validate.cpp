@@ -34,10 +34,10 @@ void check_rank(std::int64_t rank) {
 
 void validate(const TensorRef& tensor) {
   if (!is_known(tensor.dtype)) {
-    fail(DLS_BUFFER_ERROR, to_string(tensor.dtype), " is not a dtype of DLPack 1.3");
+    fail(DLS_BUFFER_ERROR, to_string(tensor.dtype), " is not a dtype of DLPack 1.4");
   }
   if (!is_known(tensor.device)) {
-    fail(DLS_BUFFER_ERROR, to_string(tensor.device), " is not a device of DLPack 1.3");
+    fail(DLS_BUFFER_ERROR, to_string(tensor.device), " is not a device of DLPack 1.4");
   }
   if (!check_extents(tensor)) return;
   if (tensor.address() < (is_addressable(tensor.device) ? first_mapped_address : 1)) {
@@ -55,7 +55,7 @@ void import_tensor(const DlsTensor& from, std::uint64_t flags, TensorRef& to, Ar
   check_rank(from.rank);
   if (from.shape == nullptr && from.rank > 0) fail(DLS_BUFFER_ERROR, "the tensor has a null shape");
   if (is_padded(from.dtype)) {
-    fail(DLS_BUFFER_ERROR, "dtype code ", from.dtype.code, " is not one of DLPack 1.3");
+    fail(DLS_BUFFER_ERROR, "dtype code ", from.dtype.code, " is not one of DLPack 1.4");
   }
   to = {from, (flags & DLS_FLAG_READ_ONLY) != 0};
   if ((flags & DLS_FLAG_PADDED) != 0 && from.dtype.bits < 8) to.dtype.code |= DLS_PADDED;
@@ -98,7 +98,8 @@ void divide_strides(TensorRef& tensor) {
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (tensor.strides[axis] % bytes != 0 && tensor.shape[axis] > 1 && tensor.size() != 0) {
       fail(DLS_BUFFER_ERROR, "the stride of axis ", axis, ", ", tensor.strides[axis],
-           " bytes, is not a multiple of the item size, ", bytes, "; pass a copy of the array");
+           " bytes, is not a multiple of the item size, ", bytes,
+           "; use a copy of the array, and copy it back if it is written");
     }
     tensor.strides[axis] /= bytes;
   }

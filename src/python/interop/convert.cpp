@@ -17,7 +17,7 @@ Device from_pair(PyObject* pair) {
   const std::int64_t id = to_integer(item_of(pair, 1));
   const Device device{static_cast<std::int32_t>(type), static_cast<std::int32_t>(id)};
   if (device.type != type || device.id != id || !is_known(device)) {
-    fail(DLS_VALUE_ERROR, "(", type, ", ", id, ") is not a device of DLPack 1.3");
+    fail(DLS_VALUE_ERROR, "(", type, ", ", id, ") is not a device of DLPack 1.4");
   }
   return device;
 }

@@ -21,6 +21,15 @@ bool is_array(PyObject* object) {
   return PyObject_HasAttrString(as_object(Py_TYPE(object)), "__dlpack__") != 0;
 }
 
+/// NumPy's dates, durations, strings, records and complex numbers all convert to a float too.
+bool is_numpy_but_not_real(PyObject* object) {
+  if (!is_numpy_scalar(object, "generic") || is_numpy_scalar(object, "floating")) return false;
+  if (is_numpy_scalar(object, "integer")) return is_numpy_scalar(object, "timedelta64");
+  // That leaves ml_dtypes' types, which have our names.
+  const auto dtype = parse_dtype(to_text(Ref::own(PyType_GetName(Py_TYPE(object)))));
+  return !dtype || is_complex(*dtype) || dtype->code == DLS_BOOL;
+}
+
 std::int64_t read_integer(PyObject* object, DType dtype) {
   if (!PyLong_CheckExact(object) &&
       (PyBool_Check(object) || PyIndex_Check(object) == 0 || is_array(object))) {
@@ -43,9 +52,7 @@ double read_real(PyObject* object) {
   if (!PyFloat_Check(object) && !PyLong_CheckExact(object)) {
     const bool converts =
         PyType_GetSlot(Py_TYPE(object), Py_nb_float) != nullptr || PyIndex_Check(object) != 0;
-    if (!converts || PyBool_Check(object) || is_array(object) ||
-        is_numpy_scalar(object, "complexfloating") || is_numpy_scalar(object, "bool_") ||
-        is_numpy_scalar(object, "character")) {
+    if (!converts || PyBool_Check(object) || is_array(object) || is_numpy_but_not_real(object)) {
       fail_kind("a float", object);
     }
   }

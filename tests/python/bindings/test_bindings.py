@@ -198,6 +198,19 @@ def test_explicit_cast_works_only_where_the_span_would_stay_valid():
         extension("with_nanobind").cast(MATRIX)
 
 
+def test_held_span_lets_go_at_the_end_of_its_scope(module):
+    def make():
+        assert all(reference() is None for reference in made)
+        x = np.ones(LARGE, np.float32)[-2:]
+        made.append(weakref.ref(x))
+        return x
+
+    made = []
+    assert module.sum_each(make, 3) == 6
+    with pytest.raises(TypeError, match="has dtype float64"):
+        module.sum_each(lambda: np.ones(2), 1)
+
+
 def test_device_spans_are_ordered_on_the_stand_in_driver():
     run_python(
         """

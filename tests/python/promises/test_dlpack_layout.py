@@ -1,13 +1,13 @@
-"""dlspan's DLPack declarations against the official header that PyTorch ships."""
+"""dlspan's DLPack declarations against the official header that tvm-ffi ships."""
 
 import ctypes
-import importlib.util
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import tvm_ffi.libinfo
 
 import dlspan
 
@@ -37,8 +37,7 @@ RENAMED = {
 
 @pytest.fixture(scope="module")
 def official():
-    # Finding PyTorch is much quicker than importing it.
-    return Path(importlib.util.find_spec("torch").origin).parent / "include/ATen/dlpack.h"
+    return Path(tvm_ffi.libinfo.find_dlpack_include_path(), "dlpack/dlpack.h")
 
 
 @pytest.fixture(params=[name for name in ("g++", "clang++") if shutil.which(name)])
@@ -84,7 +83,7 @@ def test_every_constant_is_the_official_one(build, official):
     # A later minor version may add enumerators.
     checks += [
         "DLPACK_MINOR_VERSION >= DLS_DLPACK_MINOR",
-        f"DLPACK_MINOR_VERSION > DLS_DLPACK_MINOR || {len(pairs)} == {len(theirs)}",
+        f"DLPACK_MINOR_VERSION > 4 || {len(pairs)} == {len(theirs)}",
     ]
     build(*(f"static_assert({check});" for check in checks))
 
