@@ -10,28 +10,46 @@
 #include "python/view/memory.hpp"
 #include "python/view/methods.hpp"
 
+namespace dlspan::python {
+namespace {
+
+// The types and caches are global, and deleters take the main interpreter's GIL.
+void fill(PyObject* module) {
+  if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+    PyErr_SetString(PyExc_ImportError, "dlspan does not support subinterpreters");
+    throw_python_error();
+  }
+  // A second import gets the first one's objects.
+  PyObject* state = PyInterpreterState_GetDict(PyInterpreterState_Main());
+  if (state == nullptr) throw std::bad_alloc();
+  if (PyObject* first = PyDict_GetItemString(state, "dlspan._core")) {
+    checked(PyDict_Merge(PyModule_GetDict(module), first, 0));
+    return;
+  }
+  checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
+  for (const auto add : {add_errors, add_conversions, add_streams, add_view, add_memory,
+                         add_resources, add_kernels, add_launch, add_frameworks, add_c_api}) {
+    add(module);
+  }
+  checked(PyDict_SetItemString(state, "dlspan._core", PyModule_GetDict(module)));
+}
+
+int execute(PyObject* module) {
+  return guarded([&] { fill(module); });
+}
+
+}  // namespace
+}  // namespace dlspan::python
+
+// In two phases, or Python would copy the module into a subinterpreter without asking.
 PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier)
-  using namespace dlspan::python;
-  // The types and caches are global, so there is one instance for the process.
-  static PyModuleDef definition{PyModuleDef_HEAD_INIT,
-                                "dlspan._core",
-                                nullptr,
-                                -1,
-                                nullptr,
-                                nullptr,
-                                nullptr,
-                                nullptr,
-                                nullptr};
-  return guarded([] {
-    Ref module = Ref::own(PyModule_Create(&definition));
+  static PyModuleDef_Slot slots[] = {
+      {Py_mod_exec, reinterpret_cast<void*>(dlspan::python::execute)},
 #ifdef Py_GIL_DISABLED
-    checked(PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED));
+      {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #endif
-    checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
-    for (const auto add : {add_errors, add_conversions, add_streams, add_view, add_memory,
-                           add_resources, add_kernels, add_launch, add_frameworks, add_c_api}) {
-      add(module);
-    }
-    return module;
-  });
+      {}};
+  static PyModuleDef definition{
+      PyModuleDef_HEAD_INIT, "dlspan._core", nullptr, 0, nullptr, slots, nullptr, nullptr, nullptr};
+  return PyModuleDef_Init(&definition);
 }

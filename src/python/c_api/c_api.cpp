@@ -8,6 +8,7 @@
 #include "python/c_api/diagnostics.hpp"
 #include "python/c_api/foreign_call.hpp"
 #include "python/cpython/function.hpp"
+#include "python/cpython/pointers.hpp"
 #include "python/view/view.hpp"
 
 namespace dlspan::python {
@@ -53,7 +54,9 @@ const DlsSignature* declare(const char* function, const char* signature, const D
     if (count < 0 || count > UINT16_MAX) {
       fail(DLS_VALUE_ERROR, "cannot declare ", count, " tensors");
     }
-    made = new DlsSignature(function, signature, {types, std::size_t(count)});
+    if (count > 0) present(types, "the array of types");
+    made = new DlsSignature(&present(function, "the name"), &present(signature, "the signature"),
+                            {types, std::size_t(count)});
   });
   return made;
 }
@@ -67,33 +70,45 @@ PyObject* begin(std::uint32_t flags) {
   return &object->base;
 }
 
+const Kernel& kernel_of(const DlsSignature* signature, PyObject* const* objects,
+                        const DlsTensor** tensors) {
+  const Kernel& kernel = present(signature, "the signature").kernel;
+  if ((objects == nullptr || tensors == nullptr) && kernel.parameter_count > 0) {
+    fail(DLS_VALUE_ERROR, "the array of objects or of tensors is null");
+  }
+  return kernel;
+}
+
 int read(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
          const DlsTensor** tensors) {
-  return guarded([&] { call_of(call).read(signature->kernel, objects, tensors); });
+  return guarded(
+      [&] { call_of(call).read(kernel_of(signature, objects, tensors), objects, tensors); });
 }
 
 int match(PyObject* call, const DlsSignature* signature, PyObject* const* objects,
           const DlsTensor** tensors) {
   int fits = -1;
-  guarded([&] { fits = call_of(call).match(signature->kernel, objects, tensors) ? 1 : 0; });
+  guarded([&] {
+    fits = call_of(call).match(kernel_of(signature, objects, tensors), objects, tensors) ? 1 : 0;
+  });
   return fits;
 }
 
 int commit(PyObject* call, const DlsTensor* tensor) {
-  return guarded([&] { call_of(call).commit(*tensor); });
+  return guarded([&] { call_of(call).commit(present(tensor, "the tensor")); });
 }
 
 int stream(PyObject* call, DlsDevice* device, void** handle) {
   return guarded([&] {
-    *device = call_of(call).caller().device;
-    *handle = call_of(call).caller().stream;
+    present(device, "the device's pointer") = call_of(call).caller().device;
+    present(handle, "the stream's pointer") = call_of(call).caller().stream;
   });
 }
 
 DlsManagedTensor* allocate(PyObject* call, const DlsType* type, std::int32_t rank,
                            const std::int64_t* shape) {
   Owned made;
-  guarded([&] { made = call_of(call).allocate(*type, rank, shape); });
+  guarded([&] { made = call_of(call).allocate(present(type, "the type"), rank, shape); });
   return made.release();
 }
 
@@ -106,14 +121,14 @@ PyObject* wrap(PyObject* call, DlsManagedTensor* tensor, PyObject* like) {
 }
 
 PyObject* view(PyObject* object) {
-  return guarded([&] { return make_view(object); });
+  return guarded([&] { return make_view(&present(object, "the object")); });
 }
 
 PyObject* view_memory(const DlsTensor* tensor, std::uint64_t flags, PyObject* owner, void* ready) {
   return guarded([&] {
     Arena arena;
     TensorRef described;
-    import_tensor(*tensor, flags, described, arena);
+    import_tensor(present(tensor, "the tensor"), flags, described, arena);
     Ref object = new_view(view_type);
     View& made = view_of(object);
     made.describe(described);

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import dlspan
+from dlpack_mocks import capsule_pointer
 from extensions import extension
 
 pytestmark = pytest.mark.readers
@@ -160,3 +161,18 @@ def test_cython_matches_and_makes_views():
     v = cython.view_if_vector(VALUES)
     assert (v.ptr, v.shape, v.readonly) == (VALUES.ctypes.data, (4,), True)
     assert cython.view_if_vector(VALUES[None]) is None
+
+
+@pytest.mark.parametrize(
+    ("index", "count", "takes_call"),
+    [(0, 4, 0), (2, 3, 1), (3, 3, 1), (4, 1, 1), (5, 2, 1), (6, 3, 1), (8, 1, 0), (9, 4, 0)],
+    ids=["declare", "read", "match", "commit", "stream", "allocate", "view", "view_memory"],
+)
+def test_null_pointers_are_errors(index, count, takes_call):
+    table = capsule_pointer(dlspan._core._C_API, b"dlspan._core._C_API")
+    functions = (ctypes.c_void_p * 10).from_address(table + 8)
+    call = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_uint32)(functions[1])(0)
+    arguments = [id(call)] * takes_call + [None] * count
+    function = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * len(arguments))
+    with pytest.raises(ValueError, match="is null"):
+        function(functions[index])(*arguments)
