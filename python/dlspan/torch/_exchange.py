@@ -6,8 +6,11 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
+from torch.autograd import forward_ad
 
 from dlspan._types import DType
+
+NO_DUAL_LEVEL = -1
 
 
 def explain(tensor: torch.Tensor) -> str | None:
@@ -27,11 +30,29 @@ def explain(tensor: torch.Tensor) -> str | None:
         if tensor.is_meta:
             return "a meta tensor has no memory"
         try:
-            if not tensor.numel() or tensor.untyped_storage().data_ptr():
+            # Asking for the address of a copy-on-write tensor would copy it.
+            if not tensor.numel() or _is_lazy(tensor) or tensor.untyped_storage().data_ptr():
                 return None
         except RuntimeError:
             return "the tensor has no memory of its own, as happens under torch.func transforms"
     return "the tensor has elements but no memory behind them"
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    with _no_modes():
+        dual = forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call]
+    return dual.tangent is not None
+
+
+def storage_to_hold(tensor: torch.Tensor) -> torch.UntypedStorage:
+    """A copy-on-write storage leaves its memory at the next write, so another one must hold it."""
+    with _no_modes():
+        return (tensor.detach()._lazy_clone() if _is_lazy(tensor) else tensor).untyped_storage()
+
+
+def _is_lazy(tensor: torch.Tensor) -> bool:
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return not is_wrapper and torch._C._is_cow_tensor(tensor)
 
 
 def to_capsule(tensor: torch.Tensor) -> object:

@@ -153,14 +153,38 @@ def _autograd_functions() -> tuple[int, int]:
     return (first, second) if agrees else (0, 0)
 
 
+def _owner_fields() -> tuple[int, ...]:
+    """The fields of TorchPins::Fields, or none.
+
+    A storage's data pointer is followed by a deleter and the context that it is called with.
+    """
+    plain = [torch.zeros(size, device="cpu") for size in (16, 4096)]
+    lazy = torch.zeros(16, device="cpu")._lazy_clone()
+
+    def field(tensor: torch.Tensor, offset: int) -> int:
+        return _word(tensor.untyped_storage()._cdata + offset)
+
+    at = [at for at in range(8, 64, 8) if all(field(t, at) == t.data_ptr() for t in plain)]
+    if len(at) != 2 or at[1] - at[0] not in (8, 16):
+        return ()
+    context, deleter = at[1], 2 * at[0] + 24 - at[1]
+    try:
+        known = ctypes.PyDLL("libc10.so", os.RTLD_NOLOAD)["_ZN3c104impl3cow11cow_deleterEPv"]
+    except (OSError, AttributeError):
+        return ()
+    agrees = field(lazy, deleter) == ctypes.cast(known, ctypes.c_void_p).value
+    agrees &= field(plain[0], deleter) == field(plain[1], deleter) != field(lazy, deleter)
+    return (context, deleter, field(plain[0], deleter)) if agrees else ()
+
+
 @functools.cache
-def offsets() -> tuple[int, ...] | None:
-    """The fields of TorchLayout::Offsets and then its functions, or None if the layout is unknown."""
-    found: list[tuple[int, ...]] = []
+def offsets() -> tuple[object, ...] | None:
+    """TorchLayout's offsets, its functions and its pins' fields, or None if they are unknown."""
+    found: list[tuple[object, ...]] = []
 
     def run() -> None:
         with contextlib.suppress(Exception):
-            found.append((*_probe(), *_autograd_functions()))
+            found.append((*_probe(), *_autograd_functions(), _owner_fields()))
 
     # PyTorch's modes (fake tensors, inference, vmap, tracing) all belong to a thread, and the
     # caller may be inside any of them.

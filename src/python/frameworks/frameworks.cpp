@@ -12,16 +12,27 @@
 namespace dlspan::python {
 namespace {
 
-// Arrow arrays are immutable, which older PyArrows have no flag to say.
+// These are immutable, which TensorFlow and older PyArrows have no flag to say.
+const Reader* immutable_reader(PyTypeObject* type, const char* module, const char* name) {
+  return is_subclass(type, module, name) ? &plain_dlpack_reader("__dlpack__", nullptr, true)
+                                         : nullptr;
+}
+
 const Reader* pyarrow_reader(PyTypeObject* type) {
-  if (!is_subclass(type, "pyarrow", "Array")) return nullptr;
-  return &plain_dlpack_reader("__dlpack__", nullptr, true);
+  return immutable_reader(type, "pyarrow", "Array");
+}
+
+const Reader* tensorflow_reader(PyTypeObject* type) {
+  const Reader* reader = immutable_reader(type, "tensorflow.python.framework.ops", "EagerTensor");
+  // Older versions have only a buffer.
+  return reader != nullptr && dlpack_reader(type) != nullptr ? reader : nullptr;
 }
 
 constexpr Registration frameworks[] = {
     {"numpy", numpy_reader, numpy_framework},    {"torch", torch_reader, torch_framework},
     {"jax", jax_reader, jax_framework, "Array"}, {"cupy", cupy_reader, cupy_framework},
-    {"pyarrow", pyarrow_reader, nullptr},        {"dlspan", view_reader, view_framework},
+    {"pyarrow", pyarrow_reader, nullptr},        {"tensorflow", tensorflow_reader, nullptr},
+    {"dlspan", view_reader, view_framework},
 };
 
 }  // namespace

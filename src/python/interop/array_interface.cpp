@@ -54,6 +54,35 @@ void read_pointer(PyObject* data, TensorRef& tensor) {
   tensor.readonly = is_true(item_of(pair, 1));
 }
 
+/// A wrapper such as pint's hands every unknown attribute on to the array inside it, and never
+/// chose to be exported. If it has arithmetic of its own, it means more than that array.
+void check_not_forwarded(PyObject* object, const char* name) {
+  if (Py_TYPE(object)->tp_getattro == PyObject_GenericGetAttr) return;
+  const auto has = [&](const char* hook) {
+    return is_given(find_attribute(as_object(Py_TYPE(object)), hook));
+  };
+  if (!has("__array_ufunc__") && !has("__torch_function__")) return;
+  if (Ref::steal(PyObject_GenericGetAttr(object, to_python(name)))) return;
+  ignore_refusal();
+  fail(
+      DLS_BUFFER_ERROR, type_name(object),
+      " has arithmetic of its own, such as units, which would be lost; pass the plain array in it");
+}
+
+/// `method` is the object's `__dlpack__`. If it is that of a framework's array inside the object,
+/// that array's reader knows what the export leaves out.
+void read_method(PyObject* object, PyObject* method, TensorRef& tensor, Claim& claim,
+                 const Request& request) {
+  const Ref inner = find_attribute(method, "__self__");
+  const Reader* reader = inner && inner != object ? &reader_for(Py_TYPE(inner.get())) : nullptr;
+  if (reader == nullptr || reader->framework == nullptr) {
+    return read_dlpack(object, tensor, claim, request);
+  }
+  reader->read(inner, tensor, claim, request);
+  claim.keep.object = make_tuple(inner, claim.keep.object ? claim.keep.object : none());
+  if (request.writes && reader->tracks_writes) reader->mark_written(inner, nullptr);
+}
+
 enum Protocol { dlpack = 1, cuda_array_interface = 2, array_interface = 4 };
 
 class InstanceReader final : public Reader {
@@ -66,9 +95,13 @@ class InstanceReader final : public Reader {
             const Request& request) const override {
     const auto find = [&](Protocol protocol, const char* attribute_name) {
       Ref found = (protocols_ & protocol) != 0 ? find_attribute(object, attribute_name) : Ref();
-      return is_given(found) && !PyType_Check(object) ? found : Ref();
+      if (!is_given(found) || PyType_Check(object)) return Ref();
+      check_not_forwarded(object, attribute_name);
+      return found;
     };
-    if (find(dlpack, "__dlpack__")) return read_dlpack(object, tensor, claim, request);
+    if (const Ref method = find(dlpack, "__dlpack__")) {
+      return read_method(object, method, tensor, claim, request);
+    }
     if (const Ref interface = find(cuda_array_interface, "__cuda_array_interface__")) {
       return read_cuda_array_interface(interface, tensor, claim, request.arena);
     }

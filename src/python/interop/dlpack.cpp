@@ -1,4 +1,5 @@
 // `__dlpack__` and raw capsules.
+#include <array>
 #include <string_view>
 
 #include "core/tensor/validate.hpp"
@@ -12,6 +13,9 @@ namespace {
 constinit const Constant dlpack_name("__dlpack__");
 constinit const Constant version_keyword("max_version");
 constinit const Constant stream_keyword("stream");
+constinit const Constant copy_keyword("copy");
+constinit const Constant interface_name("__array_interface__");
+constinit const Constant cuda_interface_name("__cuda_array_interface__");
 
 /// Marks a capsule as used, so that its destructor leaves the tensor to us.
 template <class Managed>
@@ -41,25 +45,71 @@ Owned take_capsule(PyObject* capsule) {
   fail(DLS_BUFFER_ERROR, "a capsule named '", kind, "' holds no DLPack tensor");
 }
 
-/// `stream` may be null.
-Ref call_dlpack(PyObject* object, PyObject* stream) {
-  const auto attempt = [&](PyObject* version) {
-    PyObject* values[] = {object, stream != nullptr ? stream : version, version};
-    Ref keywords;
-    if (stream != nullptr && version != nullptr) {
-      keywords = make_tuple(stream_keyword, version_keyword);
-    } else if (stream != nullptr || version != nullptr) {
-      keywords = make_tuple(stream != nullptr ? stream_keyword : version_keyword);
+/// The keywords of `__dlpack__`, as far as they have been added.
+class Keywords {
+ public:
+  explicit Keywords(PyObject* object) : values_{object} {}
+
+  void add(PyObject* name, PyObject* value) {
+    names_[count_] = name;
+    values_[++count_] = value;
+  }
+
+  /// Null with an exception set if it fails.
+  [[nodiscard]] Ref call() const {
+    const Ref names =
+        count_ > 0 ? tuple_of(count_, [&](auto i) { return Ref::borrow(names_[i]); }) : Ref();
+    return Ref::steal(PyObject_VectorcallMethod(dlpack_name, values_.data(), 1, names));
+  }
+
+  /// The same, but null with no exception if the producer does not know the last keyword, which is
+  /// then dropped. A subclass of TypeError, such as Arrow's, is a real refusal.
+  Ref try_call() {
+    if (Ref capsule = call()) return capsule;
+    if (PyErr_Occurred() != PyExc_TypeError && PyErr_Occurred() != PyExc_NotImplementedError) {
+      throw_python_error();
     }
-    return PyObject_VectorcallMethod(dlpack_name, values, 1, keywords);
-  };
+    PyErr_Clear();
+    --count_;
+    return {};
+  }
+
+ private:
+  std::array<PyObject*, 4> values_;
+  std::array<PyObject*, 3> names_{};
+  int count_ = 0;
+};
+
+/// `stream` may be null. A producer from before DLPack 1.0 knows no other keyword.
+Ref call_dlpack(PyObject* object, PyObject* stream, bool writes) {
   const Ref version = make_tuple(to_python(dlpack_version.major), to_python(dlpack_version.minor));
-  if (Ref capsule = Ref::steal(attempt(version))) return capsule;
-  // A producer from before DLPack 1.0 does not know the keyword. A subclass of TypeError, such as
-  // Arrow's, is a real refusal, and so is one that recurs.
-  if (PyErr_Occurred() != PyExc_TypeError) throw_python_error();
-  PyErr_Clear();
-  return Ref::own(attempt(nullptr));
+  Keywords keywords(object);
+  if (stream != nullptr) keywords.add(stream_keyword, stream);
+  keywords.add(version_keyword, version);
+  if (writes) {
+    keywords.add(copy_keyword, Py_False);
+    if (Ref capsule = keywords.try_call()) return capsule;
+  }
+  if (Ref capsule = keywords.try_call()) return capsule;
+  return Ref::own(keywords.call().release());
+}
+
+/// A legacy capsule has no flags, so this asks the object's other protocols.
+bool says_read_only(PyObject* object, Device device) {
+  if (PyObject_CheckBuffer(object) != 0 && is_host_accessible(device)) {
+    if (Py_buffer buffer; PyObject_GetBuffer(object, &buffer, PyBUF_FULL_RO) == 0) {
+      const bool readonly = buffer.readonly != 0;
+      PyBuffer_Release(&buffer);
+      return readonly;
+    }
+    ignore_refusal();
+  }
+  PyObject* name = is_cuda_memory(device) ? cuda_interface_name : interface_name;
+  if (_PyType_Lookup(Py_TYPE(object), name) == nullptr) return false;
+  const Ref interface = Ref::steal(PyObject_GetAttr(object, name));
+  const Ref data = Ref::steal(interface ? PyMapping_GetItemString(interface, "data") : nullptr);
+  ignore_refusal();
+  return data && PyTuple_Check(data.get()) && is_true(item_of(data, 1));
 }
 
 /// What to pass as `stream`, or null. Host producers refuse every value.
@@ -122,7 +172,12 @@ void read_capsule(PyObject* capsule, TensorRef& tensor, Keep& keep, Arena& arena
 
 void read_dlpack(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request) {
   const Ref stream = stream_argument(object, request.stream, claim.home);
-  read_capsule(call_dlpack(object, stream), tensor, claim.keep, request.arena);
+  const Ref capsule = call_dlpack(object, stream, request.writes);
+  const bool is_legacy = PyCapsule_IsValid(capsule, "dltensor") != 0;
+  read_capsule(capsule, tensor, claim.keep, request.arena);
+  if (is_legacy && (request.writes || request.lasts)) {
+    tensor.readonly = says_read_only(object, tensor.device);
+  }
   if (request.writes) check_not_copied(claim.keep);
 }
 

@@ -10,6 +10,7 @@
 #include "python/cpython/errors.hpp"
 #include "python/cpython/ref.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/pin.hpp"
 #include "python/interop/stream.hpp"
 
 namespace dlspan::python {
@@ -30,6 +31,8 @@ struct Keep {
 
   Ref object;
   Owned managed;
+  Pin pin;
+  bool is_sufficient = false;  ///< `object` and `pin` keep it even without that object.
 };
 
 /// The stream on which a tensor in CUDA memory is ready.
@@ -51,6 +54,8 @@ struct Request {
   bool writes;   ///< A kernel will write to the tensor.
   /// The consumer's stream, for a producer that has none to tell. Null leaves it to `use_stream`.
   const StreamRef* stream;
+  /// For a view, which outlives the call and may be written later.
+  bool lasts = false;
 };
 
 /// A call's arguments in the order of the parameters.
@@ -95,6 +100,14 @@ class Reader {
   /// told, if it can say. Given that as `told` for the next tensor, it need not tell them again.
   virtual const void* mark_written(PyObject* /*object*/, const void* /*told*/) const {
     return nullptr;
+  }
+
+  /// Throws if a view of `object` must not be written now. Only if it `tracks_writes`.
+  virtual void check_view_writable(PyObject* /*object*/) const {}
+
+  /// Who makes the results that are asked for like `type`, which this reads.
+  [[nodiscard]] virtual const Framework* framework_of(PyTypeObject* /*type*/) const {
+    return framework;
   }
 
   const std::string_view name;

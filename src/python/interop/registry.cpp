@@ -32,6 +32,20 @@ const Reader& first_to_claim(PyTypeObject* type) {
   return instance_reader();
 }
 
+class RefusingReader final : public Reader {
+ public:
+  RefusingReader(const char* reader_name, const Framework* owner, const char* reason) noexcept
+      : Reader(reader_name, owner), reason_(reason) {}
+
+  void read(PyObject* object, TensorRef& /*tensor*/, Claim& /*claim*/,
+            const Request& /*request*/) const override {
+    fail(DLS_BUFFER_ERROR, type_name(object), reason_);
+  }
+
+ private:
+  const char* reason_;
+};
+
 std::string all_names() {
   std::string text;
   for (const Registration& each : registrations) {
@@ -75,9 +89,13 @@ const Framework& to_framework(PyObject* target) {
          "or an array type");
   }
   PyTypeObject* type = PyType_Check(target) ? as_type(target) : Py_TYPE(target);
-  if (const Framework* framework = reader_for(type).framework) return *framework;
+  if (const Framework* framework = reader_for(type).framework_of(type)) return *framework;
   fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
        "or a type with a DLPack exchange table");
+}
+
+const Reader& refusing_reader(const char* name, const Framework* owner, const char* reason) {
+  return interned<RefusingReader>(name, owner, reason);
 }
 
 bool is_subclass(PyTypeObject* type, const char* module, const char* name) {

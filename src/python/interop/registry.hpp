@@ -59,6 +59,9 @@ bool is_subclass(PyTypeObject* type, const char* module, const char* name);
 /// Whether `type` has another `name` than its base does.
 bool overrides(PyTypeObject* type, PyObject* base, const char* name);
 
+/// For a subclass whose meaning is more than its memory. `reason` follows the name of its type.
+const Reader& refusing_reader(const char* name, const Framework* owner, const char* reason);
+
 /// The one `T` for these constructor arguments. It is never destroyed.
 template <class T, class... Key>
 const T& interned(Key... key) {

@@ -23,9 +23,20 @@ struct Handover {
     if (one_has_left.load(std::memory_order_acquire) || one_has_left.exchange(true)) delete this;
   }
 
+  /// After a failed import that has not released the tensor. The memory goes now, since most never
+  /// will. This stays for good, as an empty tensor, for one that does so later.
+  void abandon() {
+    static constinit std::int64_t zero = 0;
+    static constinit std::atomic<Handover*> last_abandoned = nullptr;
+    outer.tensor = {nullptr, outer.tensor.device, 1, outer.tensor.dtype, &zero, &zero, 0};
+    inner.reset();
+    earlier = last_abandoned.exchange(this);
+  }
+
   DlsManagedTensor outer;
   Owned inner;
   std::atomic<bool> one_has_left = false;
+  Handover* earlier = nullptr;  // Keeps the abandoned ones in sight of a leak checker.
 };
 
 struct Complaint {
@@ -84,7 +95,7 @@ class TableFramework final : public Framework {
   }
 
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& /*ready*/) const override {
-    return import_through(table_, std::move(tensor));
+    return import_through(table_, std::move(tensor), Release::any_time);
   }
 
   [[nodiscard]] Owned allocate(const TensorRef& tensor, Requirement needed,
@@ -106,12 +117,13 @@ class TableFramework final : public Framework {
 
 }  // namespace
 
-Ref import_through(const DlsExchangeTable& table, Owned tensor) {
+Ref import_through(const DlsExchangeTable& table, Owned tensor, Release on_failure) {
   auto handover = std::make_unique<Handover>(std::move(tensor));
   void* object = nullptr;
   if (table.import_tensor(&handover->outer, &object) != 0 || object == nullptr) {
     {
       const ExceptionScope pending;
+      if (on_failure == Release::any_time && !handover->one_has_left) handover.release()->abandon();
       handover.reset();
     }
     fail_exchange("the framework cannot take this tensor");

@@ -49,21 +49,6 @@ void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
   ordering.finish();
 }
 
-void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream) {
-  Arena arena;
-  Side to(destination, {arena, true, stream});
-  Side from(source, {arena, false, stream});
-  if (is_cuda_memory(to.tensor.device) || is_cuda_memory(from.tensor.device)) {
-    copy_on_device(to, from, stream);
-  } else if (size_in_bytes(to.tensor) >= large_copy_bytes) {
-    const GilRelease unlocked;
-    copy(to.tensor, from.tensor);
-  } else {
-    copy(to.tensor, from.tensor);
-  }
-  if (to.reader.tracks_writes) to.reader.mark_written(destination, nullptr);
-}
-
 Ref copy_from(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("copy_from", {"other", "stream"}, 1);
   const auto [other, stream] = parse(arguments);
@@ -115,6 +100,21 @@ Ref reduce(PyObject* self, PyObject* protocol) {
 }
 
 }  // namespace
+
+void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream) {
+  Arena arena;
+  Side to(destination, {arena, true, stream});
+  Side from(source, {arena, false, stream});
+  if (is_cuda_memory(to.tensor.device) || is_cuda_memory(from.tensor.device)) {
+    copy_on_device(to, from, stream);
+  } else if (size_in_bytes(to.tensor) >= large_copy_bytes) {
+    const GilRelease unlocked;
+    copy(to.tensor, from.tensor);
+  } else {
+    copy(to.tensor, from.tensor);
+  }
+  if (to.reader.tracks_writes) to.reader.mark_written(destination, nullptr);
+}
 
 Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const StreamRef* stream) {
   const View& from = view_of(source);

@@ -3,6 +3,7 @@
 #include "core/tensor/validate.hpp"
 #include "cuda/stream.hpp"
 #include "python/cpython/gil.hpp"
+#include "python/cpython/pointers.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/view/interop.hpp"
 #include "python/view/methods.hpp"
@@ -11,6 +12,7 @@ namespace dlspan::python {
 namespace {
 
 const View& exportable(void* object) {
+  present(static_cast<PyObject*>(object), "the object");
   if (!is_view(static_cast<PyObject*>(object))) {
     fail(DLS_TYPE_ERROR, "expected a StridedMemoryView, got ",
          type_name(static_cast<PyObject*>(object)));
@@ -31,7 +33,7 @@ Owned allocate_like(const DlsTensor& prototype) {
   check_rank(prototype.rank);
   if (prototype.shape == nullptr && prototype.rank > 0) fail(DLS_VALUE_ERROR, "the shape is null");
   if (!is_known(prototype.dtype) || is_padded(prototype.dtype)) {
-    fail(DLS_TYPE_ERROR, "the prototype's dtype is not one of DLPack 1.3");
+    fail(DLS_TYPE_ERROR, "the prototype's dtype is not one of DLPack 1.4");
   }
   if (prototype.device != cpu && prototype.device.type != DLS_CUDA) {
     fail(DLS_VALUE_ERROR, "dlspan cannot allocate on ", to_string(prototype.device));
@@ -46,40 +48,45 @@ Owned allocate_like(const DlsTensor& prototype) {
 
 int allocate(DlsTensor* prototype, DlsManagedTensor** out, void* error_context,
              DlsSetError set_error) {
-  if (!can_take_gil()) {
-    set_error(error_context, "RuntimeError", "Python is exiting");
+  const auto report = [&](const char* kind, const char* message) {
+    if (set_error != nullptr) set_error(error_context, kind, message);
     return -1;
-  }
+  };
+  if (!can_take_gil()) return report("RuntimeError", "Python is exiting");
   const GilAcquire gil;
   const ExceptionScope pending;
-  if (guarded([&] { *out = allocate_like(*prototype).release(); }) == 0) return 0;
+  const int status = guarded([&] {
+    DlsManagedTensor*& result = present(out, "the output pointer");
+    result = allocate_like(present(prototype, "the prototype")).release();
+  });
+  if (status == 0) return 0;
   const Ref exception = take_exception();
   const Ref text = Ref::steal(PyObject_Str(exception));
   const char* message = text ? PyUnicode_AsUTF8(text) : nullptr;
   PyErr_Clear();
-  set_error(error_context, type_name(exception),
-            message != nullptr ? message : "allocation failed");
-  return -1;
+  return report(type_name(exception), message != nullptr ? message : "allocation failed");
 }
 
 int export_tensor(void* object, DlsManagedTensor** out) {
   return guarded([&] {
+    present(out, "the output pointer");
     exportable(object);
     *out = export_view(static_cast<PyObject*>(object)).release();
   });
 }
 
+// Ownership passes only on success, since tvm-ffi releases a tensor whose import has failed.
 int import_tensor(DlsManagedTensor* managed, void** out) {
   return guarded([&] {
+    present(out, "the output pointer");
     Arena arena;
     TensorRef tensor;
-    Keep keep;
-    read_managed(Owned(managed), tensor, keep, arena);
+    import_managed(present(managed, "the tensor"), tensor, arena);
     Ref object = new_view(view_type);
     View& view = view_of(object);
     view.describe(tensor);
-    view.keep = std::move(keep);
     if (is_cuda_memory(tensor.device)) view.stream = current_stream(tensor.device.id);
+    view.keep.managed.reset(managed);
     *out = object.release();
   });
 }
@@ -91,11 +98,16 @@ int borrow_tensor(void* object, DlsTensor* out) {
       fail(DLS_BUFFER_ERROR, "the view is ", tensor.readonly ? "read-only" : "padded",
            ", which a borrowed tensor has no flags to say; use the owning export");
     }
-    *out = tensor;
+    present(out, "the output pointer") = tensor;
   });
 }
 
 int work_stream(std::int32_t device_type, std::int32_t device_id, void** out) {
+  if (out == nullptr) {
+    // Some callers ask for the stream without the GIL.
+    const GilAcquire gil;
+    return guarded([&] { present(out, "the output pointer"); });
+  }
   *out = is_cuda_memory({device_type, device_id}) ? cuda::chosen_stream(device_id).value_or(nullptr)
                                                   : nullptr;
   return 0;

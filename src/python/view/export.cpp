@@ -172,15 +172,16 @@ void check_buffer_request(const TensorRef& tensor, int flags) {
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   buffer->obj = nullptr;
   return guarded([&] {
-    const View& view = view_of(self);
+    Ref held = without_exporter(self);
+    const View& view = view_of(held);
     const TensorRef& tensor = view.tensor;
     check_buffer_request(tensor, flags);
     wait_on_host(view.stream, tensor.device.id);
     auto strides = std::make_unique<Py_ssize_t[]>(tensor.rank);
     for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = byte_stride(tensor, axis);
     const bool shaped = (flags & PyBUF_ND) == PyBUF_ND;
-    *buffer = {.buf = tensor.data != nullptr ? tensor.data : self,
-               .obj = Ref::borrow(self).release(),
+    *buffer = {.buf = tensor.data != nullptr ? tensor.data : held.get(),
+               .obj = held.release(),
                .len = size_in_bytes(tensor),
                .itemsize = itemsize(tensor.dtype),
                .readonly = tensor.readonly ? 1 : 0,

@@ -20,6 +20,7 @@ class ViewReader final : public NativeReader<ViewReader> {
 
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
+    if (request.writes) view_of(object).check_writable();
     const TensorRef& own = view_of(object).tensor;
     copy_glimpse(glimpse_of(own), tensor, request.arena);
     tensor.byte_offset = own.byte_offset;
@@ -29,18 +30,29 @@ class ViewReader final : public NativeReader<ViewReader> {
 
   [[nodiscard]] bool may_run_hooks() const override { return false; }
 
+  void check_view_writable(PyObject* object) const override { view_of(object).check_writable(); }
+
+  // A call that only borrows a view has not asked yet. The innermost view asks for all.
   const void* mark_written(PyObject* object, const void* /*told*/) const override {
+    if (view_of(object).reader != this) view_of(object).check_writable();
     view_of(object).mark_written();
     return nullptr;
   }
+
+  [[nodiscard]] const Framework* framework_of(PyTypeObject* type) const override;
 };
 
 class ViewFramework final : public Framework {
  public:
+  constexpr ViewFramework() = default;
+
+  /// For a subclass, which it keeps for good. As in `from_buffer`, its `__init__` does not run.
+  explicit ViewFramework(PyTypeObject* subclass) : subclass_(subclass) { Py_INCREF(subclass); }
+
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
     Keep keep;
     keep.managed = std::move(tensor);
-    Ref object = new_view(view_type);
+    Ref object = new_view(subclass_ != nullptr ? subclass_ : view_type);
     View& view = view_of(object);
     view.describe(describe(*keep.managed));
     view.keep = std::move(keep);
@@ -56,7 +68,14 @@ class ViewFramework final : public Framework {
   }
 
   [[nodiscard]] bool allocates_on_host(bool /*may_return*/) const override { return true; }
+
+ private:
+  PyTypeObject* subclass_ = nullptr;
 };
+
+const Framework* ViewReader::framework_of(PyTypeObject* type) const {
+  return type == view_type ? framework : &interned<ViewFramework>(type);
+}
 
 }  // namespace
 

@@ -36,34 +36,8 @@ Subscript to_subscript(PyObject* entry, std::int64_t extent) {
   return std::int64_t{index};
 }
 
-Ref get_item(PyObject* self, PyObject* key) {
-  const TensorRef& tensor = view_of(self).tensor;
-  const Ref tuple = PyTuple_Check(key) ? Ref::borrow(key) : make_tuple(key);
-  const std::span entries(PySequence_Fast_ITEMS(tuple.get()), PyTuple_GET_SIZE(tuple.get()));
-  const auto ellipses = std::ranges::count(entries, Py_Ellipsis);
-  const auto indexed = std::ssize(entries) - ellipses - std::ranges::count(entries, Py_None);
-  if (ellipses > 1) fail(DLS_INDEX_ERROR, "an index has at most one ...");
-  if (indexed > tensor.rank) {
-    fail(DLS_INDEX_ERROR, indexed, " indices are too many for a view of rank ", tensor.rank);
-  }
-  std::vector<Subscript> subscripts;
-  const std::int64_t* extent = tensor.shape;
-  for (PyObject* entry : entries) {
-    if (entry == Py_None) {
-      subscripts.emplace_back(NewAxis{});
-    } else if (entry != Py_Ellipsis) {
-      subscripts.push_back(to_subscript(entry, *extent++));
-    } else {
-      for (auto axis = indexed; axis < tensor.rank; ++axis) {
-        subscripts.emplace_back(Slice{0, 1, *extent++});
-      }
-    }
-  }
-  return derive_view(self, subscript(tensor, subscripts));
-}
-
 PyObject* subscript_slot(PyObject* self, PyObject* key) {
-  return guarded([&] { return get_item(self, key); });
+  return guarded([&] { return index_view(self, key); });
 }
 
 Py_ssize_t length(PyObject* self) {
@@ -82,9 +56,6 @@ PyObject* iterate(PyObject* self) {
     return call(map, attribute(self, "__getitem__"), call(range, to_python(count)));
   });
 }
-
-// Otherwise the length would decide, and raise for rank 0.
-int is_truthy(PyObject* /*self*/) { return 1; }
 
 Ref reshape_view(PyObject* self, const Arguments& arguments) {
   if (arguments.positional == 0) fail_missing("reshape", "shape");
@@ -122,6 +93,32 @@ Ref reinterpret_view(PyObject* self, const Arguments& arguments) {
 
 }  // namespace
 
+Ref index_view(PyObject* self, PyObject* key) {
+  const TensorRef& tensor = view_of(self).tensor;
+  const Ref tuple = PyTuple_Check(key) ? Ref::borrow(key) : make_tuple(key);
+  const std::span entries(PySequence_Fast_ITEMS(tuple.get()), PyTuple_GET_SIZE(tuple.get()));
+  const auto ellipses = std::ranges::count(entries, Py_Ellipsis);
+  const auto indexed = std::ssize(entries) - ellipses - std::ranges::count(entries, Py_None);
+  if (ellipses > 1) fail(DLS_INDEX_ERROR, "an index has at most one ...");
+  if (indexed > tensor.rank) {
+    fail(DLS_INDEX_ERROR, indexed, " indices are too many for a view of rank ", tensor.rank);
+  }
+  std::vector<Subscript> subscripts;
+  const std::int64_t* extent = tensor.shape;
+  for (PyObject* entry : entries) {
+    if (entry == Py_None) {
+      subscripts.emplace_back(NewAxis{});
+    } else if (entry != Py_Ellipsis) {
+      subscripts.push_back(to_subscript(entry, *extent++));
+    } else {
+      for (auto axis = indexed; axis < tensor.rank; ++axis) {
+        subscripts.emplace_back(Slice{0, 1, *extent++});
+      }
+    }
+  }
+  return derive_view(self, subscript(tensor, subscripts));
+}
+
 void add_layout_methods(TypeParts& parts) {
   parts.methods.insert(
       parts.methods.end(),
@@ -140,9 +137,8 @@ void add_layout_methods(TypeParts& parts) {
                                 "view($self, /, dtype=None)\n--\n\n"
                                 "The same bytes as another dtype, by NumPy's rules.")});
   parts.properties.push_back(property<transposed>("T", "The view with its axes reversed."));
-  parts.slots.insert(parts.slots.end(),
-                     {slot(Py_mp_subscript, subscript_slot), slot(Py_mp_length, length),
-                      slot(Py_tp_iter, iterate), slot(Py_nb_bool, is_truthy)});
+  parts.slots.insert(parts.slots.end(), {slot(Py_mp_subscript, subscript_slot),
+                                         slot(Py_mp_length, length), slot(Py_tp_iter, iterate)});
 }
 
 }  // namespace dlspan::python

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "python/cpython/function.hpp"
@@ -17,6 +18,7 @@ struct TypeParts {
 };
 
 void add_layout_methods(TypeParts& parts);
+void add_value_methods(TypeParts& parts);
 void add_copy_methods(TypeParts& parts);
 void add_export_methods(TypeParts& parts);
 void add_memory_methods(TypeParts& parts);
@@ -40,6 +42,15 @@ class StreamArgument {
  private:
   std::optional<StreamRef> stream_;
 };
+
+/// `self[key]`.
+Ref index_view(PyObject* self, PyObject* key);
+
+/// Some of the values, for `repr`. Empty if they cannot be read at once.
+std::string preview_values(const TensorRef& tensor);
+
+/// Copies between any two tensors, with broadcasting.
+void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream);
 
 /// A writable copy of a view, on `device`, in a layout such as DLS_LAYOUT_CONTIGUOUS.
 Ref copy_view(PyObject* source, Device device, std::uint8_t layout,

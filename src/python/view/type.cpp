@@ -159,10 +159,12 @@ Ref stream(PyObject* self) {
 PyObject* repr(PyObject* self) {
   return guarded([&] {
     const TensorRef& tensor = tensor_of(self);
+    const std::string values = preview_values(tensor);
     return to_python(concat(
         to_text(Ref::own(PyType_GetName(Py_TYPE(self)))), "(shape=", to_string(tensor.extents()),
         ", strides=", to_string(tensor.steps()), ", dtype=", to_string(tensor.dtype),
-        ", device=", to_string(tensor.device), tensor.readonly ? ", readonly=True)" : ")"));
+        ", device=", to_string(tensor.device), tensor.readonly ? ", readonly=True" : "",
+        values.empty() ? "" : ", values=", values, ")"));
   });
 }
 
@@ -214,8 +216,8 @@ TypeParts own_parts() {
 void add_view(PyObject* module) {
   // The type points into these tables for good.
   static TypeParts& parts = *new TypeParts(own_parts());
-  for (const auto add : {add_layout_methods, add_copy_methods, add_export_methods,
-                         add_memory_methods, add_mdspan_methods}) {
+  for (const auto add : {add_layout_methods, add_value_methods, add_copy_methods,
+                         add_export_methods, add_memory_methods, add_mdspan_methods}) {
     add(parts);
   }
   parts.methods.push_back({});

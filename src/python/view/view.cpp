@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "cuda/stream.hpp"
-#include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
 #include "python/streams/ordering.hpp"
 
@@ -86,7 +85,7 @@ void read_into(View& view, PyObject* object, const Reader& reader, const StreamR
   Arena arena;
   TensorRef tensor;
   Claim claim;
-  reader.read(object, tensor, claim, {arena, false, stream});
+  reader.read(object, tensor, claim, {arena, false, stream, true});
   // The producer's code has just run, and may itself have called __init__.
   if (view.is_described()) fail(DLS_TYPE_ERROR, "a view cannot be initialised twice");
   view.describe(tensor);
@@ -116,17 +115,6 @@ Ref derive_view(PyObject* parent, const TensorRef& tensor) {
                           !source.producer.stream.handle;
   view.keep.object = only_holds ? source.keep.object : Ref::borrow(parent);
   return object;
-}
-
-Owned export_view(PyObject* view) {
-  // The view's axes never change, so the export needs no copy of them.
-  Owned owned(new DlsManagedTensor(to_managed(view_of(view).tensor)));
-  owned->manager = Ref::borrow(view).release();
-  owned->deleter = [](DlsManagedTensor* self) {
-    DetachedRef::drop(self->manager);
-    delete self;
-  };
-  return owned;
 }
 
 }  // namespace dlspan::python

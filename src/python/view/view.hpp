@@ -25,6 +25,11 @@ class View {
   /// Sets the view's stream: `requested`, ordered after the producer's, or if null the producer's.
   void order(Home&& home, const StreamRef* requested);
 
+  /// Throws if the producer objects to a write.
+  void check_writable() const {
+    if (reader != nullptr && reader->tracks_writes) reader->check_view_writable(exporter);
+  }
+
   /// Tells the producer that the memory is about to change.
   void mark_written() const {
     if (reader != nullptr && reader->tracks_writes) reader->mark_written(exporter, nullptr);
@@ -73,7 +78,11 @@ Ref make_view(PyObject* object, const StreamRef* stream = nullptr);
 /// Another description of a view's memory, with the same exporter and stream.
 Ref derive_view(PyObject* parent, const TensorRef& tensor);
 
-/// An owning tensor that keeps the view alive. Its deleter is safe anywhere and at any time.
+/// The view, or if its memory can be kept without its exporter, an equal one that does so.
+Ref without_exporter(PyObject* view);
+
+/// An owning tensor that keeps the view's memory alive. Its deleter is safe anywhere and at any
+/// time.
 Owned export_view(PyObject* view);
 
 }  // namespace dlspan::python

@@ -22,6 +22,17 @@ def over(array, device=0, strides=None):
     return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
 
+def test_a_subclass_with_arithmetic_of_its_own_is_refused():
+    class Metres(cupy.ndarray):
+        def __array_ufunc__(self, *arguments, **options):
+            return NotImplemented
+
+    array = over(np.zeros(2)).view(type=Metres)
+    with pytest.raises(BufferError, match="units"):
+        dlspan.view(array, stream=-1)
+    assert dlspan.view(array.view(type=cupy.ndarray), stream=-1).shape == (2,)
+
+
 def test_the_reader_is_native_unless_that_is_turned_off():
     expected = "CuPy (native)" if _core.native_readers else "CuPy (attributes)"
     assert _core.reader_name(cupy.ndarray) == expected

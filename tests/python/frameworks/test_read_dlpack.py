@@ -262,7 +262,7 @@ def test_write_to_a_producers_copy_is_refused(offer):
 def test_only_a_gpu_producer_is_given_a_stream(stream, device):
     producer = Producer(Source(device=(device, 0)))
     dlspan.view(producer, stream=stream)
-    assert producer.requests == [{"max_version": (1, 3)}]
+    assert producer.requests == [{"max_version": (1, 4)}]
 
 
 @every_read

@@ -68,7 +68,8 @@ def test_named_constructor_insists_on_its_protocol():
 
 def test_repr_shows_the_description():
     assert repr(dlspan.view(b"abcd")[::2]) == (
-        "StridedMemoryView(shape=(2,), strides=(2,), dtype=uint8, device=cpu, readonly=True)"
+        "StridedMemoryView(shape=(2,), strides=(2,), dtype=uint8, device=cpu, readonly=True, "
+        "values=[97, 99])"
     )
 
 

@@ -25,12 +25,30 @@ TVM_SOURCE = """
     #define EXPORT(name) extern "C" TVM_FFI_DLL_EXPORT \\
       int __tvm_ffi_##name(void*, const TVMFFIAny* arguments, int, TVMFFIAny* result)
 
+    static int releases = 0;
+
     EXPORT(twice) {
       DLTensor* x = TVMFFITensorGetDLTensorPtr(arguments[0].v_obj);
       if (TVMFFIEnvTensorAlloc(x, &result->v_ptr) != 0) return -1;
       result->type_index = kTVMFFITensor;
       auto* y = static_cast<float*>(TVMFFITensorGetDLTensorPtr(result->v_ptr)->data);
       for (int i = 0; i < x->shape[0]; ++i) y[i] = 2 * static_cast<float*>(x->data)[i];
+      return 0;
+    }
+
+    // A tensor of a dtype that DLPack does not have.
+    EXPORT(unknown) {
+      static int64_t extent = 1;
+      static DLManagedTensorVersioned tensor;
+      tensor = {{1, 0}, nullptr, [](DLManagedTensorVersioned*) { ++releases; }, 0,
+                {&extent, {kDLCPU, 0}, 1, {100, 8, 1}, &extent, &extent, 0}};
+      result->type_index = kTVMFFITensor;
+      return TVMFFITensorFromDLPackVersioned(&tensor, 0, 0, &result->v_ptr);
+    }
+
+    EXPORT(releases) {
+      result->type_index = kTVMFFIInt;
+      result->v_int64 = releases;
       return 0;
     }
 
@@ -66,7 +84,7 @@ def allocate(prototype):
 
 def test_table_is_published_under_both_names():
     assert StridedMemoryView.__c_dlpack_exchange_api__ == ADDRESS
-    assert (tuple(TABLE.version), TABLE.previous) == ((1, 3), None)
+    assert (tuple(TABLE.version), TABLE.previous) == ((1, 4), None)
 
 
 def test_owning_export_holds_the_view():
@@ -118,11 +136,29 @@ def test_import_takes_the_tensor_over():
 
 
 @pytest.mark.parametrize("fields", [{"shape": (-1,)}, {"version": (2, 0)}])
-def test_failed_import_releases_the_tensor(fields):
+def test_failed_import_leaves_the_tensor_to_the_caller(fields):
     source = Source(**fields)
     with pytest.raises(BufferError):
         TABLE.import_tensor(source.export(), ctypes.c_void_p())
-    assert source.deletions == 1
+    assert source.deletions == 0
+
+
+def test_null_pointers_are_errors():
+    view, source, out = dlspan.empty(2, "int8"), Source(), ctypes.c_void_p()
+    for function, *arguments in [
+        (TABLE.export_tensor, view, None),
+        (TABLE.export_tensor, ctypes.py_object(), out),
+        (TABLE.borrow_tensor, view, None),
+        (TABLE.borrow_tensor, ctypes.py_object(), Tensor()),
+        (TABLE.import_tensor, None, out),
+        (TABLE.import_tensor, source.export(), None),
+        (TABLE.current_stream, 1, 0, None),
+    ]:
+        with pytest.raises((ValueError, BufferError), match="null"):
+            function(*arguments)
+    assert allocate(None) == [(b"ValueError", b"the prototype is null")]
+    assert TABLE.allocate(source.tensor, None, None, SetError()) == -1
+    assert source.deletions == 0
 
 
 def test_allocator_gives_aligned_row_major_memory():
@@ -162,6 +198,13 @@ def test_tvm_ffi_exports_allocates_and_imports_through_the_table(tvm_module):
     assert (result.to("numpy").tolist(), resource.holds(result)) == ([2, 4], True)
     del result
     assert (resource.live, len(resource.freed_on)) == ({}, 1)
+
+
+def test_tvm_ffi_keeps_a_tensor_that_the_table_refuses(tvm_module):
+    result = tvm_module.unknown(TableOnly(np.float32([1])))
+    assert (type(result), tvm_module.releases()) == (tvm_ffi.Tensor, 0)
+    del result
+    assert tvm_module.releases() == 1
 
 
 def test_tvm_ffi_gets_the_current_stream(tvm_module):

@@ -145,6 +145,11 @@ const Reader* cupy_reader(PyTypeObject* type) {
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0 || is_true(is_rocm)) return nullptr;
   if (overrides(type, base, "__dlpack__"))
     return &plain_dlpack_reader("CuPy (__dlpack__)", &cupy_framework());
+  if (overrides(type, base, "__array_ufunc__")) {
+    return &refusing_reader("CuPy (refused)", &cupy_framework(),
+                            " has arithmetic of its own, such as units, which would be lost; pass "
+                            "x.view(type=cupy.ndarray) for the plain data");
+  }
   return &interned<CupyReader>(native_readers ? CupyLayout::find() : nullptr);
 }
 

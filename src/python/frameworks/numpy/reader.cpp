@@ -91,21 +91,6 @@ class ScalarReader final : public Reader {
   }
 };
 
-/// For a subclass whose meaning is more than its memory.
-class RefusingReader final : public Reader {
- public:
-  explicit RefusingReader(const char* reason) noexcept
-      : Reader("NumPy (refused)", &numpy_framework()), reason_(reason) {}
-
-  void read(PyObject* object, TensorRef& /*tensor*/, Claim& /*claim*/,
-            const Request& /*request*/) const override {
-    fail(DLS_BUFFER_ERROR, type_name(object), reason_);
-  }
-
- private:
-  const char* reason_;
-};
-
 }  // namespace
 
 const Reader* numpy_reader(PyTypeObject* type) {
@@ -115,11 +100,13 @@ const Reader* numpy_reader(PyTypeObject* type) {
   if (overrides(type, base, "__dlpack__"))
     return &plain_dlpack_reader("NumPy (__dlpack__)", &numpy_framework());
   if (is_subclass(type, "numpy.ma", "MaskedArray")) {
-    return &interned<RefusingReader>(
+    return &refusing_reader(
+        "NumPy (refused)", &numpy_framework(),
         " has a mask, which would be lost; pass x.filled(), or x.data to ignore the mask");
   }
   if (overrides(type, base, "__array_ufunc__")) {
-    return &interned<RefusingReader>(
+    return &refusing_reader(
+        "NumPy (refused)", &numpy_framework(),
         " has arithmetic of its own, such as units, which would be lost; pass np.asarray(x) for "
         "the plain data");
   }

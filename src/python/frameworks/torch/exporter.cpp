@@ -44,8 +44,8 @@ class TorchFramework final : public Framework {
     // PyTorch has no names for these two kinds of memory.
     Device& device = tensor->tensor.device;
     if (device.type == DLS_CUDA_MANAGED) device.type = DLS_CUDA;
-    if (device.type == DLS_CUDA_HOST || device.type == DLS_ROCM_HOST) device = cpu;
-    if (table_ != nullptr) return import_through(*table_, std::move(tensor));
+    if (is_pinned(device)) device = cpu;
+    if (table_ != nullptr) return import_through(*table_, std::move(tensor), Release::at_once);
     const Ref capsule = legacy_capsule(std::move(tensor));
     try {
       return call(from_capsule, capsule);

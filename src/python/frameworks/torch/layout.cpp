@@ -17,6 +17,11 @@ const TorchLayout* TorchLayout::find() {
   for (Py_ssize_t i = 0; i < std::ssize(offsets); ++i) {
     offsets[i] = static_cast<std::int32_t>(to_integer(item_of(answer, i)));
   }
+  in_dual_level();  // Its first call must not be from `may_record`.
+  const auto last = static_cast<Py_ssize_t>(offsets.size()) + 2;
+  if (const auto fields = to_extents(item_of(answer, last)); fields.size() == 3) {
+    TorchPins::set_up({fields[0], fields[1], fields[2]});
+  }
   static const TorchLayout layout(std::bit_cast<Offsets>(offsets),
                                   to_address(item_of(answer, offsets.size())),
                                   to_address(item_of(answer, offsets.size() + 1)));

@@ -7,6 +7,8 @@
 
 #include "core/platform/bytes.hpp"
 #include "core/tensor/validate.hpp"
+#include "python/frameworks/torch/autograd.hpp"
+#include "python/frameworks/torch/pins.hpp"
 #include "python/interop/reader.hpp"
 
 namespace dlspan::python {
@@ -40,7 +42,8 @@ class TorchLayout {
   /// False proves that autograd would record nothing of a write. A slice has autograd data too.
   bool may_record(PyObject* object) const {
     return has_autograd_data(object) &&
-           (requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_()));
+           (requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_()) ||
+            in_dual_level());
   }
 
   /// As `Reader::mark_written`. Slices of one tensor share a counter.
@@ -56,6 +59,12 @@ class TorchLayout {
 
   /// The storage's Python object, for a tensor that `glimpse` took. Null if PyTorch must be asked.
   Ref storage_object(PyObject* object) const;
+
+  Pin pin(PyObject* object) const {
+    auto* storage = load<std::byte*>(impl_of(object), at_.storage);
+    void* data = storage != nullptr ? load<void*>(storage, at_.data) : nullptr;
+    return data != nullptr ? TorchPins::pin(storage, data) : Pin();
+  }
 
  private:
   /// The most axes that a TensorImpl holds in itself, which the probe confirms.

@@ -1,5 +1,6 @@
 // Torch tensors: what their exports leave out, and what autograd must know about a write.
 #include "core/tensor/validate.hpp"
+#include "python/frameworks/torch/autograd.hpp"
 #include "python/frameworks/torch/layout.hpp"
 #include "python/frameworks/torch/torch.hpp"
 #include "python/interop/native_reader.hpp"
@@ -11,40 +12,47 @@ namespace {
 
 constinit const Constant is_conj("torch", "Tensor.is_conj");
 constinit const Constant is_neg("torch", "Tensor.is_neg");
-constinit const Constant requires_grad("torch", "Tensor.requires_grad");
+constinit const Constant get_dtype("torch", "Tensor.dtype.__get__");
+constinit const Constant int8_dtype("torch", "int8");
+constinit const Constant uint8_dtype("torch", "uint8");
 constinit const Constant untyped_storage("torch", "_C.TensorBase.untyped_storage");
 constinit const Constant storage_offset("torch", "Tensor.storage_offset");
 constinit const Constant no_hook("torch", "_C._disabled_torch_function_impl");
-constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
+constinit const Constant disable_hooks("torch", "_C.DisableTorchFunctionSubclass");
 constinit const Constant increment_version("torch", "_C._increment_version");
 constinit const Constant to_capsule("dlspan.torch._exchange", "to_capsule");
+constinit const Constant storage_to_hold("dlspan.torch._exchange", "storage_to_hold");
 constinit const Constant explain("dlspan.torch._exchange", "explain");
 
-bool is_recording_grad(PyObject* object) {
-  PyObject* getter = requires_grad;
-  return is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, object, nullptr))) &&
-         is_true(call(is_grad_enabled));
-}
+/// Runs its scope with no subclass's `__torch_function__`.
+class WithoutHooks {
+ public:
+  WithoutHooks() : guard_(call(disable_hooks)) { call(attribute(guard_, "__enter__")); }
+  WithoutHooks(const WithoutHooks&) = delete;
+  WithoutHooks& operator=(const WithoutHooks&) = delete;
+  ~WithoutHooks() {
+    const ExceptionScope pending;
+    if (!Ref::steal(PyObject_CallMethod(guard_, "__exit__", "OOO", Py_None, Py_None, Py_None))) {
+      PyErr_WriteUnraisable(guard_);
+    }
+  }
 
-void check_no_grad(PyObject* object) {
-  if (!is_recording_grad(object)) return;
-  fail(DLS_VALUE_ERROR,
-       "the tensor requires grad, and autograd would not see the kernel's write; call the kernel "
-       "under torch.no_grad(), or pass x.detach()");
-}
+ private:
+  Ref guard_;
+};
 
 void check_not_negated(PyObject* object) {
   if (!is_true(call(is_neg, object))) return;
   fail(DLS_BUFFER_ERROR,
        "the tensor is lazily negated, so its memory has the other sign; pass "
-       "x.resolve_neg()");
+       "x.resolve_neg(), and copy that back if it is written");
 }
 
 void check_not_conjugated(PyObject* object) {
   if (!is_true(call(is_conj, object))) return;
   fail(DLS_BUFFER_ERROR,
        "the tensor is lazily conjugated, so its memory has other values; pass "
-       "x.resolve_conj()");
+       "x.resolve_conj(), and copy that back if it is written");
 }
 
 /// Throws a BufferError if the tensor is not dense memory.
@@ -75,12 +83,24 @@ void check_has_memory(PyObject* object, const TensorRef& tensor) {
   fail(DLS_BUFFER_ERROR, "PyTorch exported the tensor with no memory behind it");
 }
 
+/// PyTorch gives each of its sub-byte integers a whole byte. Some versions export them as 8-bit
+/// integers, and the others as packed.
+void correct_dtype(PyObject* object, TensorRef& tensor) {
+  if (is_packed(tensor.dtype)) tensor.dtype.code |= DLS_PADDED;
+  if (tensor.dtype != dtype_of<std::int8_t> && tensor.dtype != dtype_of<std::uint8_t>) return;
+  const Ref own = call(get_dtype, object);
+  if (own == int8_dtype || own == uint8_dtype) return;
+  // An override may have exported the bytes of any dtype.
+  const Ref name = Ref::own(PyObject_Str(own));
+  const auto named = parse_dtype(to_text(name).substr(std::string_view("torch.").size()));
+  if (named && named->code == (tensor.dtype.code | DLS_PADDED)) tensor.dtype = *named;
+}
+
 /// The checks that need the description.
 void check_exported(PyObject* object, TensorRef& tensor) {
-  if (tensor.dtype.code == DLS_COMPLEX) check_not_conjugated(object);
+  if (is_complex(tensor.dtype)) check_not_conjugated(object);
   check_has_memory(object, tensor);
-  // PyTorch gives each of its sub-byte integers a whole byte, and does not say so.
-  if (is_packed(tensor.dtype)) tensor.dtype.code |= DLS_PADDED;
+  correct_dtype(object, tensor);
 }
 
 /// What a class does about `__torch_function__`, `__dlpack__` and `__torch_dispatch__`.
@@ -94,12 +114,13 @@ enum class Route {
 
 class TorchReader final : public NativeReader<TorchReader> {
  public:
-  /// `table` and `layout` may be null.
-  TorchReader(Route route, const DlsExchangeTable* table, const TorchLayout* layout,
-              const Framework* owner)
+  /// The tables and `layout` may be null.
+  TorchReader(Route route, const DlsExchangeTable* table, const DlsExchangeTable* reading_table,
+              const TorchLayout* layout, const Framework* owner)
       : NativeReader(name_of(route, table, layout), owner, true),
         route_(route),
         table_(table),
+        reading_table_(reading_table != nullptr ? reading_table : table),
         layout_(layout),
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
@@ -111,7 +132,7 @@ class TorchReader final : public NativeReader<TorchReader> {
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     if (NativeReader::borrow(object, tensor, arena, false)) [[likely]] {
       if (!writes || !direct_->has_autograd_data(object)) return true;
-    } else if (!borrow_public(object, tensor, arena)) {
+    } else if (!borrow_public(object, tensor, arena, writes)) {
       return false;
     }
     if (route_ != Route::plain) return false;
@@ -121,17 +142,24 @@ class TorchReader final : public NativeReader<TorchReader> {
 
   void read(PyObject* object, TensorRef& tensor, Claim& claim,
             const Request& request) const override {
+    if (route_ == Route::overridden) return read_override(object, tensor, claim, request);
     if (request.writes && (direct_ == nullptr || direct_->has_autograd_data(object))) {
       check_no_grad(object);
     }
-    if (route_ == Route::overridden) return read_override(object, tensor, claim, request);
     // An export holds only the tensor, and t.set_() or t.data = u frees the memory under it.
     const bool direct = NativeReader::borrow(object, tensor, request.arena, false);
     if (direct) claim.keep.object = direct_->storage_object(object);
-    if (!claim.keep.object) read_public(object, tensor, claim.keep, request.arena, direct);
+    if (!claim.keep.object) read_public(object, tensor, claim.keep, request, direct);
+    claim.keep.is_sufficient = true;
+    if (request.lasts && layout_ != nullptr) claim.keep.pin = layout_->pin(object);
     if (is_cuda_memory(tensor.device))
       claim.home.stream.handle =
           framework->current_stream(tensor.device.id).handle.value_or(nullptr);
+  }
+
+  // A view is as if detached. A backward pass notices its writes by the version; a tangent cannot.
+  void check_view_writable(PyObject* object) const override {
+    if (layout_ == nullptr || layout_->has_autograd_data(object)) check_no_tangent(object);
   }
 
   const void* mark_written(PyObject* object, const void* told) const override {
@@ -149,19 +177,20 @@ class TorchReader final : public NativeReader<TorchReader> {
     return table != nullptr ? "PyTorch (exchange table)" : "PyTorch (capsule)";
   }
 
-  [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena) const {
-    if (route_ != Route::plain || table_ == nullptr || table_->borrow_tensor == nullptr)
-      return false;
+  [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena,
+                                       bool writes) const {
+    const DlsExchangeTable* table = table_for(writes);
+    if (route_ != Route::plain || table == nullptr || table->borrow_tensor == nullptr) return false;
     check_not_negated(object);
     DlsTensor borrowed{};
-    if (table_->borrow_tensor(object, &borrowed) != 0) fail_export(object);
+    if (table->borrow_tensor(object, &borrowed) != 0) fail_export(object);
     import_tensor(borrowed, 0, tensor, arena);
     check_exported(object, tensor);
     if (direct_ != nullptr) direct_->learn(object, tensor);
     return true;
   }
 
-  void read_public(PyObject* object, TensorRef& tensor, Keep& keep, Arena& arena,
+  void read_public(PyObject* object, TensorRef& tensor, Keep& keep, const Request& request,
                    bool described) const {
     if (described && route_ == Route::plain) {
       keep.object = call(untyped_storage, object);
@@ -174,8 +203,9 @@ class TorchReader final : public NativeReader<TorchReader> {
     try {
       keep.object = call(untyped_storage, object);
       Keep brief;
-      table_ != nullptr ? read_table(*table_, object, tensor, brief, arena)
-                        : read_capsule(call(to_capsule, object), tensor, brief, arena);
+      const DlsExchangeTable* table = table_for(request.writes || request.lasts);
+      table != nullptr ? read_table(*table, object, tensor, brief, request.arena)
+                       : read_capsule(call(to_capsule, object), tensor, brief, request.arena);
     } catch (const PythonError&) {
       fail_export(object);
     }
@@ -183,19 +213,34 @@ class TorchReader final : public NativeReader<TorchReader> {
     if (direct_ != nullptr) direct_->learn(object, tensor);
   }
 
-  static void read_override(PyObject* object, TensorRef& tensor, Claim& claim,
-                            const Request& request) {
-    check_not_negated(object);
-    check_not_conjugated(object);
+  // The override decides what is exported, and may come with a hook that refuses all else, as
+  // ReadOnlyTensorWrapper's does.
+  void read_override(PyObject* object, TensorRef& tensor, Claim& claim,
+                     const Request& request) const {
+    {
+      const WithoutHooks plain;
+      if (request.writes) check_no_grad(object);
+      check_not_negated(object);
+      check_not_conjugated(object);
+    }
     read_dlpack(object, tensor, claim, request);
+    const WithoutHooks plain;
     check_has_memory(object, tensor);
-    claim.keep.object = Ref::steal(PyObject_CallOneArg(untyped_storage, object));
+    correct_dtype(object, tensor);
+    claim.keep.object = Ref::steal(PyObject_CallOneArg(storage_to_hold, object));
     // A wrapper subclass has no storage of its own to hold.
-    if (!claim.keep.object) ignore_refusal();
+    if (!claim.keep.object) return ignore_refusal();
+    if (request.lasts && layout_ != nullptr) claim.keep.pin = layout_->pin(object);
+  }
+
+  /// The ordinary table gives a copy-on-write tensor memory of its own first.
+  [[nodiscard]] const DlsExchangeTable* table_for(bool may_write) const {
+    return may_write ? table_ : reading_table_;
   }
 
   Route route_;
   const DlsExchangeTable* table_;
+  const DlsExchangeTable* reading_table_;
   const TorchLayout* layout_;
   const TorchLayout* direct_;  // the layout, where this route may read by it
 };
@@ -215,7 +260,9 @@ Route route_for(PyTypeObject* type, PyObject* base) {
 const Reader* torch_reader(PyTypeObject* type) {
   const Ref base = imported_type("torch", "Tensor");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
+  const Ref wrapper = imported_type("torch.utils.dlpack", "ReadOnlyTensorWrapper");
   return &interned<TorchReader>(route_for(type, base), inherited_table(as_type(base)),
+                                wrapper ? inherited_table(as_type(wrapper)) : nullptr,
                                 native_readers ? TorchLayout::find() : nullptr, &torch_framework());
 }
 

@@ -1,0 +1,17 @@
+// The writes that autograd would miss.
+#pragma once
+
+#include "python/cpython/ref.hpp"
+
+namespace dlspan::python {
+
+/// False proves that no tensor has a tangent. Only the first call runs Python code.
+bool in_dual_level();
+
+/// Throws a ValueError if the tensor has a tangent, which forward mode would not update.
+void check_no_tangent(PyObject* tensor);
+
+/// The same, and also if backward mode is recording the tensor.
+void check_no_grad(PyObject* tensor);
+
+}  // namespace dlspan::python

@@ -1,0 +1,84 @@
+// What an export of a view holds. A torch tensor holds its autograd graph and its attributes too,
+// so where a reader has kept the memory by itself, the export leaves the exporter out.
+#include <ranges>
+#include <vector>
+
+#include "python/cpython/gil.hpp"
+#include "python/view/view.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// The view that this one was made from, or null.
+const View* parent_of(const View& view) {
+  PyObject* held = view.keep.object ? view.keep.object : view.exporter;
+  return held != nullptr && !view.keep.managed && is_view(held) ? &view_of(held) : nullptr;
+}
+
+bool orders_on_release(const View& view) {
+  return view.producer.stream.handle && view.stream.handle &&
+         (view.producer.needs_hold || view.producer.stream.handle != view.stream.handle);
+}
+
+/// What keeps the memory without the exporter, or null.
+const Keep* sufficient_keep(const View& view, bool& needs_views) {
+  // Only a reader that tracks writes can lead to one, which spares the others the walk.
+  for (const View* at = &view; at != nullptr && at->reader != nullptr && at->reader->tracks_writes;
+       at = parent_of(*at)) {
+    needs_views |= orders_on_release(*at);
+    if (at->keep.is_sufficient) return &at->keep;
+  }
+  return nullptr;
+}
+
+Ref copy_holding(const View& original, Ref held, const Pin& pin) {
+  Ref object = new_view(view_type);
+  View& view = view_of(object);
+  view.describe(original.tensor);
+  view.keep.object = std::move(held);
+  view.keep.pin = pin;
+  view.stream = original.stream;
+  view.producer = original.producer;
+  return object;
+}
+
+struct Memory {
+  DetachedRef object;
+  Pin pin;
+};
+
+}  // namespace
+
+Ref without_exporter(PyObject* view) {
+  bool needs_views = false;
+  const Keep* keep = sufficient_keep(view_of(view), needs_views);
+  if (keep == nullptr) return Ref::borrow(view);
+  if (!needs_views) return copy_holding(view_of(view), keep->object, keep->pin);
+  // Each view on the way has its own duty to the stream of the one before.
+  std::vector<const View*> chain{&view_of(view)};
+  while (&chain.back()->keep != keep) chain.push_back(parent_of(*chain.back()));
+  Ref held = keep->object;
+  for (const View* each : std::views::reverse(chain)) {
+    held = copy_holding(*each, std::move(held), each->keep.pin);
+  }
+  return held;
+}
+
+Owned export_view(PyObject* view) {
+  bool needs_views = false;
+  const Keep* keep = sufficient_keep(view_of(view), needs_views);
+  if (keep != nullptr && !needs_views) {
+    return manage(view_of(view).tensor, Memory{DetachedRef(keep->object), keep->pin});
+  }
+  Ref held = keep != nullptr ? without_exporter(view) : Ref::borrow(view);
+  // The view's axes never change, so the export needs no copy of them.
+  Owned owned(new DlsManagedTensor(to_managed(view_of(held).tensor)));
+  owned->manager = held.release();
+  owned->deleter = [](DlsManagedTensor* self) {
+    DetachedRef::drop(self->manager);
+    delete self;
+  };
+  return owned;
+}
+
+}  // namespace dlspan::python

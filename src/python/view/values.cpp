@@ -1,0 +1,184 @@
+// A view's elements as Python numbers.
+#include <array>
+#include <cstddef>
+
+#include "python/interop/registry.hpp"
+#include "python/streams/ordering.hpp"
+#include "python/view/element.hpp"
+#include "python/view/methods.hpp"
+
+namespace dlspan::python {
+namespace {
+
+/// The view's tensor, once the host may read its values.
+const TensorRef& readable(PyObject* self) {
+  const View& view = view_of(self);
+  if (!is_host_accessible(view.tensor.device)) {
+    fail(DLS_TYPE_ERROR, "the values of a view on ", to_string(view.tensor.device),
+         " cannot be read; copy it to the host first, as view.copy_to(array) does");
+  }
+  if (!has_python_value(view.tensor.dtype)) {
+    fail(DLS_TYPE_ERROR, "Python has no number for ", to_string(view.tensor.dtype));
+  }
+  if (is_cuda_memory(view.tensor.device)) wait_on_host(view.stream, view.tensor.device.id);
+  return view.tensor;
+}
+
+/// A stride of an empty tensor may be anything.
+std::int64_t step(const TensorRef& tensor, int axis, std::int64_t offset, std::int64_t index) {
+  return static_cast<std::int64_t>(offset + std::uint64_t(index) * tensor.strides[axis]);
+}
+
+Ref nested_list(const TensorRef& tensor, int axis, std::int64_t offset) {
+  if (axis == tensor.rank) return read_element(tensor.data, offset, tensor.dtype);
+  return list_of(tensor.shape[axis], [&](std::int64_t i) {
+    return nested_list(tensor, axis + 1, step(tensor, axis, offset, i));
+  });
+}
+
+Ref to_list(PyObject* self) { return nested_list(readable(self), 0, 0); }
+
+Ref item(PyObject* self) {
+  if (const TensorRef& tensor = view_of(self).tensor; tensor.size() != 1) {
+    fail(DLS_VALUE_ERROR, "item() needs one element, but the view has shape ",
+         to_string(tensor.extents()));
+  }
+  const TensorRef& tensor = readable(self);
+  return read_element(tensor.data, 0, tensor.dtype);
+}
+
+// Without these conversions, int() and float() would parse the view's buffer as text. There is no
+// __index__, since bytes(view) would then take the value for a length.
+Ref scalar(PyObject* self) {
+  const TensorRef& tensor = view_of(self).tensor;
+  if (tensor.rank != 0 || tensor.dtype.lanes != 1) {
+    fail(DLS_TYPE_ERROR, "a view of shape ", to_string(tensor.extents()), " and dtype ",
+         to_string(tensor.dtype), " is no single number");
+  }
+  return item(self);
+}
+
+template <PyObject* (*Convert)(PyObject*)>
+PyObject* convert(PyObject* self) {
+  return guarded([&] { return Ref::own(Convert(scalar(self))); });
+}
+
+Ref to_complex(PyObject* self) { return call(as_object(&PyComplex_Type), scalar(self)); }
+
+// With axes it is always true, where the length would otherwise decide.
+int is_truthy(PyObject* self) {
+  int truth = -1;
+  guarded([&] { truth = view_of(self).tensor.rank != 0 || is_true(scalar(self)) ? 1 : 0; });
+  return truth;
+}
+
+bool has_axes(PyObject* object) { return is_view(object) && view_of(object).tensor.rank != 0; }
+
+PyObject* compare(PyObject* self, PyObject* other, int operation) {
+  if (has_axes(self) || has_axes(other) || PyNumber_Check(other) == 0) {
+    return Py_NewRef(Py_NotImplemented);
+  }
+  return guarded([&] { return Ref::own(PyObject_RichCompare(scalar(self), other, operation)); });
+}
+
+// The value can change, so it cannot be the hash.
+Py_hash_t hash(PyObject* self) { return PyBaseObject_Type.tp_hash(self); }
+
+bool holds(const TensorRef& tensor, int axis, std::int64_t offset, PyObject* number) {
+  if (axis == tensor.rank) {
+    const Ref value = read_element(tensor.data, offset, tensor.dtype);
+    return checked(PyObject_RichCompareBool(value, number, Py_EQ)) != 0;
+  }
+  checked(PyErr_CheckSignals());
+  for (std::int64_t i = 0; i < tensor.shape[axis]; ++i) {
+    if (holds(tensor, axis + 1, step(tensor, axis, offset, i), number)) return true;
+  }
+  return false;
+}
+
+int contains(PyObject* self, PyObject* number) {
+  int found = -1;
+  guarded([&] { found = holds(readable(self), 0, 0, number) ? 1 : 0; });
+  return found;
+}
+
+/// A Python number for a NumPy scalar that is one, which would else count as a tensor.
+Ref as_number(PyObject* value) {
+  if (PyLong_Check(value) || PyFloat_Check(value) || PyComplex_Check(value)) {
+    return Ref::borrow(value);
+  }
+  return is_subclass(Py_TYPE(value), "numpy", "generic") ? scalar(make_view(value)) : Ref();
+}
+
+int assign(PyObject* self, PyObject* key, PyObject* value) {
+  return guarded([&] {
+    if (value == nullptr) fail(DLS_TYPE_ERROR, "a view's elements cannot be deleted");
+    const Ref target = index_view(self, key);
+    const Ref number = as_number(value);
+    if (!number) return copy_between(target, value, nullptr);
+    const DType dtype = view_of(self).tensor.dtype;
+    alignas(16) std::array<std::byte, 16> bytes{};
+    write_element(number, bytes.data(), dtype);
+    const Ref source = new_view(view_type);
+    view_of(source).describe({{bytes.data(), cpu, 0, dtype, nullptr, nullptr, 0}, true});
+    // A copy to a device may outlast this call.
+    const bool on_host = view_of(self).tensor.device == cpu;
+    copy_between(target, on_host ? source : copy_view(source, cpu, DLS_LAYOUT_CONTIGUOUS), nullptr);
+  });
+}
+
+/// Prints nested lists. It leaves out the middle of long axes, and all that exceeds `budget`.
+struct Preview {
+  static constexpr std::int64_t edge = 3;
+
+  void print(int axis, std::int64_t offset) {
+    --budget;
+    if (axis == tensor.rank) {
+      text += to_text(Ref::own(PyObject_Repr(read_element(tensor.data, offset, tensor.dtype))));
+      return;
+    }
+    const std::int64_t extent = tensor.shape[axis];
+    text += '[';
+    for (std::int64_t i = 0; i < extent; ++i) {
+      if (i > 0) text += ", ";
+      if (budget > 0 && (i != edge || extent <= 4 * edge)) {
+        print(axis + 1, step(tensor, axis, offset, i));
+        continue;
+      }
+      text += "...";
+      i = budget > 0 ? extent - edge - 1 : extent;
+    }
+    text += ']';
+  }
+
+  const TensorRef& tensor;
+  std::string text{};
+  int budget = 160;
+};
+
+}  // namespace
+
+std::string preview_values(const TensorRef& tensor) {
+  // Managed memory would have to wait for its stream.
+  if ((tensor.device != cpu && !is_pinned(tensor.device)) || !has_python_value(tensor.dtype)) {
+    return "";
+  }
+  Preview preview{tensor};
+  preview.print(0, 0);
+  return preview.text;
+}
+
+void add_value_methods(TypeParts& parts) {
+  parts.methods.insert(
+      parts.methods.end(),
+      {method<item>("item", "item($self, /)\n--\n\nThe only element, as a Python number."),
+       method<to_list>("tolist", "tolist($self, /)\n--\n\nThe elements, as nested lists."),
+       method<to_complex>("__complex__", "__complex__($self, /)\n--\n\n")});
+  parts.slots.insert(
+      parts.slots.end(),
+      {slot(Py_nb_int, convert<PyNumber_Long>), slot(Py_nb_float, convert<PyNumber_Float>),
+       slot(Py_nb_bool, is_truthy), slot(Py_tp_richcompare, compare), slot(Py_tp_hash, hash),
+       slot(Py_sq_contains, contains), slot(Py_mp_ass_subscript, assign)});
+}
+
+}  // namespace dlspan::python

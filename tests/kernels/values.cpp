@@ -1,0 +1,53 @@
+// Kernels for the values that are easy to misread, and for the wording of refusals.
+#include <atomic>
+#include <dlspan/dlspan.hpp>
+#include <string>
+#include <tuple>
+
+namespace {
+
+using dlspan::Span;
+
+std::int64_t count(Span<const dlspan::bool8> mask) {
+  std::int64_t total = 0;
+  for (std::int64_t i = 0; i < mask.size(); ++i) total += mask.flat(i) ? 1 : 0;
+  return total;
+}
+DLSPAN_EXPORT(count, "mask[...]");
+
+void invert(Span<dlspan::bool8, 1> mask) {
+  for (std::int64_t i = 0; i < mask.size(); ++i) mask[i] = !mask[i];
+}
+DLSPAN_EXPORT(invert, "mask[n]");
+
+void twice(Span<const float> x, Span<float, dlspan::any_rank, dlspan::Contiguous> y) {
+  const auto each = [](auto from, auto to) {
+    for (std::int64_t i = 0; i < from.size(); ++i) to[i] = 2 * from[i];
+  };
+  dlspan::for_each_row(each, x, y);
+}
+DLSPAN_EXPORT(twice, "x[...] -> y[...]");
+
+auto last_matrix(Span<const float> x) {
+  const auto matrix = x.row<2>(x.row_count<2>() - 1);
+  return std::tuple(matrix.extent(0), matrix.extent(1), x.extent(-2), x.extent(-1), matrix(0, 0));
+}
+DLSPAN_EXPORT(last_matrix, "x[...]");
+
+double real(double x) { return x; }
+DLSPAN_EXPORT(real, "x");
+
+std::string parts(double x) {
+  enum : std::uint8_t { limit = 64 };
+  return dlspan::concat(limit, ' ', x, ' ', static_cast<float>(x), ' ', dlspan::half(65), ' ',
+                        std::atomic<int>(66));
+}
+DLSPAN_EXPORT(parts, "x");
+
+void swap(Span<float, 1> /*a*/, Span<float, 1> /*b*/) {}
+DLSPAN_EXPORT(swap, "a[n], b[n]");
+
+DLSPAN_EXPORT_AS(
+    "placed", "x[n]", [](dlspan::DeviceSpan<const float, 1>) {}, [](Span<const double, 1>) {});
+
+}  // namespace

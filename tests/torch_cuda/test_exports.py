@@ -1,0 +1,20 @@
+"""An export of a view keeps the view's duties to streams, without keeping its tensor."""
+
+import weakref
+
+import torch
+
+import dlspan
+
+
+def test_export_orders_the_producers_stream_when_it_is_released(x, driver):
+    stream = torch.cuda.Stream(x.device)
+    tensor = x.detach()
+    alive = weakref.ref(tensor)
+    view = dlspan.view(tensor, stream=stream)[:]
+    capsule = view.__dlpack__(stream=-1, max_version=(1, 0))
+    del view, tensor
+    events = driver.idle_events()
+    assert alive() is None
+    del capsule
+    assert driver.idle_events() > events
