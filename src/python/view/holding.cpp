@@ -20,11 +20,14 @@ bool orders_on_release(const View& view) {
          (view.producer.needs_hold || view.producer.stream.handle != view.stream.handle);
 }
 
+/// Only a reader that tracks writes can lead to a sufficient keep, which spares the others a walk.
+bool may_drop_exporter(const View& view) {
+  return view.reader != nullptr && view.reader->tracks_writes;
+}
+
 /// What keeps the memory without the exporter, or null.
 const Keep* sufficient_keep(const View& view, bool& needs_views) {
-  // Only a reader that tracks writes can lead to one, which spares the others the walk.
-  for (const View* at = &view; at != nullptr && at->reader != nullptr && at->reader->tracks_writes;
-       at = parent_of(*at)) {
+  for (const View* at = &view; at != nullptr && may_drop_exporter(*at); at = parent_of(*at)) {
     needs_views |= orders_on_release(*at);
     if (at->keep.is_sufficient) return &at->keep;
   }
@@ -47,6 +50,24 @@ struct Memory {
   Pin pin;
 };
 
+Owned export_whole(Ref view) {
+  // The view's axes never change, so the export needs no copy of them.
+  Owned owned(new DlsManagedTensor(to_managed(view_of(view).tensor)));
+  owned->manager = view.release();
+  owned->deleter = [](DlsManagedTensor* self) {
+    DetachedRef::drop(self->manager);
+    delete self;
+  };
+  return owned;
+}
+
+[[gnu::noinline]] Owned export_memory(PyObject* view) {
+  bool needs_views = false;
+  const Keep* keep = sufficient_keep(view_of(view), needs_views);
+  if (keep == nullptr || needs_views) return export_whole(without_exporter(view));
+  return manage(view_of(view).tensor, Memory{DetachedRef(keep->object), keep->pin});
+}
+
 }  // namespace
 
 Ref without_exporter(PyObject* view) {
@@ -65,20 +86,7 @@ Ref without_exporter(PyObject* view) {
 }
 
 Owned export_view(PyObject* view) {
-  bool needs_views = false;
-  const Keep* keep = sufficient_keep(view_of(view), needs_views);
-  if (keep != nullptr && !needs_views) {
-    return manage(view_of(view).tensor, Memory{DetachedRef(keep->object), keep->pin});
-  }
-  Ref held = keep != nullptr ? without_exporter(view) : Ref::borrow(view);
-  // The view's axes never change, so the export needs no copy of them.
-  Owned owned(new DlsManagedTensor(to_managed(view_of(held).tensor)));
-  owned->manager = held.release();
-  owned->deleter = [](DlsManagedTensor* self) {
-    DetachedRef::drop(self->manager);
-    delete self;
-  };
-  return owned;
+  return may_drop_exporter(view_of(view)) ? export_memory(view) : export_whole(Ref::borrow(view));
 }
 
 }  // namespace dlspan::python
