@@ -74,11 +74,11 @@ class BasicSpan : public detail::Axes<Rank, Where>,
   BasicSpan() = default;
 
   /// The caller vouches for the layout. A host span of any rank keeps the two pointers; every
-  /// other span copies from them. `dtype` matters only where T is void.
+  /// other span copies from them. `type` matters only where T is void.
   DLSPAN_HOST_DEVICE constexpr BasicSpan(T* data, int axes, const index_type* extents,
                                          const index_type* strides,
-                                         DType dtype = Element<value_type>::dtype)
-      : Axes(axes, extents, strides), Typed(dtype), data_(data) {}
+                                         DType type = Element<value_type>::dtype)
+      : Axes(axes, extents, strides), Typed(type), data_(data) {}
 
   /// Adds const, or forgets the element type, the rank or some of the layout.
   template <class U, int R, class L>

@@ -56,7 +56,6 @@ static DlsManagedTensor* new_matrix(const char* kind) {
   if (is(kind, "other_dtype")) tensor->dtype.code = DLS_INT;
   if (is(kind, "other_rank")) tensor->rank = 1;
   if (is(kind, "other_layout")) matrix->strides[0] = 1, matrix->strides[1] = 2;
-  if (is(kind, "other_device")) tensor->device.type = DLS_CUDA;
   return managed;
 }
 

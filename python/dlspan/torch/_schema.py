@@ -84,12 +84,12 @@ class Schema:
         def adapted(*args: Any, **kwargs: Any) -> Any:
             result = call(**self.bind(args, kwargs))
             if returns_tensor:
-                self._check_returned(result if isinstance(result, tuple) else (result,))
+                self._check_declared_types(result if isinstance(result, tuple) else (result,))
             return self.pack(result) if unwraps else result
 
         return adapted
 
-    def _check_returned(self, results: Sequence[Any]) -> None:
+    def _check_declared_types(self, results: Sequence[Any]) -> None:
         """Compiled code trusts the declared types, which only C++ makes a library keep to."""
         for overload in self.description.overloads:
             if all(map(_has_type, results[-len(overload.results) :], overload.results)):

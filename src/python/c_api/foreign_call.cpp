@@ -24,6 +24,27 @@ Kernel compile(const char* name, const char* text, const DlsFunction* function) 
   }
 }
 
+/// Holding a tensor does not keep its owner from reallocating it in place.
+void check_unmoved(const Reading& reading, Arena& arena) {
+  TensorRef now;
+  if (reading.reader->borrow(reading.object, now, arena, reading.rule->written) &&
+      (now.data != reading.data || now.size() != reading.size())) {
+    fail(DLS_BUFFER_ERROR, "a tensor was resized or rebound while another argument was converted");
+  }
+}
+
+/// Runs `step` on each tensor, and names the parameter in what it throws.
+template <class Step>
+void for_each_named(const Call& call, const Step& step) {
+  for_each_reading(call, [&](Reading& reading) {
+    try {
+      step(reading);
+    } catch (const std::exception&) {
+      rethrow_at(place_of(call.kernel, reading.rule->parameter, -1));
+    }
+  });
+}
+
 /// The function allocates its own outputs, so None can only mean that an optional one is absent.
 class ForeignSource : public TensorSource {
  public:
@@ -48,7 +69,9 @@ class ForeignSource : public TensorSource {
 
   /// Holding any one tensor may run Python code, which spoils what the others borrowed.
   void settle(const Call& call) {
-    if (has_borrowed_ && !borrows_) read_again(call, false);
+    if (!has_borrowed_ || borrows_) return;
+    for_each_named(call, [&](const Reading& reading) { check_unmoved(reading, arena_); });
+    read_again(call, false);
   }
 
  private:
@@ -63,13 +86,8 @@ void ForeignCall::read(const Kernel& kernel, PyObject* const* objects, const Dls
   const Call call = gather(kernel, source, arena_);
   source.settle(call);
   check(call, tensors);
-  for_each_reading(call, [&](Reading& reading) {
-    try {
-      reading.claim == nullptr ? use(reading) : commit(reading);
-    } catch (const std::exception&) {
-      rethrow_at(place_of(kernel, reading.rule->parameter, -1));
-    }
-  });
+  for_each_named(
+      call, [&](Reading& reading) { reading.claim == nullptr ? use(reading) : commit(reading); });
 }
 
 bool ForeignCall::match(const Kernel& kernel, PyObject* const* objects, const DlsTensor** tensors) {
@@ -94,12 +112,7 @@ bool ForeignCall::match(const Kernel& kernel, PyObject* const* objects, const Dl
 
 void ForeignCall::commit(const DlsTensor& tensor) {
   auto& reading = static_cast<Reading&>(const_cast<DlsTensor&>(tensor));
-  // Holding a tensor does not keep its owner from reallocating it in place.
-  TensorRef now;
-  if (reading.reader->borrow(reading.object, now, arena_, reading.rule->written) &&
-      (now.data != reading.data || now.size() != reading.size())) {
-    fail(DLS_BUFFER_ERROR, "a tensor was resized or rebound while another argument was converted");
-  }
+  check_unmoved(reading, arena_);
   use(reading);
 }
 

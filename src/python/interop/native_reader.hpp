@@ -27,11 +27,11 @@ class NativeReader : public Reader {
     return self().glimpse(object, seen, false) ? kind_of(seen.dtype, seen.device) : 0;
   }
 
- protected:
+ private:
+  friend Self;
   using Reader::Reader;
   ~NativeReader() = default;
 
- private:
   // The loop for row-major tensors is apart so that it has the registers to itself. It hands the
   // first tensor that it cannot take, and those after it, to the other.
   template <bool RowMajor>
