@@ -1,5 +1,10 @@
-// The C boundary between a kernel library and whatever calls it. A struct with a `size` field only
-// ever grows at its end; the others never change. Valid C11 and C++. See docs/abi.md.
+// The C boundary between a kernel library and whatever calls it. Valid C11 and C++.
+//
+// A struct with a `size` field only ever grows at its end, and the others never change. Its writer
+// sets `size` to the sizeof that it was compiled with, and its reader looks at no field beyond.
+// Every struct and string of a library's table lasts, unchanged, for as long as the library. A
+// caller refuses at load a table that breaks a rule stated here, or that has a kind, a layout, a
+// flag or a feature that it does not know. docs/abi.md says how the ABI grows.
 #ifndef DLSPAN_ABI_H
 #define DLSPAN_ABI_H
 
@@ -27,7 +32,7 @@ enum {
 /// flag of the owning tensor; here it is part of the dtype, so that one comparison checks a type.
 #define DLS_PADDED 0x80
 
-/// What went wrong. Python raises the exception of the same name.
+/// What went wrong. Python raises the exception of the same name, and RuntimeError for any other.
 enum {
   DLS_OK = 0,
   DLS_RUNTIME_ERROR = 1,
@@ -50,7 +55,7 @@ enum {
   DLS_KIND_BOOL = 5,
   DLS_KIND_STRING = 6,
   DLS_KIND_DTYPE = 7,
-  DLS_KIND_RESOURCE = 8
+  DLS_KIND_RESOURCE = 8  ///< Only as a result.
 };
 
 /// Values of DlsType::layout.
@@ -61,21 +66,26 @@ enum {
   DLS_LAYOUT_UNIT_STRIDE = 3
 };
 
-/// Bits of DlsType::flags.
+/// Bits of DlsType::flags. The last two are for tensors and their lists. The device is a CUDA one
+/// unless one of the function's features says otherwise.
 enum { DLS_TYPE_OPTIONAL = 1, DLS_TYPE_WRITABLE = 2, DLS_TYPE_ON_DEVICE = 4 };
 
 /// The C++ type of a parameter or a result. For a list, the fields after `kind` describe an item.
+/// Only a tensor has a layout, a rank and alignments, which are powers of two.
 typedef struct DlsType {
   uint8_t kind;
   uint8_t flags;
   uint8_t layout;
   int8_t rank;
-  DlsDType dtype;          ///< Of an element or a number. All zero stands for any dtype.
+  /// Of an element or a number. All zero stands for any dtype in a tensor, and else for the
+  /// type of the DlsValue's member: int64, double or bool.
+  DlsDType dtype;
   uint32_t alignment;      ///< Of an element, in bytes. 0 leaves it to the dtype.
   uint32_t row_alignment;  ///< Of the first element of every row, in bytes, or 0.
 } DlsType;
 
-/// A source of memory. Both functions may be called on any thread, without the GIL.
+/// A source of memory. Neither function is null, and both may be called on any thread, without the
+/// GIL. The caller never frees the struct.
 typedef struct DlsResource {
   uint32_t size;
   DlsDevice device;
@@ -88,36 +98,41 @@ typedef struct DlsResource {
 /// DlsValue::size of an optional that holds nothing.
 enum { DLS_ABSENT = -1 };
 
-/// An argument or a result. Its DlsType says which member is in use.
+/// An argument or a result. Its DlsType says which member is in use. The caller copies a result's
+/// text or items once `call` returns, so they may lie in an argument, or come from `reserve`.
 typedef struct DlsValue {
   union {
-    /// An argument. It has strides, and its byte_offset is 0.
+    /// An argument, lent for the call. It has strides, and its byte_offset is 0.
     const DlsTensor* tensor;
-    /// A result, which the caller now owns.
+    /// A result, which the caller now owns. It is any valid DLPack tensor, so it may have a
+    /// byte_offset and null strides, and its version may be left 0. The caller goes by this
+    /// description; one that has promised the DlsType to a compiler refuses any other.
     DlsManagedTensor* owned;
     const struct DlsValue* items;
     int64_t integer;  ///< Also a bool, and the bits of an unsigned integer.
     const int64_t* integers;
     double real;
-    const char* text;  ///< UTF-8. An argument is followed by a NUL.
+    const char* text;  ///< UTF-8. An argument is followed by a NUL, and a result need not be.
     DlsDType dtype;
     DlsResource* resource;
   };
   int64_t size;  ///< The length of a string or a list, DLS_ABSENT, or else 0.
 } DlsValue;
 
-/// What the caller lends to one call. Its functions are for the calling thread alone.
+/// What the caller lends to one call, whatever `takes_context` says. Its functions are never null,
+/// and are for the calling thread alone.
 typedef struct DlsContext {
   uint32_t size;
-  DlsDevice device;  ///< The CUDA device of the call if it has one, else the CPU.
-  void* stream;
+  DlsDevice device;  ///< The device of the call if it has one, else the CPU.
+  void* stream;      ///< On which to queue work for that device.
   /// Allocates an uninitialised tensor with the dtype, layout, alignment and kind of memory that
-  /// `type` gives. On failure it reports the reason itself and returns null.
+  /// `type` gives. On failure it reports the reason itself and returns null. The function either
+  /// returns the tensor or calls its deleter. Device memory needs a device parameter or result.
   DlsManagedTensor* (*allocate)(struct DlsContext* self, const DlsType* type, int32_t rank,
                                 const int64_t* shape);
   /// Returns 8-byte-aligned memory that lasts until the results have been read, or null.
   void* (*reserve)(struct DlsContext* self, size_t bytes);
-  /// Records why the call fails. The message is copied.
+  /// Records why the call fails, in case it does. The message is copied, and the last one counts.
   void (*report)(struct DlsContext* self, int status, const char* message);
 } DlsContext;
 
@@ -126,14 +141,17 @@ typedef struct DlsFunction {
   uint32_t size;
   uint16_t parameter_count;
   uint16_t result_count;
-  uint8_t returns_tuple;
-  uint8_t takes_context;  ///< If 0, the function never uses the context's `allocate`.
-  const DlsType* parameters;
+  uint8_t returns_tuple;      ///< Not 0 if there are several results.
+  uint8_t takes_context;      ///< If 0, the function never uses the context's `allocate`.
+  const DlsType* parameters;  ///< In the signature's order, with the outputs last.
   const DlsType* results;
-  /// Returns DLS_OK after filling `results`. Otherwise it has reported, and `results` owns nothing.
+  /// The arguments have passed every check of their types and the signature, and `results` is all
+  /// zero. It returns DLS_OK after filling `results`. Otherwise it has reported, and `results` owns
+  /// nothing. It may run on several threads at once, and lets no exception out.
   int (*call)(const struct DlsFunction* self, DlsContext* context, const DlsValue* arguments,
               DlsValue* results);
   void (*target)(void);  ///< For `call` alone.
+  /// A bit for each addition to the ABI that the function needs. None is defined yet.
   uint64_t features;
 } DlsFunction;
 
@@ -147,8 +165,8 @@ typedef struct DlsExport {
   const struct DlsExport* next;
   const char* name;
   const char* signature;
-  const char* doc;  ///< May be null.
-  const char* file;
+  const char* doc;   ///< May be null.
+  const char* file;  ///< May be null.
   uint32_t line;
   uint32_t function_count;
   const DlsFunction* const* functions;
@@ -157,8 +175,10 @@ typedef struct DlsExport {
 /// What a library's one entry point, `const DlsLibrary* dlspan_library(void)`, returns.
 typedef struct DlsLibrary {
   uint32_t size;
+  /// The lowest that is enough. It is at least 2 if any function has a feature, since a caller of
+  /// version 1 may not look at those.
   uint32_t abi_version;
-  const DlsExport* exports;
+  const DlsExport* exports;  ///< The last declared comes first.
 } DlsLibrary;
 
 #ifdef __cplusplus
