@@ -1,5 +1,7 @@
 """Device resources, ours and others', and copies to and from their memory."""
 
+import sys
+
 import cuda.core
 import numpy as np
 import pytest
@@ -85,6 +87,21 @@ def test_memory_is_freed_after_the_work_of_every_stream_that_used_it():
     assert driver.live_allocations() == live
     driver.synchronize(home)
     assert holds(y, 6)
+
+
+def test_our_own_device_memory_is_allocated_and_freed_without_python_code():
+    def frames_of_one_allocation():
+        frames = []
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+        try:
+            device = dlspan.empty(3, "int8", "cuda:1").device_id
+        finally:
+            sys.setprofile(None)
+        assert device == 1
+        return frames
+
+    frames_of_one_allocation()  # The first makes the device's resource.
+    assert frames_of_one_allocation() == []
 
 
 def test_a_resource_is_for_one_device():

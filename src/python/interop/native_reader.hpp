@@ -7,14 +7,16 @@
 
 namespace dlspan::python {
 
-/// `Self` has `bool glimpse(PyObject*, Glimpse&, bool writes) const`, which runs no Python code and
+/// `Self` has `bool glimpse(PyObject*, Glimpse&) const`, which runs no Python code and
 /// declines anything unusual. All the quick ways to read follow from that one.
 template <class Self>
 class NativeReader : public Reader {
  public:
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     Glimpse seen;
-    return self().glimpse(object, seen, writes) && copy_glimpse(seen, tensor, arena);
+    bool is_cleared = false;
+    return self().glimpse(object, seen) && (!writes || self().admits_write(object, is_cleared)) &&
+           copy_glimpse(seen, tensor, arena);
   }
 
   const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
@@ -24,8 +26,12 @@ class NativeReader : public Reader {
 
   [[nodiscard]] std::uint64_t kind(PyObject* object) const final {
     Glimpse seen;
-    return self().glimpse(object, seen, false) ? kind_of(seen.dtype, seen.device) : 0;
+    return self().glimpse(object, seen) ? kind_of(seen.dtype, seen.device) : 0;
   }
+
+  /// `Self` may hide this, to decline writes that need a closer look. It may set `is_cleared` once
+  /// it has checked what holds for all of a call's tensors.
+  static bool admits_write(PyObject* /*object*/, bool& /*is_cleared*/) { return true; }
 
  private:
   friend Self;
@@ -39,12 +45,12 @@ class NativeReader : public Reader {
                                                RoomyReading* room, Checker& checker) const {
     PyObject* object = objects.items[rule->parameter];
     const PyTypeObject* const type = Py_TYPE(object);
+    bool is_cleared = false;
     do {
       room->start(object, *this);
       checker.values[rule->parameter] = {.tensor = room, .size = 0};
       Glimpse seen;
-      if (!self().glimpse(object, seen, rule->written) || seen.rank > RoomyReading::max_rank)
-          [[unlikely]] {
+      if (!self().glimpse(object, seen) || seen.rank > RoomyReading::max_rank) [[unlikely]] {
         break;
       }
       std::int64_t* const strides = room->axes + RoomyReading::max_rank;
@@ -53,6 +59,9 @@ class NativeReader : public Reader {
           return bind_run<false>(rule, objects, room, checker);
         }
       } else if (!checker.bind(*rule, seen, *room, room->axes, strides)) {
+        break;
+      }
+      if (rule->written && !self().admits_write(object, is_cleared)) [[unlikely]] {
         break;
       }
       ++room;

@@ -256,6 +256,11 @@ def test_returned_values_may_be_named(lib):
     assert pickle.loads(pickle.dumps(result)).count == 3
 
 
+def test_named_result_hashes_as_its_tuple(lib):
+    result = lib.scale_and_sum(dlspan.view(X))  # Unlike an array, a view has a hash.
+    assert hash(result) == hash(tuple(result))
+
+
 def test_outputs_come_before_the_returned_value(lib):
     y, total = result = lib.scale_and_sum(X)
     assert (y.tolist(), total, result._fields) == ([2, 20, 200], 222, ("y", "result"))

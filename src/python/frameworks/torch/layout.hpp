@@ -7,7 +7,6 @@
 
 #include "core/platform/bytes.hpp"
 #include "core/tensor/validate.hpp"
-#include "python/frameworks/torch/autograd.hpp"
 #include "python/frameworks/torch/pins.hpp"
 #include "python/interop/reader.hpp"
 
@@ -34,16 +33,14 @@ class TorchLayout {
   /// `expected` is what the public protocol gave for `object`, which passed every check.
   void learn(PyObject* object, const TensorRef& expected) const;
 
-  /// False proves that the tensor does not require grad.
+  /// False proves that the tensor does not require grad. A slice has such data too.
   bool has_autograd_data(PyObject* object) const {
     return load<void*>(impl_of(object), at_.autograd) != nullptr;
   }
 
-  /// False proves that autograd would record nothing of a write. A slice has autograd data too.
+  /// False proves that backward mode would record nothing of a write.
   bool may_record(PyObject* object) const {
-    return has_autograd_data(object) &&
-           (requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_()) ||
-            in_dual_level());
+    return requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_());
   }
 
   /// As `Reader::mark_written`. Slices of one tensor share a counter.

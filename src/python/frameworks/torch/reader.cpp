@@ -124,9 +124,14 @@ class TorchReader final : public NativeReader<TorchReader> {
         layout_(layout),
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool writes) const {
-    return direct_ != nullptr && !(writes && direct_->may_record(object)) &&
-           direct_->glimpse(object, seen);
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen) const {
+    return direct_ != nullptr && direct_->glimpse(object, seen);
+  }
+
+  [[gnu::always_inline]] bool admits_write(PyObject* object, bool& has_no_dual_level) const {
+    if (!direct_->has_autograd_data(object)) return true;
+    has_no_dual_level = has_no_dual_level || !in_dual_level();
+    return has_no_dual_level && !direct_->may_record(object);
   }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
