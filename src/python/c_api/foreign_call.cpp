@@ -33,18 +33,6 @@ void check_unmoved(const Reading& reading, Arena& arena) {
   }
 }
 
-/// Runs `step` on each tensor, and names the parameter in what it throws.
-template <class Step>
-void for_each_named(const Call& call, const Step& step) {
-  for_each_reading(call, [&](Reading& reading) {
-    try {
-      step(reading);
-    } catch (const std::exception&) {
-      rethrow_at(place_of(call.kernel, reading.rule->parameter, -1));
-    }
-  });
-}
-
 /// The function allocates its own outputs, so None can only mean that an optional one is absent.
 class ForeignSource : public TensorSource {
  public:

@@ -36,14 +36,8 @@ void TensorSource::hold(Reading& reading) {
 void TensorSource::read_again(const Call& call, bool may_borrow) {
   do {
     ran_python_ = false;
-    for_each_reading(call, [&](Reading& reading) {
-      try {
-        if (reading.claim == nullptr && !(may_borrow && borrow(reading))) hold(reading);
-      } catch (const std::exception&) {
-        const int parameter = reading.rule->parameter;
-        const bool in_list = kernel_.parameters[parameter].is_list();
-        rethrow_at(place_of(kernel_, parameter, in_list ? reading.index : -1));
-      }
+    for_each_named(call, [&](Reading& reading) {
+      if (reading.claim == nullptr && !(may_borrow && borrow(reading))) hold(reading);
     });
   } while (ran_python_);
 }

@@ -11,6 +11,19 @@
 
 namespace dlspan::python {
 
+/// As `for_each_reading`, and names the argument in what `step` throws.
+void for_each_named(const Call& call, const auto& step) {
+  for_each_reading(call, [&](Reading& reading) {
+    try {
+      step(reading);
+    } catch (const std::exception&) {
+      const int parameter = reading.rule->parameter;
+      const bool in_list = call.kernel.parameters[parameter].is_list();
+      rethrow_at(place_of(call.kernel, parameter, in_list ? reading.index : -1));
+    }
+  });
+}
+
 /// All but the tensors, for any source whose arguments are Python objects.
 class ObjectSource {
  public:
