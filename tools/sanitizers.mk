@@ -12,6 +12,8 @@ unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/t
 # AddressSanitizer holds freed memory back, and at -O0 a library exports templates of std.
 unsanitized_cases := frameworks/test_read_tables.py::test_freed_type_is_forgotten \
 	building/test_loading.py::test_library_links_to_neither_python_nor_dlspan
+# Its operator new ends the process instead of throwing.
+unsanitized_cases += calls/test_c_library.py::test_reserve_gives_null_for_too_much
 # One would preload the runtime into gdb, and the other spends its time in the dynamic loader.
 unsanitized_cases += building/test_changing_files.py::test_debugger_stops_in_a_kernel \
 	building/test_changing_files.py::test_path_can_be_reloaded_thousands_of_times

@@ -43,8 +43,8 @@ struct ElementType<void> {
 
 /// See Span and DeviceSpan. Strides count elements. Indices are not checked.
 template <element T, int Rank, class Layout, Memory Where>
-class BasicSpan : public detail::Axes<Rank, Where>,
-                  public detail::ElementType<std::remove_cv_t<T>> {
+class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
+                  public detail::Axes<Rank, Where> {
   using Axes = detail::Axes<Rank, Where>;
   using Typed = detail::ElementType<std::remove_cv_t<T>>;
   using Axes::extents_;
@@ -78,7 +78,7 @@ class BasicSpan : public detail::Axes<Rank, Where>,
   DLSPAN_HOST_DEVICE constexpr BasicSpan(T* data, int axes, const index_type* extents,
                                          const index_type* strides,
                                          DType type = Element<value_type>::dtype)
-      : Axes(axes, extents, strides), Typed(type), data_(data) {}
+      : Typed(type), Axes(axes, extents, strides), data_(data) {}
 
   /// Adds const, or forgets the element type, the rank or some of the layout.
   template <class U, int R, class L>

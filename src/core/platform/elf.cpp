@@ -72,15 +72,17 @@ const char* defect(std::string_view contents) {
       header.e_ident[EI_CLASS] != ELFCLASS64) {
     return "it is no readable 64-bit shared library";
   }
-  for (std::size_t i = 0; i < header.e_phnum; ++i) {
+  const auto holds = [&](std::uint64_t offset, std::uint64_t bytes) {
+    return bytes <= contents.size() && offset <= contents.size() - bytes;
+  };
+  // The table of sections comes last, so it tells a file that is still being written.
+  bool is_whole = holds(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  for (std::size_t i = 0; is_whole && i < header.e_phnum; ++i) {
     Elf64_Phdr segment{};
-    if (!read(contents, header.e_phoff + i * sizeof segment, segment) ||
-        segment.p_filesz > contents.size() ||
-        segment.p_offset > contents.size() - segment.p_filesz) {
-      return "the file is truncated";
-    }
+    is_whole = read(contents, header.e_phoff + i * sizeof segment, segment) &&
+               holds(segment.p_offset, segment.p_filesz);
   }
-  return nullptr;
+  return is_whole ? nullptr : "the file is truncated";
 }
 
 std::string launcher(std::string_view model, const std::string& needed, void (*hook)()) {

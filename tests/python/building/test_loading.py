@@ -74,6 +74,7 @@ def test_file_that_is_no_kernel_library_is_refused(tmp_path):
         (b"", "no readable 64-bit shared library"),
         (b"int main() {}" * 10, "no readable 64-bit shared library"),
         (whole.read_bytes()[:5000], "truncated"),
+        (whole.read_bytes()[:-1], "truncated"),
     ]:
         (tmp_path / "lib.so").write_bytes(contents)
         with pytest.raises(dlspan.LoadError, match=message):
