@@ -27,14 +27,17 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-/// With as many digits as it takes to tell the number from its neighbours.
+/// As std::to_string, unless that would read back as another number. Then it has as many digits as
+/// it takes.
 template <class Real>
 [[gnu::cold]] std::string real_to_string(Real value) {
-  char text[48];
-  for (int digits = 6; digits <= 21; ++digits) {
+  std::string text = std::to_string(value);
+  for (int digits = 6;
+       digits <= 21 && static_cast<Real>(std::strtold(text.c_str(), nullptr)) != value; ++digits) {
+    char exact[48];
     static_cast<void>(
-        std::snprintf(text, sizeof text, "%.*Lg", digits, static_cast<long double>(value)));
-    if (static_cast<Real>(std::strtold(text, nullptr)) == value) break;
+        std::snprintf(exact, sizeof exact, "%.*Lg", digits, static_cast<long double>(value)));
+    text = exact;
   }
   return text;
 }

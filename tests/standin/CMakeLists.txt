@@ -1,7 +1,8 @@
 # CUDA 13's headers with CCCL 3.4 or newer, by default from the nvidia-cuda-runtime and
-# nvidia-cuda-cccl packages of the Python on PATH.
+# nvidia-cuda-cccl packages of the Python that is built for, or else of the one on PATH.
+find_program(Python_EXECUTABLE python3)
 execute_process(
-  COMMAND python3 -c "import sysconfig; print(sysconfig.get_path('platlib'))"
+  COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_path('platlib'))"
   OUTPUT_VARIABLE site_packages OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_path(DLSPAN_CUDA_INCLUDE_DIR cccl/cuda/__mdspan/layout_stride_relaxed.h
   HINTS ${site_packages}/nvidia/cu13/include

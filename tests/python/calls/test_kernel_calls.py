@@ -271,7 +271,7 @@ def test_outputs_come_before_the_returned_value(lib):
     [
         ((-1, 2), ValueError, "negative"),
         ((2**40, 2**40), ValueError, "overflows"),
-        ((2**28, 2**28), MemoryError, ""),
+        ((2**28, 2**28), MemoryError, "allocate|memory"),
     ],
 )
 def test_allocation_in_a_kernel_fails_cleanly(lib, shape, error, message):

@@ -51,9 +51,12 @@ def test_real_number_of_any_type_is_taken(lib, kind):
     assert lib.real(kind(3)) == 3
 
 
-@pytest.mark.parametrize("number", [1e-9, 0.1, 100, 1e30, 1234567.5, float("inf")])
-def test_message_parts_print_as_their_values(lib, number):
-    assert lib.parts(number) == f"64 {number} {number} 65 66"
+@pytest.mark.parametrize(
+    ("number", "text"),
+    [(1e-9, "1e-09"), (0.1234567, "0.1234567"), (0.5, "0.500000"), (float("inf"), "inf")],
+)
+def test_message_parts_print_as_their_values(lib, number, text):
+    assert lib.parts(number) == f"64 {text} {text} 65.000000 66"
 
 
 def test_limit_on_axes_is_printed_as_a_number():
