@@ -77,7 +77,9 @@ class Schema:
         if not all(map(self._decides_framework, self.description.overloads)):
             call = functools.partial(call, like=torch.Tensor)
         unwraps = len(self.results) <= 1 and self.description.overloads[0].returns_tuple
-        returns_tensor = any(each.kind == "tensor" for each in self.description.overloads[0].results)
+        returns_tensor = any(
+            each.kind == "tensor" for each in self.description.overloads[0].results
+        )
         if not (self._unspelled or unwraps or returns_tensor):
             return call
 

@@ -35,7 +35,8 @@ class NativeReader : public Reader {
 
  private:
   friend Self;
-  using Reader::Reader;
+  NativeReader(std::string_view reader_name, const Framework* owner, bool tracks = false) noexcept
+      : Reader(reader_name, owner, tracks) {}
   ~NativeReader() = default;
 
   // The loop for row-major tensors is apart so that it has the registers to itself. It hands the

@@ -47,6 +47,7 @@ Ref returned_to_python(const DlsValue& value, const DlsType& type, const PythonC
 void allocate_outputs(const Checker& call, PythonCaller& caller) try {
   for (NewOutput* output = call.new_outputs(); output != nullptr; output = output->next) {
     const bool on_device = output->rule->on_device;
+    DeviceWork* const work = on_device && caller.work ? &*caller.work : nullptr;
     const Framework& framework = caller.framework_for(on_device);
     auto& made = call.arena.make<NewArray>();
     made.framework = &framework;
@@ -55,11 +56,11 @@ void allocate_outputs(const Checker& call, PythonCaller& caller) try {
     made.array = framework.create(*output, output->needed);
     if (!made.array) {
       framework.check(*output);
-      made.memory = framework.allocate(*output, output->needed,
-                                       on_device ? caller.work->work() : StreamRef{});
+      made.memory =
+          framework.allocate(*output, output->needed, work != nullptr ? work->work() : StreamRef{});
       output->data = made.memory->tensor.data;
     }
-    if (on_device) caller.work->join_pool(framework);
+    if (work != nullptr) work->join_pool(framework);
   }
 } catch (const std::exception&) {
   rethrow_at_result(call.kernel);

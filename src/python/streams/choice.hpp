@@ -20,7 +20,7 @@ class StreamChoice {
     is_unanimous_ &= !needs_hold && where.id == device_ &&
                      leader_.handle.value_or(*stream.handle) == *stream.handle;
     if (where.id != device_ || (leader_.handle && (needs_hold || !leader_needs_hold_))) return;
-    leader_.handle = *stream.handle;
+    leader_.handle.emplace(*stream.handle);
     leader_.object = stream.object;
     leader_needs_hold_ = needs_hold;
   }

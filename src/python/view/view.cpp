@@ -64,7 +64,7 @@ void View::order(Home&& home, const StreamRef* requested) {
     cuda::fence_before({tensor.device.id, *chosen.handle}, {tensor.device.id, *home.stream.handle});
   }
   // Field by field, as above. On the producer's own stream, a release has nothing to do.
-  if (chosen.handle) stream.handle = *chosen.handle;
+  if (chosen.handle) stream.handle.emplace(*chosen.handle);
   stream.object = chosen.object;
   if (requested != nullptr || home.needs_hold) producer = std::move(home);
 }
