@@ -30,16 +30,25 @@ class ViewReader final : public NativeReader<ViewReader> {
 
   [[nodiscard]] bool may_run_hooks() const override { return false; }
 
-  void check_view_writable(PyObject* object) const override { view_of(object).check_writable(); }
+  void check_view_writable(PyObject* object) const override { innermost(object).check_writable(); }
 
-  // A call that only borrows a view has not asked yet. The innermost view asks for all.
+  // A call that only borrows a view has not asked yet.
   const void* mark_written(PyObject* object, const void* /*told*/) const override {
-    if (view_of(object).reader != this) view_of(object).check_writable();
-    view_of(object).mark_written();
+    const View& view = innermost(object);
+    view.check_writable();
+    view.mark_written();
     return nullptr;
   }
 
   [[nodiscard]] const Framework* framework_of(PyTypeObject* type) const override;
+
+ private:
+  /// Of a chain of views of views, which may be too long to recurse through.
+  const View& innermost(PyObject* object) const {
+    const View* view = &view_of(object);
+    while (view->reader == this) view = &view_of(view->exporter);
+    return *view;
+  }
 };
 
 class ViewFramework final : public Framework {
