@@ -4,10 +4,14 @@
 
 namespace dlspan {
 
-void Checker::check() {
-  explains_ = true;
+void Checker::check_afresh() {
   forget(0, 0);
   device_ = cpu;
+  check();
+}
+
+void Checker::check() {
+  explains_ = true;
   bind_scalars();
   for (const TensorRule& rule : plan.singles()) {
     const DlsValue& value = values[rule.parameter];

@@ -19,7 +19,7 @@ namespace dlspan {
 ///
 /// `check` does it all, for arguments that are gathered. A caller may instead `bind` each tensor as
 /// it reads it, then the scalars, and `finish`. Binding only says yes or no, since a message may
-/// need arguments that are not read yet: after a no, gather the rest and `check`.
+/// need arguments that are not read yet: after a no, gather the rest and `check_afresh`.
 class Checker : public Call {
  public:
   [[gnu::always_inline]] explicit Checker(const Call& call) : Call(call) {
@@ -35,6 +35,9 @@ class Checker : public Call {
   /// Throws a TypeError or a ValueError that names the kernel and the argument. Afterwards no value
   /// is `to_allocate`.
   void check();
+
+  /// The same, whatever has been bound so far.
+  void check_afresh();
 
   /// Copies `seen` to `tensor`, with its axes at `shape` and `strides`, and checks it in one pass.
   bool bind(const TensorRule& rule, const Glimpse& seen, Operand& tensor, std::int64_t* shape,

@@ -23,6 +23,7 @@ struct CallObject {
 
 PyTypeObject* call_type = nullptr;
 thread_local CallObject* innermost = nullptr;
+CallObject* spare = nullptr;  // Allocating one is a sixth of a bound function's call.
 
 ForeignCall& call_of(PyObject* object) {
   if (object == nullptr || Py_TYPE(object) != call_type) [[unlikely]] {
@@ -44,7 +45,7 @@ void deallocate(PyObject* self) {
     const ExceptionScope pending;
     object->call.~ForeignCall();
   }
-  PyObject_Free(self);
+  PyObject_Free(has_gil ? std::exchange(spare, object) : object);
 }
 
 const DlsSignature* declare(const char* function, const char* signature, const DlsType* types,
@@ -62,8 +63,11 @@ const DlsSignature* declare(const char* function, const char* signature, const D
 }
 
 PyObject* begin(std::uint32_t flags) {
-  auto* object = PyObject_New(CallObject, call_type);
-  if (object == nullptr) return nullptr;
+  void* memory = has_gil && spare != nullptr ? std::exchange(spare, nullptr)
+                                             : PyObject_Malloc(sizeof(CallObject));
+  if (memory == nullptr) return PyErr_NoMemory();
+  auto* object =
+      reinterpret_cast<CallObject*>(PyObject_Init(static_cast<PyObject*>(memory), call_type));
   new (&object->call) ForeignCall((flags & DLS_CALL_BORROWS) != 0);
   object->is_current = (flags & DLS_CALL_CURRENT) != 0;
   if (object->is_current) object->outer = std::exchange(innermost, object);

@@ -126,7 +126,7 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
     call.finish();
   } else {
     if (source.ran_python()) source.read_again(call);
-    call.check();
+    plan != nullptr ? call.check_afresh() : call.check();
   }
 
   if (call.plan.has_results || call.plan.uses_device || call.reads_managed_memory()) {
