@@ -149,7 +149,7 @@ class Gatherer {
 
 /// Throws what the source throws, with the kernel and the argument named.
 template <class Source>
-Call gather(const Kernel& kernel, Source& source, Arena& arena) {
+[[gnu::always_inline]] inline Call gather(const Kernel& kernel, Source& source, Arena& arena) {
   DlsValue* values = arena.take<DlsValue>(kernel.parameter_count);
   const Gatherer<Source> gatherer(kernel, source, values, arena);
   gatherer.read_dtypes();

@@ -45,7 +45,7 @@ class ForeignSource : public TensorSource {
     fail(DLS_TYPE_ERROR, place_of(kernel_, parameter, -1), ": expected a tensor, got NoneType");
   }
 
-  Operand& tensor(int parameter, int index) {
+  [[gnu::always_inline]] Operand& tensor(int parameter, int index) {
     Reading& reading = start_reading(parameter, index);
     arena_.make<Ref>(Ref::borrow(reading.object));
     // Ordering CUDA memory may run Python code or release the GIL, so that is always held.

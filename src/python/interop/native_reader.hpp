@@ -7,7 +7,7 @@
 
 namespace dlspan::python {
 
-/// `Self` has `bool glimpse(PyObject*, Glimpse&) const`, which runs no Python code and
+/// `Self` has `bool glimpse(PyObject*, Glimpse&, bool writes) const`, which runs no hooks and
 /// declines anything unusual. All the quick ways to read follow from that one.
 template <class Self>
 class NativeReader : public Reader {
@@ -15,7 +15,8 @@ class NativeReader : public Reader {
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     Glimpse seen;
     bool is_cleared = false;
-    return self().glimpse(object, seen) && (!writes || self().admits_write(object, is_cleared)) &&
+    return self().glimpse(object, seen, writes) &&
+           (!writes || self().admits_write(object, is_cleared)) &&
            copy_glimpse(seen, tensor, arena);
   }
 
@@ -26,7 +27,7 @@ class NativeReader : public Reader {
 
   [[nodiscard]] std::uint64_t kind(PyObject* object) const final {
     Glimpse seen;
-    return self().glimpse(object, seen) ? kind_of(seen.dtype, seen.device) : 0;
+    return self().glimpse(object, seen, false) ? kind_of(seen.dtype, seen.device) : 0;
   }
 
   /// `Self` may hide this, to decline writes that need a closer look. It may set `is_cleared` once
@@ -51,7 +52,8 @@ class NativeReader : public Reader {
       room->start(object, *this);
       checker.values[rule->parameter] = {.tensor = room, .size = 0};
       Glimpse seen;
-      if (!self().glimpse(object, seen) || seen.rank > RoomyReading::max_rank) [[unlikely]] {
+      if (!self().glimpse(object, seen, rule->written) || seen.rank > RoomyReading::max_rank)
+          [[unlikely]] {
         break;
       }
       std::int64_t* const strides = room->axes + RoomyReading::max_rank;

@@ -117,7 +117,7 @@ class CupyReader final : public NativeReader<CupyReader> {
       : NativeReader(layout != nullptr ? "CuPy (native)" : "CuPy (attributes)", &cupy_framework()),
         layout_(layout) {}
 
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen) const {
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) const {
     return layout_ != nullptr && layout_->glimpse(object, seen);
   }
 

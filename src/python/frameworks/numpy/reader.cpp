@@ -41,7 +41,7 @@ class StructReader final : public NativeReader<StructReader> {
  public:
   StructReader() noexcept : NativeReader("NumPy (native)", &numpy_framework()) {}
 
-  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& seen) {
+  [[gnu::always_inline]] static bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) {
     const PyArrayObject_fields& array = fields_of(object);
     const std::uint32_t dtype = known_dtype_bits(*array.descr);
     if (dtype == 0) return false;

@@ -24,10 +24,14 @@ void check_no_tangent(PyObject* tensor) {
        "x.detach() to write the primal alone");
 }
 
-void check_no_grad(PyObject* tensor) {
+bool is_recording_grad(PyObject* tensor) {
   PyObject* getter = requires_grad;
-  if (is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, tensor, nullptr))) &&
-      is_true(call(is_grad_enabled))) {
+  return is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, tensor, nullptr))) &&
+         is_true(call(is_grad_enabled));
+}
+
+void check_no_grad(PyObject* tensor) {
+  if (is_recording_grad(tensor)) {
     fail(DLS_VALUE_ERROR,
          "the tensor requires grad, and autograd would not see the kernel's write; call the kernel "
          "under torch.no_grad(), or pass x.detach()");

@@ -11,7 +11,10 @@ bool in_dual_level();
 /// Throws a ValueError if the tensor has a tangent, which forward mode would not update.
 void check_no_tangent(PyObject* tensor);
 
-/// The same, and also if backward mode is recording the tensor.
+/// Whether backward mode is recording the tensor.
+bool is_recording_grad(PyObject* tensor);
+
+/// Throws a ValueError for either.
 void check_no_grad(PyObject* tensor);
 
 }  // namespace dlspan::python

@@ -124,7 +124,7 @@ class TorchReader final : public NativeReader<TorchReader> {
         layout_(layout),
         direct_(route <= Route::hooked ? layout : nullptr) {}
 
-  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen) const {
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool /*writes*/) const {
     return direct_ != nullptr && direct_->glimpse(object, seen);
   }
 
@@ -173,6 +173,16 @@ class TorchReader final : public NativeReader<TorchReader> {
     return nullptr;
   }
 
+  /// The ordinary table gives a copy-on-write tensor memory of its own first.
+  [[nodiscard]] const DlsExchangeTable* table_for(bool may_write) const {
+    return may_write ? table_ : reading_table_;
+  }
+
+  [[nodiscard]] bool can_borrow_public(bool writes) const {
+    const DlsExchangeTable* table = table_for(writes);
+    return route_ == Route::plain && table != nullptr && table->borrow_tensor != nullptr;
+  }
+
  private:
   static std::string_view name_of(Route route, const DlsExchangeTable* table,
                                   const TorchLayout* layout) {
@@ -184,11 +194,10 @@ class TorchReader final : public NativeReader<TorchReader> {
 
   [[gnu::noinline]] bool borrow_public(PyObject* object, TensorRef& tensor, Arena& arena,
                                        bool writes) const {
-    const DlsExchangeTable* table = table_for(writes);
-    if (route_ != Route::plain || table == nullptr || table->borrow_tensor == nullptr) return false;
+    if (!can_borrow_public(writes)) return false;
     check_not_negated(object);
     DlsTensor borrowed{};
-    if (table->borrow_tensor(object, &borrowed) != 0) fail_export(object);
+    if (table_for(writes)->borrow_tensor(object, &borrowed) != 0) fail_export(object);
     import_tensor(borrowed, 0, tensor, arena);
     check_exported(object, tensor);
     if (direct_ != nullptr) direct_->learn(object, tensor);
@@ -238,16 +247,50 @@ class TorchReader final : public NativeReader<TorchReader> {
     if (request.lasts && layout_ != nullptr) claim.keep.pin = layout_->pin(object);
   }
 
-  /// The ordinary table gives a copy-on-write tensor memory of its own first.
-  [[nodiscard]] const DlsExchangeTable* table_for(bool may_write) const {
-    return may_write ? table_ : reading_table_;
-  }
-
   Route route_;
   const DlsExchangeTable* table_;
   const DlsExchangeTable* reading_table_;
   const TorchLayout* layout_;
   const TorchLayout* direct_;  // the layout, where this route may read by it
+};
+
+/// With no layout, the exchange table gives the glimpses. All else is left to `full`.
+class GlimpsingByTable final : public NativeReader<GlimpsingByTable> {
+ public:
+  explicit GlimpsingByTable(const TorchReader* full)
+      : NativeReader(full->name, full->framework, true), full_(*full) {}
+
+  /// It declines whatever `check_exported` would have to look into.
+  [[gnu::always_inline]] bool glimpse(PyObject* object, Glimpse& seen, bool writes) const {
+    if (is_true(call(is_neg, object))) return false;
+    TensorRef tensor{};
+    if (full_.table_for(writes)->borrow_tensor(object, &tensor) != 0) {
+      ignore_refusal();
+      return false;
+    }
+    seen = glimpse_of(tensor);
+    return tensor.dtype.bits >= 16 && tensor.dtype.code <= DLS_BFLOAT && tensor.byte_offset == 0 &&
+           tensor.strides != nullptr && !may_have_no_memory(tensor.data);
+  }
+
+  static bool admits_write(PyObject* object, bool& /*is_cleared*/) {
+    return !is_recording_grad(object) && !in_dual_level();
+  }
+
+  bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
+    return full_.borrow(object, tensor, arena, writes);
+  }
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    full_.read(object, tensor, claim, request);
+  }
+  void check_view_writable(PyObject* object) const override { full_.check_view_writable(object); }
+  const void* mark_written(PyObject* object, const void* told) const override {
+    return full_.mark_written(object, told);
+  }
+
+ private:
+  const TorchReader& full_;
 };
 
 Route route_for(PyTypeObject* type, PyObject* base) {
@@ -266,9 +309,14 @@ const Reader* torch_reader(PyTypeObject* type) {
   const Ref base = imported_type("torch", "Tensor");
   if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
   const Ref wrapper = imported_type("torch.utils.dlpack", "ReadOnlyTensorWrapper");
-  return &interned<TorchReader>(route_for(type, base), inherited_table(as_type(base)),
-                                wrapper ? inherited_table(as_type(wrapper)) : nullptr,
-                                native_readers ? TorchLayout::find() : nullptr, &torch_framework());
+  const TorchLayout* layout = native_readers ? TorchLayout::find() : nullptr;
+  const TorchReader& reader = interned<TorchReader>(
+      route_for(type, base), inherited_table(as_type(base)),
+      wrapper ? inherited_table(as_type(wrapper)) : nullptr, layout, &torch_framework());
+  if (layout != nullptr || !reader.can_borrow_public(false) || !reader.can_borrow_public(true))
+    return &reader;
+  in_dual_level();  // Its first call must not be while a tensor is borrowed.
+  return &interned<GlimpsingByTable>(&reader);
 }
 
 }  // namespace dlspan::python
