@@ -9,6 +9,10 @@ _Tensor: TypeAlias = tuple[tuple[int, ...], DType]
 
 cpu_handler: object
 cuda_handler: object
+stream_handler: object
+
+def noted_stream() -> int:
+    """The stream on which XLA last ran `stream_handler`."""
 
 def enrol(kernel: Kernel, identity: str) -> str:
     """Lets the handlers call `kernel`. Returns its identity, changed if another kernel has it."""

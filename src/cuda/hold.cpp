@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "core/platform/fork_safe_mutex.hpp"
 #include "cuda/stream.hpp"
@@ -13,29 +14,26 @@
 namespace dlspan::cuda {
 namespace {
 
-using Flag = std::shared_ptr<std::atomic<bool>>;
-
 struct Held {
   Release release;
   void* owner;
-  Event event;
+  Event event;  ///< Null if there is nothing to wait for.
 };
 
-/// Owners that finish in order, so that a poll can stop at the first unfinished one: those of one
-/// stream, or else a single one that waits for the end of a graph.
+/// Owners that finish in order, so that a poll can stop at the first unfinished one.
 struct Queue {
   Stream stream;
-  Flag graph_is_gone;
   std::list<Held> held;
 
-  [[nodiscard]] bool front_is_done() const noexcept try {
-    if (graph_is_gone) return *graph_is_gone;
+  void move_finished_to(std::list<Held>& finished) noexcept try {
     // By device, since the stream may have been destroyed by now.
     const ContextScope scope(stream.device);
-    const OutsideCapture outside;
-    return driver().event_query.unchecked(held.front().event.get()) != cu::not_ready;
-  } catch (...) {
-    return false;
+    if (is_blocked_by_capture({stream.device})) return;
+    const auto is_pending = [](const Held& each) {
+      return each.event && driver().event_query.unchecked(each.event.get()) == cu::not_ready;
+    };
+    finished.splice(finished.end(), held, held.begin(), std::ranges::find_if(held, is_pending));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): they stay held
   }
 };
 
@@ -44,68 +42,130 @@ struct Registry {
   std::list<Queue> queues;
 };
 
-std::atomic<bool> holds_any = false;
-
 // Never destroyed: at exit the driver and the owners' runtime may be gone.
 Registry& registry() {
   static auto* const instance = new Registry;
   return *instance;
 }
 
-/// A flag that the driver raises when the graph that `stream` is captured into can run no more.
-Flag watch_graph(Stream stream) {
+/// An owner that belongs to a graph. The registry hears of it only when the graph is gone, so polls
+/// cost nothing until then.
+struct GraphHold {
+  std::list<Queue> queue;
+  GraphHold* next = nullptr;
+};
+
+std::atomic<GraphHold*> ended_graph_holds = nullptr;
+std::atomic<bool> needs_poll = false;
+
+/// The driver calls it on a thread of its own, where it may neither block nor call CUDA.
+void end_graph_hold(void* data) {
+  auto* hold = static_cast<GraphHold*>(data);
+  hold->next = ended_graph_holds.load();
+  while (!ended_graph_holds.compare_exchange_weak(hold->next, hold)) {
+  }
+  needs_poll = true;
+}
+
+/// The graph that a stream is being captured into. Null if that capture has been invalidated.
+void* graph_of(Stream stream) {
+  const ContextScope scope(stream);
   int status = cu::capture_none;
   void* graph = nullptr;
   driver().stream_capture_info(stream.handle, &status, nullptr, &graph, nullptr, nullptr, nullptr);
-  Flag flag = std::make_shared<std::atomic<bool>>(status != cu::capture_active);
-  if (*flag) return flag;  // An invalidated capture yields no graph.
+  return status == cu::capture_active ? graph : nullptr;
+}
 
-  const auto raise = [](void* data) { **std::unique_ptr<Flag>(static_cast<Flag*>(data)) = true; };
-  auto drivers_flag = std::make_unique<Flag>(flag);
+/// Whether the driver is new enough for `graph_of`.
+bool reveals_graphs() { return driver().stream_capture_info.unchecked != nullptr; }
+
+void hold_for_graph(Stream stream, std::list<Queue> queue) {
+  auto hold = std::make_unique<GraphHold>(GraphHold{std::move(queue)});
+  void* graph = graph_of(stream);
+  if (graph == nullptr) return end_graph_hold(hold.release());
   void* object = nullptr;
-  driver().user_object_create(&object, drivers_flag.get(), raise, 1, cu::user_object_no_sync);
-  std::ignore = drivers_flag.release();
+  driver().user_object_create(&object, hold.get(), end_graph_hold, 1, cu::user_object_no_sync);
+  std::ignore = hold.release();
   driver().graph_retain_user_object(graph, object, 1, cu::user_object_move);
-  return flag;
+}
+
+/// A stream that shows how far `stream` has come. Like every blocking stream, the thread's own
+/// waits for the legacy stream's earlier work, and it stays usable when that is not.
+Stream witness_of(Stream stream) {
+  return is_blocked_by_capture(stream) ? Stream{stream.device, reinterpret_cast<void*>(2)} : stream;
+}
+
+std::list<Held> take_finished() {
+  std::list<Held> finished;
+  auto& [mutex, queues] = registry();
+  const std::scoped_lock lock(mutex);
+  needs_poll = false;  // First, so that a graph which ends meanwhile is not missed.
+  for (GraphHold* next = ended_graph_holds.exchange(nullptr); next != nullptr;) {
+    const std::unique_ptr<GraphHold> ended(std::exchange(next, next->next));
+    queues.splice(queues.end(), ended->queue);
+  }
+  for (Queue& queue : queues) queue.move_finished_to(finished);
+  queues.remove_if([](const Queue& queue) { return queue.held.empty(); });
+  if (!queues.empty()) needs_poll = true;
+  return finished;
 }
 
 }  // namespace
 
 void hold_until_done(Stream stream, Release release, void* owner) {
-  release_finished();
+  stream = witness_of(stream);
+  release_finished(stream);
   const ContextScope scope(stream);
-  Queue added{{device_of(stream), stream.handle}, nullptr, {}};
-  if (is_capturing(stream)) added.graph_is_gone = watch_graph(stream);
-  added.held.push_back({release, owner, added.graph_is_gone ? nullptr : record_event(stream)});
+  const bool is_captured = is_capturing(stream);
+  std::list<Queue> added(1);
+  added.front().stream = {device_of(stream), stream.handle};
+  added.front().held.push_back({release, owner, is_captured ? nullptr : record_event(stream)});
+  if (is_captured) return hold_for_graph(stream, std::move(added));
 
   auto& [mutex, queues] = registry();
   const std::scoped_lock lock(mutex);
-  const auto same = std::ranges::find_if(queues, [&](const Queue& queue) {
-    return queue.stream == stream && queue.graph_is_gone == added.graph_is_gone;
-  });
-  if (same == queues.end()) {
-    queues.push_back(std::move(added));
+  if (const auto same = std::ranges::find(queues, stream, &Queue::stream); same != queues.end()) {
+    same->held.splice(same->held.end(), added.front().held);
   } else {
-    same->held.splice(same->held.end(), added.held);
+    queues.splice(queues.end(), added);
   }
-  holds_any.store(true, std::memory_order_relaxed);
+  needs_poll = true;
 }
 
-void release_finished() noexcept {
-  if (!holds_any.load(std::memory_order_relaxed)) return;
-  std::list<Held> finished;
-  {
-    auto& [mutex, queues] = registry();
-    const std::scoped_lock lock(mutex);
-    for (Queue& queue : queues) {
-      while (!queue.held.empty() && queue.front_is_done()) {
-        finished.splice(finished.end(), queue.held, queue.held.begin());
-      }
+void release_finished(std::optional<Stream> in_use) noexcept try {
+  if (!needs_poll.load(std::memory_order_relaxed)) return;
+  if (in_use && is_capturing(*in_use)) return;
+  const OutsideCapture outside;
+  for (const Held& held : take_finished()) held.release(held.owner);
+} catch (...) {  // NOLINT(bugprone-empty-catch): they stay held
+}
+
+bool is_blocked_by_capture(Stream stream) {
+  if (!stream.is_legacy()) return false;
+  const ContextScope scope(stream);
+  int status = cu::capture_none;
+  return driver().stream_is_capturing.attempt(stream.handle, &status) == cu::capture_implicit;
+}
+
+Remedy fence_release(Stream work, Stream home) {
+  if (work == home) return Remedy::none;
+  work = witness_of(work);
+  if (is_capturing(work)) {
+    if (reveals_graphs() && !(is_capturing(home) && graph_of(work) == graph_of(home))) {
+      return Remedy::hold;
     }
-    queues.remove_if([](const Queue& queue) { return queue.held.empty(); });
-    holds_any.store(!queues.empty(), std::memory_order_relaxed);
+  } else if (is_capturing(home) || is_blocked_by_capture(home)) {
+    return Remedy::wait;
   }
-  for (const Held& held : finished) held.release(held.owner);
+  fence_after(work, home);
+  return Remedy::none;
+}
+
+void wait_for_work(Stream stream) {
+  const Stream witness = witness_of(stream);
+  // It falls in behind the legacy stream only when something is queued on it.
+  if (witness != stream) record_event(witness);
+  synchronize(witness);
 }
 
 }  // namespace dlspan::cuda

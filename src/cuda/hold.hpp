@@ -1,5 +1,8 @@
-// Keeping memory alive for queued work, where no stream orders its release.
+// Letting go of memory that queued work may still use. A garbage collector can do that at any time,
+// so nothing here invalidates a graph capture.
 #pragma once
+
+#include <optional>
 
 #include "cuda/context.hpp"
 
@@ -15,7 +18,29 @@ using Release = void (*)(void* owner) noexcept;
 /// caller's. Whatever is still held at exit is not released.
 void hold_until_done(Stream stream, Release release, void* owner);
 
-/// Releases the owners whose work is done. With none held it costs one load, and needs no driver.
-void release_finished() noexcept;
+/// Releases the owners whose work is done. With none to look at it costs one load, and needs no
+/// driver.
+///
+/// An owner may do anything as it frees, so none is released during a capture that can be seen: one
+/// of `in_use`, or of a blocking stream on the owner's device. The driver reveals no others, and
+/// they are protected by running the owners as `OutsideCapture`.
+void release_finished(std::optional<Stream> in_use = {}) noexcept;
+
+/// Whether `stream` is the legacy one while a blocking stream is being captured. Any use of it
+/// would then invalidate that capture.
+bool is_blocked_by_capture(Stream stream);
+
+/// What is left to do when a capture forbids the fence of a release.
+enum class Remedy {
+  none,
+  hold,  ///< The work's stream is being captured, so only `hold_until_done` can see its end.
+  wait,  ///< The other stream cannot wait for the work, so `wait_for_work` must.
+};
+
+/// `fence_after`, for a release.
+[[nodiscard]] Remedy fence_release(Stream work, Stream home);
+
+/// `synchronize`, which also serves a stream that `is_blocked_by_capture`.
+void wait_for_work(Stream stream);
 
 }  // namespace dlspan::cuda

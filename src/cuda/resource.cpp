@@ -43,8 +43,8 @@ class DeviceResource final : public MemoryResource {
   explicit DeviceResource(int id) : MemoryResource({DLS_CUDA, id}) {}
 
   void* allocate(std::size_t bytes, void* handle) override {
-    release_finished();
     const Stream stream{device().id, handle};
+    release_finished(stream);
     const ContextScope scope(stream);
     if (const int other = device_of(stream); other != stream.device) {
       fail(DLS_VALUE_ERROR, "cannot allocate on cuda:", stream.device,

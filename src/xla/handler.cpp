@@ -1,9 +1,11 @@
 #include "xla/handler.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "core/tensor/validate.hpp"
 #include "standalone/placement.hpp"
@@ -154,16 +156,25 @@ void execute(const Frame& frame, Device device, const Placement& placement) {
 
 void execute_on_cpu(const Frame& frame) { execute(frame, cpu, {}); }
 
-void execute_on_cuda(const Frame& frame) {
+std::pair<int, void*> device_and_stream(const Frame& frame) {
   DeviceQuery where{};
   StreamQuery queue{};
   if (!ask(frame, frame.runtime->get_device, where) ||
       !ask(frame, frame.runtime->get_stream, queue)) {
     fail(DLS_RUNTIME_ERROR, "XLA gave this call no CUDA device or no stream");
   }
-  Scratch scratch(frame, where.device);
-  execute(frame, scratch.device(), {where.device, queue.stream, &scratch});
+  return {where.device, queue.stream};
 }
+
+void execute_on_cuda(const Frame& frame) {
+  const auto [device, stream] = device_and_stream(frame);
+  Scratch scratch(frame, device);
+  execute(frame, scratch.device(), {device, stream, &scratch});
+}
+
+std::atomic<void*> last_noted = nullptr;
+
+void execute_note(const Frame& frame) { last_noted = device_and_stream(frame).second; }
 
 int code_of(int status) {
   switch (status) {
@@ -198,5 +209,8 @@ Fault* handle(const Frame& frame, void (*run)(const Frame&)) noexcept {
 
 Fault* handle_on_cpu(Frame* frame) noexcept { return handle(*frame, execute_on_cpu); }
 Fault* handle_on_cuda(Frame* frame) noexcept { return handle(*frame, execute_on_cuda); }
+Fault* note_stream(Frame* frame) noexcept { return handle(*frame, execute_note); }
+
+void* noted_stream() noexcept { return last_noted; }
 
 }  // namespace dlspan::xla

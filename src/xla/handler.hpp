@@ -9,4 +9,10 @@ namespace dlspan::xla {
 Fault* handle_on_cpu(Frame* frame) noexcept;
 Fault* handle_on_cuda(Frame* frame) noexcept;
 
+/// A custom call that computes nothing, and notes the stream that XLA runs it on.
+Fault* note_stream(Frame* frame) noexcept;
+
+/// What the last one noted.
+void* noted_stream() noexcept;
+
 }  // namespace dlspan::xla

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.dlpack
@@ -22,15 +23,50 @@ def check_dtype(dtype: DType) -> None:
         raise BufferError(f"JAX would narrow {dtype}; set jax_enable_x64, or use a narrower dtype")
 
 
-def from_view(source: StridedMemoryView) -> jax.Array:
+def host_device_of(*tensors: object) -> int | None:
+    """Which of JAX's CPU devices these are on, or were viewed on. A committed array decides."""
+    arrays: list[Any] = [each for each in map(_origin, tensors) if isinstance(each, jax.Array)]
+    for array in sorted(arrays, key=lambda array: not array.committed):
+        device, *others = array.sharding.addressable_devices
+        if device.platform == "cpu" and not others:
+            return _host_devices().index(device)
+    return None
+
+
+def _origin(tensor: object) -> object:
+    while isinstance(tensor, StridedMemoryView):
+        tensor = tensor.exporting_obj
+    return tensor
+
+
+def _host_devices() -> list[Any]:
+    try:
+        return list(jax.local_devices(backend="cpu"))
+    except RuntimeError:  # JAX_PLATFORMS has left it out.
+        return []
+
+
+class _OnHostDevice:
+    """A view that names one of JAX's CPU devices. Moving an array there later would copy it."""
+
+    def __init__(self, source: StridedMemoryView, host_device: int) -> None:
+        self.__dlpack__ = source.__dlpack__
+        self._device = source.__dlpack_device__()[0], _host_devices()[host_device].local_hardware_id
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+
+def from_view(source: StridedMemoryView, host_device: int = 0) -> jax.Array:
     # JAX 0.7 takes a transposed tensor and then reads its elements in the wrong order.
     if jax.__version_info__ < (0, 10) and not source.c_contiguous:
         raise BufferError(
             f"JAX {jax.__version__} may misread a tensor that is not row-major; upgrade to 0.10, "
             "or use a view's to(..., copy=True)"
         )
+    placed = _OnHostDevice(source, host_device) if host_device else source
     try:
-        array: jax.Array = jax.dlpack.from_dlpack(source, copy=False)
+        array: jax.Array = jax.dlpack.from_dlpack(placed, copy=False)
     except (TypeError, ValueError, RuntimeError) as error:
         raise _refusal(error) from None
     return array
@@ -40,12 +76,12 @@ def _refusal(error: Exception) -> BufferError:
     return BufferError(f"JAX cannot take this tensor: {error}")
 
 
-def _find_host_import() -> Callable[[object], jax.Array] | None:
+def _find_host_import() -> Callable[[object, int], jax.Array] | None:
     """The function of jaxlib under `from_dlpack`, which spends most of its time around it."""
 
-    def from_capsule(capsule: object) -> jax.Array:
+    def from_capsule(capsule: object, host_device: int) -> jax.Array:
         try:
-            array: jax.Array = private(capsule, jax.local_devices(backend="cpu")[0], None, False)
+            array: jax.Array = private(capsule, _host_devices()[host_device], None, False)
         except (TypeError, ValueError, RuntimeError) as error:
             raise _refusal(error) from None
         return array
@@ -56,11 +92,14 @@ def _find_host_import() -> Callable[[object], jax.Array] | None:
     try:
         private = importlib.import_module("jaxlib._jax").dlpack_managed_tensor_to_buffer
         sample = empty((2, 3), "int16", resource=HostMemoryResource())
+        last = len(_host_devices()) - 1
         with jax.ensure_compile_time_eval():
-            agrees = facts(from_capsule(sample.__dlpack__())) == facts(from_view(sample))
+            ours = from_capsule(sample.__dlpack__(), last)
+            agrees = facts(ours) == facts(from_view(sample, last))
     except Exception:  # The public function then does the work.
         return None
     return from_capsule if agrees else None
 
 
 from_host_capsule = _find_host_import()
+has_host_devices = len(_host_devices()) > 1

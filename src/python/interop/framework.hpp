@@ -3,8 +3,11 @@
 
 #include <dlspan/dlpack.h>
 
+#include <span>
+
 #include "core/tensor/allocation.hpp"
 #include "core/tensor/managed.hpp"
+#include "cuda/context.hpp"
 #include "python/interop/convert.hpp"
 #include "python/interop/stream.hpp"
 
@@ -36,6 +39,18 @@ class Framework {
 
   /// It has no handle if the framework has no such notion.
   [[nodiscard]] virtual StreamRef current_stream(int /*device*/) const { return {}; }
+
+  /// Whether memory that it allocates now, on its current stream `own`, goes into a graph without
+  /// its pool knowing. The pool would then hand out what each replay overwrites.
+  [[nodiscard]] virtual bool is_unaware_of_capture(cuda::Stream /*own*/) const { return false; }
+
+  /// Whether it has several devices on the host, which DLPack cannot tell apart.
+  [[nodiscard]] virtual bool has_host_devices() const { return false; }
+
+  /// If so, the framework that puts host memory on the device of `tensors`. They may be anyone's.
+  [[nodiscard]] virtual const Framework& beside(std::span<PyObject* const> /*tensors*/) const {
+    return *this;
+  }
 
   /// The array that `tensor` stands for, borrowed. Null unless it is from this framework's
   /// `stand_in_for`, and still has the description that it was given.

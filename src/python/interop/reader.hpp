@@ -41,6 +41,8 @@ struct Home {
   /// The producer does not free the memory in that stream's order, so whoever queues work on the
   /// tensor must hold it until the work is done.
   bool needs_hold = false;
+  /// The stream is the producer's own business: work is fenced with it, but never put on it.
+  bool is_private = false;
 };
 
 /// What `Reader::read` gives besides the description.

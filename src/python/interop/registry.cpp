@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "python/cpython/function.hpp"
+#include "python/interop/framework.hpp"
 #include "python/interop/protocols.hpp"
 
 namespace dlspan::python {
@@ -89,7 +90,9 @@ const Framework& to_framework(PyObject* target) {
          "or an array type");
   }
   PyTypeObject* type = PyType_Check(target) ? as_type(target) : Py_TYPE(target);
-  if (const Framework* framework = reader_for(type).framework_of(type)) return *framework;
+  if (const Framework* framework = reader_for(type).framework_of(type)) {
+    return framework->has_host_devices() ? framework->beside({&target, 1}) : *framework;
+  }
   fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
        "or a type with a DLPack exchange table");
 }

@@ -1,5 +1,7 @@
 #include "python/kernel/caller.hpp"
 
+#include <vector>
+
 #include "python/cpython/gil.hpp"
 #include "python/streams/choice.hpp"
 
@@ -27,7 +29,7 @@ DeviceWork& PythonCaller::start_work(int device_id) {
   find([&](const Reading& reading) __attribute__((always_inline)) {
     if (!reading.rule->on_device) return false;
     if (const Claim* claim = reading.claim) {
-      choice.offer(reading.device, claim->home.stream, claim->home.needs_hold);
+      choice.offer(reading.device, claim->home);
     } else if (std::exchange(asked, reading.reader) != reading.reader) {
       // One answer serves all the borrowed tensors of a framework.
       choice.offer(reading.device, reading.reader->framework->current_stream(device_id));
@@ -66,7 +68,17 @@ Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool m
 Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {
   const bool is_queued = work && is_cuda_memory(tensor->tensor.device);
   const StreamRef ready = is_queued ? work->ready_for(framework) : StreamRef{};
-  return framework.wrap(std::move(tensor), ready);
+  const Framework& placed = framework.has_host_devices() ? beside_tensors(framework) : framework;
+  return placed.wrap(std::move(tensor), ready);
+}
+
+const Framework& PythonCaller::beside_tensors(const Framework& framework) const {
+  std::vector<PyObject*> tensors;
+  find([&](const Reading& reading) {
+    tensors.push_back(reading.object);
+    return false;
+  });
+  return framework.beside(tensors);
 }
 
 }  // namespace dlspan::python

@@ -65,6 +65,8 @@ class PythonCaller final : public Invocation {
     return found;
   }
 
+  [[nodiscard]] const Framework& beside_tensors(const Framework& framework) const;
+
   Arena& arena_;
   const Framework* like_ = nullptr;  // if the user named a framework
   Added* added_ = nullptr;

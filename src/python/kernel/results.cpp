@@ -56,11 +56,12 @@ void allocate_outputs(const Checker& call, PythonCaller& caller) try {
     made.array = framework.create(*output, output->needed);
     if (!made.array) {
       framework.check(*output);
-      made.memory =
-          framework.allocate(*output, output->needed, work != nullptr ? work->work() : StreamRef{});
+      made.memory = work != nullptr ? work->allocate(framework, *output, output->needed, call.arena)
+                                    : framework.allocate(*output, output->needed, {});
       output->data = made.memory->tensor.data;
+    } else if (work != nullptr) {
+      work->adopt(framework, made.array);
     }
-    if (work != nullptr) work->join_pool(framework);
   }
 } catch (const std::exception&) {
   rethrow_at_result(call.kernel);

@@ -25,6 +25,14 @@ class StreamChoice {
     leader_needs_hold_ = needs_hold;
   }
 
+  [[gnu::always_inline]] void offer(Device where, const Home& home) {
+    if (home.is_private) {
+      is_unanimous_ = false;
+    } else {
+      offer(where, home.stream, home.needs_hold);
+    }
+  }
+
   /// Call it once. With neither, it is the current stream of `fallback`, which may be null, or the
   /// default one.
   [[nodiscard, gnu::always_inline]] StreamRef&& choose(const Framework* fallback = nullptr) {

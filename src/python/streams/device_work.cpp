@@ -1,6 +1,8 @@
 #include "python/streams/device_work.hpp"
 
-#include <memory>
+#include "cuda/stream.hpp"
+#include "python/cpython/gil.hpp"
+#include "python/interop/capsule.hpp"
 
 namespace dlspan::python {
 
@@ -13,21 +15,31 @@ DeviceWork::DeviceWork(int device, StreamRef&& work)
   }
 }
 
-bool DeviceWork::join_pool(const Framework& framework) {
-  return join(framework.current_stream(stream().device), stream().device);
+DeviceWork::Kept DeviceWork::join_pool(const Framework& framework) {
+  const StreamRef current = framework.current_stream(stream().device);
+  if (!current.handle) return Kept::not_at_all;
+  const cuda::Stream pool{stream().device, *current.handle};
+  const bool is_other = join(current, pool.device);
+  if ((is_other && cuda::is_capturing(stream()) && !cuda::is_capturing(pool)) ||
+      framework.is_unaware_of_capture(pool)) {
+    return Kept::for_graph;
+  }
+  return is_other ? Kept::until_finish : Kept::not_at_all;
 }
 
 Owned DeviceWork::allocate(const Framework& framework, const TensorRef& tensor, Requirement needed,
                            Arena& arena) {
   Owned owned = framework.allocate(tensor, needed, work());
-  if (!join_pool(framework)) return owned;
-  // A pool on another stream must not get the memory back before the last fence.
-  if (PyObject* array = framework.array_behind(*owned)) {
-    arena.make<Ref>(Ref::borrow(array));
-    return owned;
+  const Kept kept = join_pool(framework);
+  if (kept == Kept::not_at_all) return owned;
+  Ref& owner = arena.make<Ref>(Ref::borrow(framework.array_behind(*owned)));
+  if (!owner) {
+    const TensorRef described = describe(*owned);
+    owner = owner_object(std::move(owned));
+    owned = manage(described, DetachedRef(owner));
   }
-  auto& shared = arena.make<std::shared_ptr<DlsManagedTensor>>(std::move(owned));
-  return manage(describe(*shared), shared);
+  if (kept == Kept::for_graph) hold(owner);
+  return owned;
 }
 
 StreamRef DeviceWork::ready_for(const Framework& framework) const {

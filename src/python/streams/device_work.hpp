@@ -10,12 +10,23 @@ namespace dlspan::python {
 /// An Ordering that also keeps the stream's context current, and allocates in the stream's order.
 class DeviceWork : cuda::ContextScope, public Ordering {
  public:
+  enum class Kept {
+    not_at_all,  ///< The pool reuses it in the order of the work's stream.
+    until_finish,
+    for_graph,
+  };
+
   /// Throws a ValueError if `work` belongs to another device.
   DeviceWork(int device, StreamRef&& work);
 
   /// Call it after taking memory from a framework, whose pool may hand out what earlier work on its
-  /// own stream still uses. Returns whether that is another stream.
-  bool join_pool(const Framework& framework);
+  /// own stream still uses. Returns how long that memory must be kept from the pool.
+  Kept join_pool(const Framework& framework);
+
+  /// `join_pool` for a new array that outlives this object.
+  void adopt(const Framework& framework, PyObject* array) {
+    if (join_pool(framework) == Kept::for_graph) hold(array);
+  }
 
   /// Device memory that the function may drop at any time. `arena` must outlive this object.
   Owned allocate(const Framework& framework, const TensorRef& tensor, Requirement needed,

@@ -23,6 +23,11 @@ void release_owner(void* owner) noexcept {
   delete static_cast<Owner*>(owner);
 }
 
+void wait_without_gil(cuda::Stream stream) {
+  const GilRelease unlocked;
+  cuda::wait_for_work(stream);
+}
+
 }  // namespace
 
 void hold_until_done(cuda::Stream stream, Ref object, Keep keep) {
@@ -34,7 +39,17 @@ void hold_until_done(cuda::Stream stream, Ref object, Keep keep) {
     cuda::hold_until_done(stream, release_owner, owner.get());
     std::ignore = owner.release();
   } catch (const std::bad_alloc&) {
-    wait_on_host({stream.handle, {}}, stream.device);
+    wait_without_gil(stream);
+  }
+}
+
+void give_back(cuda::Stream own, const Home& producer, Ref& object, Keep& keep) {
+  const cuda::Remedy remedy =
+      cuda::fence_release(own, {own.device, producer.stream.handle.value_or(nullptr)});
+  if (remedy == cuda::Remedy::wait) {
+    wait_without_gil(own);
+  } else if (remedy == cuda::Remedy::hold || producer.needs_hold) {
+    hold_until_done(own, std::move(object), std::move(keep));
   }
 }
 
@@ -78,7 +93,8 @@ void Ordering::join(PyObject* object, Claim& claim, int device) {
 void Ordering::fence_and_hold() {
   for (; !joined_.empty(); joined_.pop_back()) cuda::fence_after(stream_, joined_.back().stream);
   for (; !held_.empty(); held_.pop_back()) {
-    hold_until_done(stream_, std::move(held_.back().object), std::move(held_.back().claim->keep));
+    auto& [object, claim] = held_.back();
+    hold_until_done(stream_, std::move(object), claim != nullptr ? std::move(claim->keep) : Keep());
   }
 }
 

@@ -13,6 +13,11 @@ namespace dlspan::python {
 /// has run out. With no driver there can be no such work, and they go at once.
 void hold_until_done(cuda::Stream stream, Ref object, Keep keep);
 
+/// For the end of a use on `own` of memory that `object` and `keep` have from `producer`, whose
+/// stream now waits. It takes them if they must last longer. It never invalidates a capture: where
+/// one keeps the producer's stream from waiting, the host waits instead.
+void give_back(cuda::Stream own, const Home& producer, Ref& object, Keep& keep);
+
 /// Blocks, without the GIL, until the host may read a tensor that is ready on `stream`.
 void wait_on_host(const StreamRef& stream, int device);
 
@@ -23,7 +28,7 @@ class Ordering {
   Ordering(int device, StreamRef&& work)
       : work_{work.handle.value_or(nullptr), std::move(work.object)},
         stream_{device, work.handle.value_or(nullptr)} {
-    cuda::release_finished();
+    cuda::release_finished(stream_);
   }
   Ordering(const Ordering&) = delete;
   Ordering& operator=(const Ordering&) = delete;
@@ -46,6 +51,9 @@ class Ordering {
   /// must outlive this object.
   void join(PyObject* object, Claim& claim, int device);
 
+  /// Keeps `object` until the work is done, or if that is captured, for as long as the graph.
+  void hold(PyObject* object) { held_.push_back({Ref::borrow(object), nullptr}); }
+
   /// Call it once the work is queued: every stream that was joined now waits for it.
   void finish() {
     if (has_duties()) fence_and_hold();
@@ -58,7 +66,7 @@ class Ordering {
   };
   struct Held {
     Ref object;
-    Claim* claim;
+    Claim* claim;  ///< It may be null.
   };
 
   [[nodiscard]] bool has_duties() const { return !joined_.empty() || !held_.empty(); }

@@ -34,7 +34,7 @@ void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
   const int device = (is_cuda_memory(to.tensor.device) ? to : from).tensor.device.id;
   StreamChoice choice(device);
   for (const Side* side : {&to, &from}) {
-    choice.offer(side->tensor.device, side->claim.home.stream, side->claim.home.needs_hold);
+    choice.offer(side->tensor.device, side->claim.home);
   }
   const bool ordered = requested == nullptr || requested->handle;
   Ordering ordering(device,

@@ -104,7 +104,8 @@ Ref convert(PyObject* self, const Framework& framework, bool copy) {
     const StreamRef target = framework.current_stream(tensor.device.id);
     if (target.handle) source = make_view(source, &target);
   }
-  return framework.wrap(export_view(source), view_of(source).stream);
+  const Framework& placed = framework.has_host_devices() ? framework.beside({&self, 1}) : framework;
+  return placed.wrap(export_view(source), view_of(source).stream);
 }
 
 Ref to(PyObject* self, const Arguments& arguments) {

@@ -22,9 +22,7 @@ View::View() noexcept
 View::~View() {
   if (!producer.stream.handle || !stream.handle) return;
   try {
-    const cuda::Stream own{tensor.device.id, *stream.handle};
-    cuda::fence_after(own, {tensor.device.id, *producer.stream.handle});
-    if (producer.needs_hold) hold_until_done(own, std::move(exporter), std::move(keep));
+    give_back({tensor.device.id, *stream.handle}, producer, exporter, keep);
   } catch (const std::exception&) {
     const ExceptionScope pending;
     raise_current();
@@ -92,7 +90,12 @@ void read_into(View& view, PyObject* object, const Reader& reader, const StreamR
   view.exporter = Ref::borrow(object);
   view.reader = &reader;
   view.keep = std::move(claim.keep);
-  if (is_cuda_memory(tensor.device)) view.order(std::move(claim.home), stream);
+  if (!is_cuda_memory(tensor.device)) return;
+  if (stream == nullptr && claim.home.is_private) [[unlikely]] {
+    const StreamRef current = current_stream(tensor.device.id);
+    return view.order(std::move(claim.home), &current);
+  }
+  view.order(std::move(claim.home), stream);
 }
 
 Ref make_view(PyObject* object, const StreamRef* stream) {

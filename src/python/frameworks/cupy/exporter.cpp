@@ -2,6 +2,7 @@
 
 #include "core/tensor/overlap.hpp"
 #include "cuda/context.hpp"
+#include "cuda/stream.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/cupy/cupy.hpp"
 #include "python/frameworks/numpy/api.hpp"
@@ -16,6 +17,8 @@ constinit const Constant allocate_bytes("cupy", "cuda.alloc");
 constinit const Constant pointer_type("cupy", "cuda.MemoryPointer");
 constinit const Constant unowned_type("cupy", "cuda.UnownedMemory");
 constinit const Constant get_stream("cupy", "cuda.get_current_stream");
+constinit const Constant get_allocator("cupy", "cuda.get_allocator");
+constinit const Constant pool_type("cupy", "cuda.MemoryPool");
 constinit const Constant address_name("ptr");
 
 using StreamGetter = std::intptr_t (*)(int device);
@@ -129,6 +132,13 @@ class CupyFramework final : public Framework {
     const cuda::Stream stream{device, reinterpret_cast<void*>(number)};
     // CuPy destroys a stream with its object.
     return {stream.handle, stream.is_default() ? Ref() : call(get_stream, to_python(device))};
+  }
+
+  // Its other allocators fail during a capture, or add nodes that must be freed within the graph.
+  [[nodiscard]] bool is_unaware_of_capture(cuda::Stream own) const override {
+    if (!cuda::is_capturing(own)) return false;
+    const Ref pool = find_attribute(call(get_allocator), "__self__");
+    return pool && checked(PyObject_IsInstance(pool, pool_type)) != 0;
   }
 };
 

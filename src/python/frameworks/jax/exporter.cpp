@@ -1,3 +1,8 @@
+#include <memory>
+#include <optional>
+
+#include "cuda/hold.hpp"
+#include "cuda/stream.hpp"
 #include "python/frameworks/jax/jax.hpp"
 #include "python/interop/capsule.hpp"
 #include "python/interop/registry.hpp"
@@ -10,17 +15,59 @@ namespace {
 constinit const Constant check_dtype("dlspan.jax._exchange", "check_dtype");
 constinit const Constant from_view("dlspan.jax._exchange", "from_view");
 constinit const Constant from_capsule("dlspan.jax._exchange", "from_host_capsule");
+constinit const Constant several_on_host("dlspan.jax._exchange", "has_host_devices");
+constinit const Constant host_device_of("dlspan.jax._exchange", "host_device_of");
+constinit const Constant compute_stream("dlspan.jax._streams", "compute_stream");
+
+// XLA takes any address, but fails each computation that is given one with less.
+constexpr std::size_t cuda_alignment = 16;
+
+/// The deleter of memory that no stream frees, while the work on `stream` may use it.
+struct HoldFor {
+  void operator()(DlsManagedTensor* tensor) const noexcept try {
+    const auto release = [](void* same) noexcept { Owned(static_cast<DlsManagedTensor*>(same)); };
+    cuda::hold_until_done(stream, release, tensor);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a leak is the safe side
+  }
+
+  cuda::Stream stream;
+};
+
+/// XLA calls a deleter when its last reference on the host goes, while its kernels may still be
+/// queued. So it gets a view whose release comes after the work on its stream.
+Ref view_for_xla(Owned tensor, const StreamRef& ready) {
+  Device& device = tensor->tensor.device;
+  if (device.type == DLS_CUDA_MANAGED) device.type = DLS_CUDA;  // JAX has no name for it.
+  if (ready.handle && cuda::is_capturing({device.id, *ready.handle})) {
+    fail(DLS_BUFFER_ERROR, "JAX cannot take a tensor whose stream is being captured into a graph");
+  }
+  const StreamRef compute = to_stream(call(compute_stream, to_python(device.id)));
+  if (ready.handle) return make_view(view_framework().wrap(std::move(tensor), ready), &compute);
+  const TensorRef described = describe(*tensor);
+  const HoldFor hold{{device.id, compute.handle.value_or(nullptr)}};
+  return view_framework().wrap(
+      manage(described, std::unique_ptr<DlsManagedTensor, HoldFor>(tensor.release(), hold)), {});
+}
 
 class JaxFramework final : public Framework {
  public:
+  constexpr JaxFramework() = default;
+
+  /// For one of its CPU devices, by its place among them.
+  explicit JaxFramework(std::int64_t host_device) : host_device_(host_device) {}
+
   void check(const TensorRef& tensor) const override {
     // Only a wide dtype depends on its settings.
     const DType dtype = tensor.dtype;
     if (dtype.bits >= 64 || dtype.lanes != 1 || is_padded(dtype))
       call(check_dtype, to_python(dtype));
     if (!is_dense(tensor)) fail_needs_copy("JAX cannot take gaps, repeats or negative strides");
-    if (tensor.size() != 0 && is_host_accessible(tensor.device) &&
-        tensor.address() % host_alignment != 0) {
+    if (tensor.size() == 0) return;
+    if (is_cuda_memory(tensor.device)) {
+      if (tensor.address() % cuda_alignment == 0) return;
+      fail_needs_copy("JAX cannot compute with CUDA memory that is not 16-byte aligned");
+    }
+    if (is_host_accessible(tensor.device) && tensor.address() % host_alignment != 0) {
       fail_needs_copy("JAX would copy host memory that is not 64-byte aligned");
     }
   }
@@ -28,12 +75,30 @@ class JaxFramework final : public Framework {
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {
     // JAX asks for a legacy capsule, which has no read-only flag. Its arrays are all immutable.
     tensor->flags &= ~std::uint64_t{DLS_FLAG_READ_ONLY};
-    if (tensor->tensor.device == cpu && is_row_major(describe(*tensor)) && native_readers &&
-        from_capsule != Py_None) {
-      return call(from_capsule, legacy_capsule(std::move(tensor)));
+    const Device device = tensor->tensor.device;
+    if (is_cuda_memory(device) || device.type == DLS_CUDA_HOST) {
+      return call(from_view, view_for_xla(std::move(tensor), ready));
     }
-    return call(from_view, view_framework().wrap(std::move(tensor), ready));
+    const Ref place = to_python(device == cpu ? host_device_.value_or(0) : 0);
+    if (device == cpu && is_row_major(describe(*tensor)) && native_readers &&
+        from_capsule != Py_None) {
+      return call(from_capsule, legacy_capsule(std::move(tensor)), place);
+    }
+    return call(from_view, view_framework().wrap(std::move(tensor), ready), place);
   }
+
+  [[nodiscard]] bool has_host_devices() const override {
+    return !host_device_ && several_on_host == Py_True;
+  }
+
+  [[nodiscard]] const Framework& beside(std::span<PyObject* const> tensors) const override {
+    const Ref found =
+        Ref::own(PyObject_Vectorcall(host_device_of, tensors.data(), tensors.size(), nullptr));
+    return is_given(found) ? interned<JaxFramework>(to_integer(found)) : *this;
+  }
+
+ private:
+  std::optional<std::int64_t> host_device_;
 };
 
 }  // namespace

@@ -6,6 +6,8 @@
 namespace dlspan::python {
 namespace {
 
+constinit const Constant export_in_order("dlspan.jax._streams", "export_in_order");
+
 class JaxReader final : public Reader {
  public:
   JaxReader() noexcept : Reader("JAX (buffer protocol, else __dlpack__)", &jax_framework()) {}
@@ -26,12 +28,19 @@ class JaxReader final : public Reader {
   static void read_through_dlpack(PyObject* object, TensorRef& tensor, Claim& claim,
                                   const Request& request) {
     try {
+      const Device device = to_device(call(attribute(object, "__dlpack_device__")));
       // JAX would take -1 for a handle. Given no stream, it waits for the array on the host.
-      if (request.stream != nullptr && !request.stream->handle) {
+      if (device == cpu || (request.stream != nullptr && !request.stream->handle)) {
         return read_capsule(call(attribute(object, "__dlpack__")), tensor, claim.keep,
                             request.arena);
       }
-      read_dlpack(object, tensor, claim, request);
+      const bool may_ask = device.type == DLS_CUDA && imported_type("jax", "Array");
+      const Ref pair = may_ask ? call(export_in_order, object) : none();
+      if (!is_given(pair)) return read_dlpack(object, tensor, claim, request);
+      // XLA frees and donates in the order of that stream, so a fence can stand in for a hold,
+      // which would make donation fail.
+      read_capsule(item_of(pair, 0), tensor, claim.keep, request.arena);
+      claim.home = {.stream = to_stream(item_of(pair, 1)), .is_private = true};
     } catch (const PythonError&) {
       Ref original = take_exception();
       if (is_true(call(attribute(object, "is_deleted")))) {

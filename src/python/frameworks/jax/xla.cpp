@@ -123,6 +123,8 @@ Ref has_dtype(PyObject* /*module*/, PyObject* dtype) {
   return to_python(has_element_type(to_dtype(dtype)));
 }
 
+Ref noted_stream(PyObject* /*module*/) { return to_python(xla::noted_stream()); }
+
 }  // namespace
 
 void add_xla(PyObject* module) {
@@ -130,6 +132,7 @@ void add_xla(PyObject* module) {
                                     method<name_arguments>("name_arguments"),
                                     method<enrol>("enrol"),
                                     method<has_dtype>("has_dtype"),
+                                    method<noted_stream>("noted_stream"),
                                     {}};
   const Ref submodule = Ref::own(PyModule_New("dlspan._xla"));
   checked(PyModule_AddFunctions(submodule, functions));
@@ -139,6 +142,7 @@ void add_xla(PyObject* module) {
   };
   add_handler("cpu_handler", xla::handle_on_cpu);
   add_handler("cuda_handler", xla::handle_on_cuda);
+  add_handler("stream_handler", xla::note_stream);
   checked(PyModule_AddObjectRef(module, "_xla", submodule));
   checked(PyDict_SetItemString(PyImport_GetModuleDict(), "dlspan._xla", submodule));
 }
