@@ -16,7 +16,7 @@ pytest := $(python) -m pytest $(PYTEST_FLAGS)
 configure := cmake -S . -B $(BUILD)/cmake -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DPython_EXECUTABLE=$(python) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: install-tools demo build test test-cpp test-python test-torch-cuda test-packaging test-gpu
+.PHONY: install-tools demo build test test-cpp test-python test-standin test-packaging test-gpu
 .PHONY: FORCE bench lint format clean
 .NOTPARALLEL:
 .SECONDARY:
@@ -30,7 +30,7 @@ build: $(BUILD)/installed/build
 	rm -rf $(BUILD)/site
 	cmake --install $(BUILD)/cmake --prefix $(BUILD)/site > /dev/null
 
-test: test-cpp test-python test-torch-cuda test-packaging
+test: test-cpp test-python test-standin test-packaging
 
 test-cpp: $(BUILD)/installed/test
 	$(configure) -DDLSPAN_TESTS=ON
@@ -42,16 +42,14 @@ test-python: $(BUILD)/installed/test build
 	cmake --build $(BUILD)/cmake --target cuda_standin
 	$(pytest) tests/python
 	DLSPAN_NATIVE_READERS=0 $(pytest) tests/python -m readers
-	$(pytest) tests/standin
-	DLSPAN_NATIVE_READERS=0 $(pytest) tests/standin
 
-# The real PyTorch, on a driver that needs no GPU.
-idle_driver := $(abspath $(BUILD))/cmake/tests/standin/idle/cuda_idle.so
-test-torch-cuda: $(BUILD)/installed/test build
+# PyTorch, CuPy and cuda.core on a driver that needs no GPU.
+test-standin: export DLSPAN_GPU := standin
+test-standin: $(BUILD)/installed/test build
 	$(configure) -DDLSPAN_TESTS=ON
-	cmake --build $(BUILD)/cmake --target cuda_idle
-	LD_PRELOAD="$(idle_driver)" $(pytest) tests/torch_cuda
-	LD_PRELOAD="$(idle_driver)" DLSPAN_NATIVE_READERS=0 $(pytest) tests/torch_cuda
+	cmake --build $(BUILD)/cmake -j $(JOBS) --target cuda_standin
+	$(pytest) tests/standin tests/gpu
+	DLSPAN_NATIVE_READERS=0 $(pytest) tests/standin tests/gpu
 
 test-packaging: $(BUILD)/installed/test build
 	$(pytest) tests/packaging

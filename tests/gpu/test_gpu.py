@@ -1,4 +1,4 @@
-"""The CUDA layer on real hardware, with CuPy, PyTorch, JAX, cuda.core and numba-cuda."""
+"""The CUDA layer with CuPy, PyTorch, JAX, cuda.core and numba-cuda."""
 
 import ctypes
 import re
@@ -7,56 +7,40 @@ from pathlib import Path
 
 import cuda.core
 import cupy
-import jax
 import numpy as np
 import pytest
 import torch
-from numba import cuda as numba_cuda
+from machine import CONFIG, VALUES, plain_kernel, scale_kernel, slow_fill, stall, to_host, zeros
 
 import dlspan
-from cuda_templates import SOURCE, compiled, scale_name
+from cuda_templates import SOURCE, scale_name
 
 ROOT = Path(__file__).resolve().parents[2]
-VALUES = np.arange(24, dtype="float32").reshape(4, 6)
-CONFIG = dlspan.LaunchConfig(grid=8, block=128)
-#: About a tenth of a second.
-SLOW = 200_000_000
+hardware = pytest.mark.hardware
+
+
+def jax_array(values):
+    import jax
+
+    return jax.device_put(values, jax.devices("gpu")[0]).block_until_ready()
+
 
 FRAMEWORKS = {
     "cupy": cupy.asarray,
     "torch": lambda values: torch.from_numpy(values).cuda(),
-    "jax": lambda values: jax.device_put(values, jax.devices("gpu")[0]).block_until_ready(),
+    "jax": jax_array,
 }
-frameworks = pytest.mark.parametrize("make", FRAMEWORKS.values(), ids=FRAMEWORKS)
-
-
-def to_host(array):
-    return np.from_dlpack(dlspan.view(array), device="cpu")
-
-
-def plain_kernel(device, name):
-    return compiled(device.arch).get_kernel(name)
-
-
-def scale_kernel(device, x, y):
-    return compiled(device.arch, scale_name(x, y)).get_kernel(scale_name(x, y))
-
-
-def zeros(device, shape=VALUES.shape):
-    """A view with no stream, of memory that is ready."""
-    array = cupy.zeros(shape, "float32")
-    device.sync()
-    return dlspan.view(array, stream=-1)
+frameworks = pytest.mark.parametrize("name", ["cupy", "torch", pytest.param("jax", marks=hardware)])
 
 
 # Launches
 
 
 @frameworks
-def test_any_frameworks_array_is_an_mdspan_argument(device, stream, make):
-    array, out = make(VALUES), zeros(device)
+def test_any_frameworks_array_is_an_mdspan_argument(device, stream, name):
+    array, out = FRAMEWORKS[name](VALUES), zeros()
     x, y = dlspan.view(array, stream=-1).as_mdspan(), out.as_mdspan()
-    dlspan.launch(stream, CONFIG, scale_kernel(device, x, y), x, 2.0, y)
+    dlspan.launch(stream, CONFIG, scale_kernel(x, y), x, 2.0, y)
     stream.sync()
     np.testing.assert_array_equal(to_host(out), 2 * VALUES)
 
@@ -69,6 +53,7 @@ SELECTIONS = {
 }
 
 
+@hardware
 @pytest.mark.parametrize("rank", [0, 1, 2, 5])
 @pytest.mark.parametrize("index", ["int32", "int64"])
 @pytest.mark.parametrize("layout", SELECTIONS)
@@ -79,7 +64,7 @@ def test_a_kernel_sees_numpys_elements_in_every_layout(device, stream, layout, i
     out = dlspan.empty(expected.shape, "float32", "cuda", stream=stream)
     x = dlspan.view(SELECTIONS[layout](cupy.asarray(values))).as_mdspan(layout, index)
     y = out.as_mdspan()
-    dlspan.launch(stream, CONFIG, scale_kernel(device, x, y), x, 1.0, y)
+    dlspan.launch(stream, CONFIG, scale_kernel(x, y), x, 1.0, y)
     np.testing.assert_array_equal(to_host(out), expected)
 
 
@@ -107,7 +92,7 @@ def test_cuda_cores_kernel_config_and_buffer_go_with_a_struct(device, stream, wa
     buffer = device.memory_resource.allocate(VALUES.nbytes, stream=stream)
     view = dlspan.StridedMemoryView.from_buffer(buffer, VALUES.shape, stream=stream)
     view.copy_from(VALUES)
-    kernel = plain_kernel(device, "affine")
+    kernel = plain_kernel("affine")
     given = {"object": kernel, "handle": kernel.handle, "integer": int(kernel.handle)}[way]
     config = cuda.core.LaunchConfig(grid=1, block=32)
     dlspan.launch(stream, config, given, buffer, VALUES.size, Affine(2, 0.5))
@@ -115,7 +100,7 @@ def test_cuda_cores_kernel_config_and_buffer_go_with_a_struct(device, stream, wa
 
 
 def test_the_drivers_parameter_sizes_are_checked(device, stream):
-    kernel = plain_kernel(device, "affine")
+    kernel = plain_kernel("affine")
     with pytest.raises(TypeError, match="affine takes 3 arguments, but got 2"):
         dlspan.launch(stream, CONFIG, kernel, None, 0)
     with pytest.raises(TypeError, match="takes 4 bytes as argument 2, but got 8"):
@@ -125,13 +110,6 @@ def test_the_drivers_parameter_sizes_are_checked(device, stream):
 
 
 # Memory
-
-
-@numba_cuda.jit
-def add_one(x, y):
-    i, j = numba_cuda.grid(2)
-    if i < y.shape[0] and j < y.shape[1]:
-        y[i, j] = x[i, j] + 1
 
 
 def test_kernels_run_on_a_custom_resources_memory_and_pytorch_takes_it(device, stream):
@@ -154,17 +132,29 @@ def test_kernels_run_on_a_custom_resources_memory_and_pytorch_takes_it(device, s
     a, b, c = dlspan.StridedMemoryView.from_buffer(buffer, (3, *VALUES.shape))
     a.copy_from(VALUES)
     x, y = a.as_mdspan(), b.as_mdspan()
-    dlspan.launch(stream, CONFIG, scale_kernel(device, x, y), x, 2.0, y)
-    add_one[(1, 1), (8, 8), numba_cuda.external_stream(int(stream.handle))](b, c)
+    dlspan.launch(stream, CONFIG, scale_kernel(x, y), x, 2.0, y)
+    c.copy_from(b)
     tensor, address = c.to("torch"), c.ptr
     assert tensor.data_ptr() == torch.from_dlpack(c).data_ptr() == address
     del buffer, a, b, c, x, y
-    np.testing.assert_array_equal(tensor.cpu(), 2 * VALUES + 1)
+    np.testing.assert_array_equal(tensor.cpu(), 2 * VALUES)
     assert len(resource.live) == 1
 
 
-def test_a_numba_array_is_viewed(lib):
-    np.testing.assert_array_equal(to_host(lib.twice(numba_cuda.to_device(VALUES))), 2 * VALUES)
+@hardware
+def test_numba_gives_arrays_and_takes_views(lib, stream):
+    from numba import cuda
+
+    @cuda.jit
+    def add_one(x, y):
+        i, j = cuda.grid(2)
+        if i < y.shape[0] and j < y.shape[1]:
+            y[i, j] = x[i, j] + 1
+
+    x = dlspan.view(lib.twice(cuda.to_device(VALUES)), stream=stream)
+    y = dlspan.empty(VALUES.shape, "float32", "cuda", stream=stream)
+    add_one[(1, 1), (8, 8), cuda.external_stream(int(stream.handle))](x, y)
+    np.testing.assert_array_equal(to_host(y), 2 * VALUES + 1)
 
 
 RESOURCES = {
@@ -179,7 +169,7 @@ RESOURCES = {
 def test_a_kernel_writes_to_the_memory_of_each_resource(device, stream, make, device_type):
     out = dlspan.empty(VALUES.shape, "float32", resource=make(), stream=stream)
     x, y = dlspan.view(cupy.asarray(VALUES)).as_mdspan(), out.as_mdspan()
-    dlspan.launch(stream, CONFIG, scale_kernel(device, x, y), x, 2.0, y)
+    dlspan.launch(stream, CONFIG, scale_kernel(x, y), x, 2.0, y)
     stream.sync()
     assert out.device.type == device_type
     np.testing.assert_array_equal(to_host(out), 2 * VALUES)
@@ -187,9 +177,9 @@ def test_a_kernel_writes_to_the_memory_of_each_resource(device, stream, make, de
 
 def test_cupys_managed_memory_is_known_as_such():
     with cupy.cuda.using_allocator(cupy.cuda.MemoryPool(cupy.cuda.malloc_managed).malloc):
-        array = cupy.asarray(VALUES) + 1
+        array = cupy.asarray(VALUES)
     assert dlspan.view(array).device == array.__dlpack_device__()
-    np.testing.assert_array_equal(np.asarray(dlspan.view(array)), VALUES + 1)
+    np.testing.assert_array_equal(np.asarray(dlspan.view(array)), VALUES)
 
 
 @pytest.mark.parametrize(
@@ -204,21 +194,21 @@ def test_any_layout_is_copied_to_the_device_within_it_and_back(select):
     np.testing.assert_array_equal(to_host(view.copy()), select(VALUES))
 
 
-@pytest.mark.parametrize("target", FRAMEWORKS)
-def test_each_framework_takes_a_view_with_no_copy(stream, target):
+@frameworks
+def test_each_framework_takes_a_view_with_no_copy(stream, name):
     view = dlspan.empty(VALUES.shape, "float32", "cuda", stream=stream)
     view.copy_from(VALUES)
-    array = view.to(target)
+    array = view.to(name)
     assert dlspan.view(array).ptr == view.ptr
-    np.testing.assert_array_equal(to_host(array + 1), VALUES + 1)
+    np.testing.assert_array_equal(array.tolist(), VALUES)
 
 
 # Exported kernels
 
 
 @frameworks
-def test_results_belong_to_the_callers_framework(lib, make):
-    x = make(VALUES)
+def test_results_belong_to_the_callers_framework(lib, name):
+    x = FRAMEWORKS[name](VALUES)
     for y, expected in [
         (lib.twice(x), 2 * VALUES),
         (lib.quadruple(x), 4 * VALUES),
@@ -228,6 +218,7 @@ def test_results_belong_to_the_callers_framework(lib, make):
         np.testing.assert_array_equal(to_host(y), expected)
 
 
+@hardware
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_cudas_narrow_floats_are_elements(lib, dtype):
     x = torch.randn(5, 7, dtype=dtype, device="cuda").T
@@ -235,13 +226,14 @@ def test_cudas_narrow_floats_are_elements(lib, dtype):
 
 
 def test_results_come_from_the_frameworks_pool(lib):
-    x, a, pool = torch.ones(1024, device="cuda"), cupy.ones(1024, "f"), cupy.cuda.MemoryPool()
+    x, a, pool = torch.ones(1024, device="cuda"), cupy.zeros(1024, "f"), cupy.cuda.MemoryPool()
     before = torch.cuda.memory_allocated()
     with cupy.cuda.using_allocator(pool.malloc):
         y, b = lib.twice(x), lib.twice(a)
     assert (torch.cuda.memory_allocated() - before, pool.used_bytes()) == (y.nbytes, b.nbytes)
 
 
+@hardware
 def test_the_example_runs():
     runpy.run_path(str(ROOT / "examples/cuda/softmax.py"))
 
@@ -258,32 +250,13 @@ def side_stream(name):
     return torch.cuda.stream(side), side.cuda_stream
 
 
-@pytest.fixture(params=["call", "launch"])
-def double(request, device, lib):
-    """Queues y = 2 * x on a stream. Its kernel is loaded first, since loading may synchronise."""
-    sample = zeros(device)
-    kernel = scale_kernel(device, sample.as_mdspan(), sample.as_mdspan())
-
-    def queue(stream, x, y):
-        if request.param == "launch":
-            dlspan.launch(stream, CONFIG, kernel, dlspan.view(x).as_mdspan(), 2.0, y.as_mdspan())
-            return
-        with dlspan.use_stream(stream):
-            lib.twice(x, y=y)
-
-    queue(0, sample, zeros(device))
-    device.sync()
-    return queue
-
-
 @pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "control"])
 @pytest.mark.parametrize("name", ["cupy", "torch"])
 def test_work_waits_for_a_slow_producer_on_a_side_stream(device, stream, double, name, ordered):
-    x, y, (inside, side) = FRAMEWORKS[name](0 * VALUES), zeros(device), side_stream(name)
+    x, y, (inside, side) = FRAMEWORKS[name](0 * VALUES), zeros(), side_stream(name)
     device.sync()
     with inside:
-        address = dlspan.view(x).ptr
-        dlspan.launch(side, CONFIG, plain_kernel(device, "slow_fill"), address, 24, 3.0, SLOW)
+        slow_fill(side, x, 3)
         double(stream, x if ordered else dlspan.view(x, stream=-1), y)
         assert not torch.cuda.ExternalStream(side).query(), "the host blocked"
     stream.sync()
@@ -292,24 +265,14 @@ def test_work_waits_for_a_slow_producer_on_a_side_stream(device, stream, double,
 
 @pytest.mark.parametrize("name", ["cupy", "torch"])
 def test_the_producer_waits_for_slow_work(device, stream, double, name):
-    x, y, (inside, _) = FRAMEWORKS[name](VALUES), zeros(device), side_stream(name)
-    x += 0
+    x, y, (inside, side) = FRAMEWORKS[name](VALUES), zeros(), side_stream(name)
     device.sync()
     with inside:
-        dlspan.launch(stream, CONFIG, plain_kernel(device, "slow_fill"), None, 0, 0.0, SLOW)
+        stall(stream)
         double(stream, x, y)
-        x += 100
+        slow_fill(side, x, 100, cycles=0)
+    torch.cuda.ExternalStream(side).synchronize()
     device.sync()
-    np.testing.assert_array_equal(to_host(y), 2 * VALUES)
-
-
-def test_a_jax_array_is_awaited_and_held(device, stream, double):
-    y, a = zeros(device), jax.numpy.eye(4096, dtype="float32")
-    slow = jax.jit(lambda a, x: x * jax.lax.fori_loop(0, 20, lambda _, b: b @ a, a)[0, 0])
-    dlspan.launch(stream, CONFIG, plain_kernel(device, "slow_fill"), None, 0, 0.0, 10 * SLOW)
-    double(stream, slow(a, VALUES), y)
-    jax.block_until_ready([jax.numpy.full(VALUES.shape, -1.0) for _ in range(50)])
-    stream.sync()
     np.testing.assert_array_equal(to_host(y), 2 * VALUES)
 
 
@@ -317,7 +280,7 @@ def test_a_jax_array_is_awaited_and_held(device, stream, double):
 
 
 def test_cuda_core_captures_and_replays(device, stream, double):
-    x, y = cupy.zeros(VALUES.shape, "float32"), zeros(device)
+    x, y = cupy.zeros(VALUES.shape, "float32"), zeros()
     builder = device.create_graph_builder().begin_building("global")
     double(builder, x, y)
     graph = builder.end_building().complete()
@@ -335,17 +298,18 @@ def test_pytorch_captures_and_replays_a_call_with_its_results(lib, stream, joine
     lib.quadruple(x)
     with torch.cuda.graph(graph):
         with dlspan.use_stream(stream if joined else torch.cuda.current_stream()):
-            y = lib.quadruple(x + 1)
-        z = y - 1
+            y = lib.quadruple(x.clone())
+        z = y.clone()
     for factor in (1, 3):
         x.copy_(torch.from_numpy(factor * VALUES))
         graph.replay()
-        np.testing.assert_array_equal(z.cpu(), 4 * (factor * VALUES + 1) - 1)
+        np.testing.assert_array_equal(z.cpu(), 4 * factor * VALUES)
 
 
 # Documentation
 
 
+@hardware
 def test_the_docs_programs_run():
     programs = re.findall(r"(?s)```python gpu\n(.*?)```", (ROOT / "docs/cuda.md").read_text())
     assert programs

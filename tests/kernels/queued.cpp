@@ -1,9 +1,11 @@
 // Kernels over device memory that queue a host function, which the stand-in driver can run.
 #include <cuda.h>
 
+#include <algorithm>
 #include <dlspan/dlspan.hpp>
 #include <functional>
 #include <tuple>
+#include <vector>
 
 namespace {
 
@@ -53,6 +55,28 @@ void to_host(dlspan::Span<const float, 1> x, dlspan::Span<float, 1> y) {
   for (std::int64_t i = 0; i < y.size(); ++i) y(i) = x(i);
 }
 
+using Vector = dlspan::DeviceTensor<float, 1>;
+
+/// Each of these three makes vectors of `n` elements that start with those of `x`.
+void declared(Context& ctx, DeviceSpan<const float, 1> x, std::int64_t n, DeviceSpan<float, 1> y) {
+  queue(ctx, [=] {
+    for (std::int64_t i = 0; i < std::min(x.size(), n); ++i) y(i) = x(i);
+  });
+}
+
+Vector returned(Context& ctx, DeviceSpan<const float, 1> x, std::int64_t n) {
+  Vector y = ctx.device_empty<float>(n);
+  declared(ctx, x, n, y);
+  return y;
+}
+
+std::vector<Vector> listed(Context& ctx, DeviceSpan<const float, 1> x, std::int64_t n) {
+  std::vector<Vector> results;
+  results.push_back(returned(ctx, x, n));
+  results.push_back(returned(ctx, x, n));
+  return results;
+}
+
 /// The call's stream and device, and the device of the driver's current context.
 std::tuple<std::uint64_t, int, int> where(Context& ctx, DeviceSpan<const float> /*x*/) {
   CUdevice current = -1;
@@ -69,4 +93,7 @@ DLSPAN_EXPORT(quadruple, "x[...]");
 DLSPAN_EXPORT(fill, "value[], n -> y[n]");
 DLSPAN_EXPORT(padded, "n -> y[n, 3]");
 DLSPAN_EXPORT(to_host, "x[n] -> y[n]");
+DLSPAN_EXPORT(declared, "x[m], n -> y[n]");
+DLSPAN_EXPORT(returned, "x[m], n");
+DLSPAN_EXPORT(listed, "x[m], n");
 DLSPAN_EXPORT(where, "x[...]");

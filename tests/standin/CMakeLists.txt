@@ -9,14 +9,15 @@ find_path(DLSPAN_CUDA_INCLUDE_DIR cccl/cuda/__mdspan/layout_stride_relaxed.h
   DOC "The folder that holds cuda.h and cccl/" REQUIRED)
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE
-  ${DLSPAN_CUDA_INCLUDE_DIR}/cccl ${DLSPAN_CUDA_INCLUDE_DIR})
+  ${DLSPAN_CUDA_INCLUDE_DIR}/cccl ${DLSPAN_CUDA_INCLUDE_DIR} runtime/include)
 target_compile_features(cuda_headers INTERFACE cxx_std_20)
 
-# Once this is loaded, its soname makes it what dlopen("libcuda.so.1") finds.
-file(GLOB standin_sources CONFIGURE_DEPENDS driver/*.cpp)
+# Once this is loaded, its soname makes it what dlopen("libcuda.so.1") finds, and its symbols come
+# before those of a runtime that is loaded later.
+file(GLOB standin_sources CONFIGURE_DEPENDS driver/*.cpp runtime/*.cpp)
 add_library(cuda_standin SHARED ${standin_sources})
 set_target_properties(cuda_standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_link_libraries(cuda_standin PUBLIC cuda_headers)
+target_link_libraries(cuda_standin PUBLIC cuda_headers PRIVATE dlspan_headers ${CMAKE_DL_LIBS})
 target_include_directories(cuda_standin INTERFACE driver)
 # It is slow to optimise and quick to run.
 target_compile_options(cuda_standin PRIVATE -O0)

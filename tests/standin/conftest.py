@@ -1,6 +1,5 @@
 """These tests need a process of their own, since the stand-in driver cannot be unloaded."""
 
-import gc
 import os
 from pathlib import Path
 
@@ -14,9 +13,7 @@ from cuda_headers import HOST_FLAGS
 @pytest.fixture(autouse=True)
 def _drained():
     yield
-    driver.drop_wait(0)
-    driver.finish()
-    gc.collect(1)
+    driver.settle()
 
 
 @pytest.fixture(params=PRODUCERS.values(), ids=PRODUCERS)

@@ -3,20 +3,28 @@
 Its two devices keep their memory on the host. Work on a stream runs only when a synchronisation
 needs it, so a missing fence shows as a wrong value. Streams and addresses are plain integers.
 
-Create `Standin()` before dlspan first needs a driver, and call `serve_cupy` before importing CuPy.
-Both last for the whole process, and any library that looks for libcuda.so.1 then finds this one.
+Importing this module starts it, as `driver`, for the whole process. That must come before PyTorch
+is imported and before anything needs a driver. PyTorch, CuPy and cuda.core then run on it.
 Queued Python callbacks run under the driver's lock, so keep such tests on one thread.
 """
 
 import contextlib
 import ctypes
+import gc
+import mmap
 import os
+import platform
+import re
+import struct
+import subprocess
 import sys
 from ctypes import byref, c_char_p, c_int, c_long, c_size_t, c_uint, c_void_p, py_object
 
 import numpy as np
+import pytest
 
-_NOT_READY = 600
+from optional_cupy import HAS_CUPY
+
 _HostFunction = ctypes.CFUNCTYPE(None, c_void_p)
 _KernelBody = ctypes.CFUNCTYPE(None, ctypes.POINTER(c_void_p))
 
@@ -38,6 +46,11 @@ class Launch(ctypes.Structure):
         ("programmatic_serialization", c_int),
         ("cluster_scheduling", c_int),
         ("priority", c_int),
+        ("stream", c_size_t),
+        ("function", c_size_t),
+        ("name", c_char_p),
+        ("_arguments", c_void_p),
+        ("_argument_bytes", c_size_t),
     )
 
 
@@ -45,23 +58,26 @@ class Standin:
     """The library that DLSPAN_STANDIN_DRIVER names. control.h describes its controls."""
 
     def __init__(self):
-        self._library = ctypes.CDLL(os.environ["DLSPAN_STANDIN_DRIVER"])
+        if "torch" in sys.modules:
+            raise RuntimeError("PyTorch is already bound to the real CUDA runtime")
+        self._library = ctypes.CDLL(os.environ["DLSPAN_STANDIN_DRIVER"], ctypes.RTLD_GLOBAL)
         self._library.standin_calls.restype = c_long
         self._library.standin_live_allocations.restype = c_long
         self._library.standin_function.restype = c_void_p
         self._library.standin_kernel.restype = c_void_p
         self._library.standin_last_launch.restype = Launch
         self._errors = []
+        if HAS_CUPY:
+            _serve_cupy(self._library)
 
-    def call(self, symbol, *arguments, allow=0):
-        """Call a driver function by its versioned name. Raise unless it returns 0 or `allow`."""
+    def call(self, symbol, *arguments):
+        """Call a driver function by its versioned name. Raise unless it succeeds."""
         words = (c_void_p(value) if isinstance(value, int) else value for value in arguments)
         result = getattr(self._library, symbol)(*words)
-        if result not in (0, allow):
+        if result != 0:
             name = c_char_p()
             self._library.cuGetErrorName(result, byref(name))
             raise DriverError(f"{symbol} failed with {name.value.decode()}")
-        return result
 
     def _get(self, symbol, *arguments):
         """Call a function whose first parameter receives its answer."""
@@ -75,17 +91,17 @@ class Standin:
         self.call(symbol, stream, byref(answer))
         return answer.value or 0
 
-    def _callback(self, prototype, function, fallback=None):
+    def _callback(self, prototype, function):
         """Wrap `function` for C, for good. An exception cannot cross C, so `finish` raises it."""
-        # CuPy frees its memory while the interpreter shuts down and clears this module.
+        # A free at exit runs queued work while the interpreter clears this module.
         is_finalizing = sys.is_finalizing
 
         def guarded(*arguments):
             try:
-                return fallback if is_finalizing() else function(*arguments)
+                if not is_finalizing():
+                    function(*arguments)
             except Exception as error:
                 self._errors.append(error)
-                return fallback
 
         callback = prototype(guarded)
         ctypes.pythonapi.Py_IncRef(py_object(callback))
@@ -110,8 +126,7 @@ class Standin:
         """Make the device of `stream` current: for a default stream the current one, or else 0."""
         if stream <= 2:
             return self.device(self.current_device() or 0)
-        context = self._ask("cuStreamGetCtx", stream)
-        return self.device(int(context == self._get("cuDevicePrimaryCtxRetain", 1)))
+        return self.device(self._ask("cuStreamGetDevice", stream))
 
     # Memory
 
@@ -159,15 +174,25 @@ class Standin:
             self.call("cuStreamSynchronize", stream)
 
     def finish(self):
-        """Run all queued work, and raise the first error of any callback or call by CuPy."""
+        """Run all queued work, and raise the first error of any callback."""
         self._library.standin_finish()
         errors, self._errors = self._errors, []
         if errors:
             raise errors[0]
 
+    def settle(self):
+        """Leave nothing of one test for the next."""
+        self.drop_wait(0)
+        self.finish()
+        gc.collect(1)
+
     def calls(self, name):
         """How often a driver function has been called: `calls("cuEventCreate")`."""
         return self._library.standin_calls(name.encode())
+
+    def fail_next(self, name, error):
+        """Make the next call of a driver function return the CUresult `error`."""
+        self._library.standin_fail_next(name.encode(), int(error))
 
     def drop_wait(self, n):
         """Ignore the `n`th wait for an event from now, counting from 1. With 0 ignore none."""
@@ -198,7 +223,10 @@ class Standin:
     # Kernels
 
     def add_kernel(self, name, sizes, body):
-        """Register a kernel with parameters of `sizes` bytes. `body` gets each as `bytes`."""
+        """Register a kernel with parameters of `sizes` bytes. `body` gets each as `bytes`.
+
+        It also runs in place of device code whose demangled name matches `name`, a shell pattern.
+        """
 
         def unpack(arguments):
             body(*(ctypes.string_at(arguments[i], size) for i, size in enumerate(sizes)))
@@ -216,107 +244,44 @@ class Standin:
         return self._library.standin_kernel(name.encode())
 
     def last_launch(self):
-        return self._library.standin_last_launch()
+        """The last launch, with the bytes of all its arguments, unpadded, as `arguments`."""
+        launch = self._library.standin_last_launch()
+        launch.arguments = ctypes.string_at(launch._arguments, launch._argument_bytes)
+        return launch
 
-    # CuPy
 
-    def serve_cupy(self):
-        """Import and return CuPy with its arrays, pool, streams, events and DLPack on the stand-in.
+def _serve_cupy(library):
+    """CuPy links its runtime statically, so each function in it is made to jump to ours."""
+    # The parent packages are empty, so this does not import CuPy.
+    from cupy_backends.cuda.api import runtime
 
-        CuPy's own kernels cannot run. Its modules call the CUDA runtime through capsules that they
-        look up on import, so replacing those first redirects them.
-        """
-        if "cupy" in sys.modules:
-            raise RuntimeError("CuPy is already bound to the real CUDA runtime")
-        # The parent packages are empty, so this does not import CuPy.
-        from cupy_backends.cuda.api import runtime
+    if platform.machine() != "x86_64":
+        raise RuntimeError("the stand-in can redirect CuPy's runtime only on x86-64")
+    listing = subprocess.check_output(["nm", runtime.__file__], text=True)
+    offsets = {name: int(at, 16) for at, name in re.findall(r"(?m)^(\w+) [tT] (\w+)$", listing)}
+    start = _address(ctypes.CDLL(runtime.__file__).PyInit_runtime) - offsets["PyInit_runtime"]
+    protect = ctypes.CFUNCTYPE(c_int, c_size_t, c_size_t, c_int)(("mprotect", ctypes.CDLL(None)))
+    for name, offset in offsets.items():
+        if name.startswith("cuda") and hasattr(library, name):
+            # movabs rax, the address; jmp rax
+            jump = struct.pack("<2sQ2s", b"\x48\xb8", _address(library[name]), b"\xff\xe0")
+            page, within = divmod(start + offset, mmap.PAGESIZE)
+            access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+            if protect(page * mmap.PAGESIZE, within + len(jump), access) != 0:
+                raise OSError("CuPy's code cannot be made writable")
+            ctypes.memmove(start + offset, jump, len(jump))
+    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
 
-        for name, (result, parameters, function) in self._runtime_calls(runtime).items():
-            self._replace(runtime, name, result, parameters, function)
-        import cupy
 
-        return cupy
+def _address(function):
+    return ctypes.cast(function, c_void_p).value
 
-    def _replace(self, runtime, name, result, parameters, function):
-        # Cython's further parameters, for dispatch and defaults, can be left unread in C's ABI.
-        prototype = ctypes.CFUNCTYPE(result, *parameters)
-        callback = self._callback(prototype, function, None if result is py_object else 0)
-        get_name = ctypes.PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-        new = ctypes.PYFUNCTYPE(py_object, *[c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi))
-        signature = get_name(runtime.__pyx_capi__[name])
-        runtime.__pyx_capi__[name] = new(callback, signature, None)
-        setattr(runtime, name, function)
 
-    def _runtime_calls(self, runtime):
-        """For each runtime function that is served: its result, its parameters and its body."""
-        word = ctypes.c_ssize_t
+def require_torch():
+    import torch
 
-        def set_device(device):
-            self.call("cuCtxSetCurrent", self._get("cuDevicePrimaryCtxRetain", device))
+    if not str(torch.version.cuda).startswith("13."):
+        pytest.skip("the stand-in serves only PyTorch for CUDA 13")
 
-        def get_device():
-            return self.current_device() or 0
 
-        def ensure_context():
-            set_device(get_device())
-
-        def forward(method, symbol, *extra, **options):
-            def function(*arguments):
-                ensure_context()
-                return method(symbol, *arguments, *extra, **options)
-
-            return function
-
-        def pointer_attributes(address):
-            kind, managed, device = answers = c_int(), c_int(), c_int()
-            places = (c_void_p * 3)(*map(ctypes.addressof, answers))
-            self.call("cuPointerGetAttributes", 3, (c_int * 3)(2, 8, 9), places, address)
-            memory_type = runtime.memoryTypeManaged if managed.value else kind.value
-            return runtime.PointerAttributes(device.value, address, 0, memory_type)
-
-        def copy(to, source, nbytes, _kind, stream=0):
-            # CuPy counts on the driver having read or written pageable memory when this returns.
-            forward(self.call, "cuMemcpyAsync")(to, source, nbytes, stream)
-            if 0 in (pointer_attributes(to).type, pointer_attributes(source).type):
-                self.synchronize(stream)
-
-        def free(address):
-            self._library.standin_finish()
-            forward(self.call, "cuMemFree_v2")(address)
-
-        def command(symbol, count, *extra, **options):
-            return py_object, [word] * count, forward(self.call, symbol, *extra, **options)
-
-        def create_stream(flags, _priority=0):
-            return self.stream(get_device(), blocking=not flags)
-
-        return {
-            "_ensure_context": (py_object, [], ensure_context),
-            "getDeviceCount": (c_int, [], lambda: self._get("cuDeviceGetCount")),
-            "getDevice": (c_int, [], get_device),
-            "setDevice": (py_object, [c_int], set_device),
-            "deviceSynchronize": (py_object, [], self._library.standin_finish),
-            "malloc": (word, [word], forward(self._get, "cuMemAlloc_v2")),
-            "mallocManaged": (word, [word], forward(self._get, "cuMemAllocManaged", 1)),
-            "hostAlloc": (word, [word, c_uint], lambda n, _: self.allocate(n, kind="pinned")),
-            "free": (py_object, [word], free),
-            "freeHost": command("cuMemFreeHost", 1),
-            "memcpy": (py_object, [word, word, word, c_int], copy),
-            "memcpyAsync": (py_object, [word, word, word, c_int, word], copy),
-            "pointerGetAttributes": (py_object, [word], pointer_attributes),
-            "pointerGetMemoryType": (c_int, [word], lambda at: pointer_attributes(at).type),
-            "streamCreate": (word, [], lambda: create_stream(0)),
-            "streamCreateWithFlags": (word, [c_uint], create_stream),
-            "streamCreateWithPriority": (word, [c_uint, c_int], create_stream),
-            "streamDestroy": command("cuStreamDestroy_v2", 1),
-            "streamSynchronize": command("cuStreamSynchronize", 1),
-            "streamQuery": command("cuStreamQuery", 1, allow=_NOT_READY),
-            "streamWaitEvent": command("cuStreamWaitEvent", 2, 0),
-            "streamIsCapturing": (c_int, [word], forward(self._ask, "cuStreamIsCapturing")),
-            "eventCreate": (word, [], forward(self._get, "cuEventCreate", 0)),
-            "eventCreateWithFlags": (word, [c_uint], forward(self._get, "cuEventCreate")),
-            "eventRecord": command("cuEventRecord", 2),
-            "eventQuery": command("cuEventQuery", 1, allow=_NOT_READY),
-            "eventSynchronize": command("cuEventSynchronize", 1),
-            "eventDestroy": command("cuEventDestroy_v2", 1),
-        }
+driver = Standin()

@@ -5,13 +5,12 @@ import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_int, c_int64, c_uint32, c_void_p, py_object
 
 import numpy as np
-from cuda_standin import Standin
+from cuda_standin import driver
 
 import dlspan
-from optional_cupy import HAS_CUPY, AbsentCupy
+from optional_cupy import HAS_CUPY, import_cupy
 
-driver = Standin()
-cupy = driver.serve_cupy() if HAS_CUPY else AbsentCupy()
+cupy = import_cupy()
 
 SHAPE = (2, 3)
 COUNT = 6

@@ -219,10 +219,8 @@ def test_device_spans_are_ordered_on_the_stand_in_driver():
         import numpy as np
         import pytest
         import dlspan
-        from cuda_standin import Standin
+        from cuda_standin import driver
         from extensions import extension
-
-        driver = Standin()
 
         def vector(stream, device="cuda:0"):
             return dlspan.empty(4, "float32", device=device, stream=stream)

@@ -1,138 +1,138 @@
-// The stand-in's devices, contexts and error names.
+// The stand-in's contexts: primary, created and green. Each has default streams of its own.
 #include <array>
-#include <map>
-#include <string>
 
+#include "../runtime/runtime.hpp"
 #include "standin.hpp"
 
 namespace standin {
 namespace {
 
-constexpr int device_count = 2;
-std::array<CUctx_st, device_count> primary_contexts{{{0}, {1}}};
+constinit std::array<CUctx_st, device_count> primaries{{{0}, {1}}};
+constinit std::array<bool, device_count> is_retained{};
 
 // It has no destructor, since calls still come in during exit.
 struct Stack {
   std::array<CUcontext, 16> contexts;
   std::size_t size;
+
+  [[nodiscard]] CUcontext top() const { return size == 0 ? nullptr : contexts[size - 1]; }
+
+  void push(CUcontext context) {
+    require(context != nullptr && size < contexts.size(), CUDA_ERROR_INVALID_VALUE);
+    contexts[size++] = context;
+  }
 };
 thread_local Stack stack;
 
-auto& counts = immortal<std::map<std::string, long, std::less<>>>();
+// Reachable for good, so that a destroyed one is an error and not a crash.
+auto& created = immortal<std::vector<std::unique_ptr<CUctx_st>>>();
 
-const char* name_of(CUresult error) {
-#define NAME(code) \
-  case code: return #code;
-  switch (error) {
-    NAME(CUDA_SUCCESS)
-    NAME(CUDA_ERROR_INVALID_VALUE)
-    NAME(CUDA_ERROR_OUT_OF_MEMORY)
-    NAME(CUDA_ERROR_INVALID_DEVICE)
-    NAME(CUDA_ERROR_INVALID_CONTEXT)
-    NAME(CUDA_ERROR_INVALID_HANDLE)
-    NAME(CUDA_ERROR_ILLEGAL_STATE)
-    NAME(CUDA_ERROR_NOT_READY)
-    NAME(CUDA_ERROR_NOT_SUPPORTED)
-    NAME(CUDA_ERROR_CAPTURED_EVENT)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_MERGE)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
-    NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
-    default: throw Refusal(CUDA_ERROR_INVALID_VALUE);
-  }
-#undef NAME
-}
-
-void require_device(int device) {
-  require(device >= 0 && device < device_count, CUDA_ERROR_INVALID_DEVICE);
+CUcontext create(int device) {
+  require_device(device);
+  return created.emplace_back(new CUctx_st{device}).get();
 }
 
 }  // namespace
 
-std::recursive_mutex& mutex() {
-  static auto* const instance = new std::recursive_mutex;
-  return *instance;
-}
-
-void count_call(std::string_view symbol) {
-  ++counts[std::string(symbol.substr(0, symbol.find('_')))];
-}
-
 CUcontext current_context() {
   require(stack.size != 0, CUDA_ERROR_INVALID_CONTEXT);
-  return stack.contexts[stack.size - 1];
+  require(!stack.top()->is_destroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return stack.top();
 }
 
 }  // namespace standin
 
 using namespace standin;
 
-long standin_calls(const char* name) {
-  const std::scoped_lock lock(mutex());
-  return counts[name];
-}
-
-CUresult cuInit(unsigned Flags) {
-  return enter(__func__, [&] { require(Flags == 0, CUDA_ERROR_INVALID_VALUE); });
-}
-
-CUresult cuDriverGetVersion(int* driverVersion) {
-  return enter(__func__, [&] { *driverVersion = CUDA_VERSION; });
-}
-
-CUresult cuGetErrorName(CUresult error, const char** pStr) {
-  return enter(__func__, [&] { *pStr = name_of(error); });
-}
-
-CUresult cuGetErrorString(CUresult /*error*/, const char** pStr) {
-  return enter(__func__, [&] { *pStr = "refused by the stand-in driver"; });
-}
-
-CUresult cuDeviceGetCount(int* count) {
-  return enter(__func__, [&] { *count = device_count; });
-}
-
-CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return enter(__func__, [&] {
-    require_device(ordinal);
-    *device = ordinal;
-  });
-}
+int runtime::bound_device() { return stack.size == 0 ? -1 : stack.top()->device; }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
   return enter(__func__, [&] {
     require_device(dev);
-    *pctx = &primary_contexts[dev];
+    is_retained[dev] = true;
+    *pctx = &primaries[dev];
   });
 }
 
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
+  return enter(__func__, [&] { require_device(dev); });
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned* flags, int* active) {
+  return enter(__func__, [&] {
+    require_device(dev);
+    *flags = 0;
+    *active = is_retained[dev];
+  });
+}
+
+CUresult cuCtxCreate(CUcontext* pctx, CUctxCreateParams* /*params*/, unsigned /*flags*/,
+                     CUdevice dev) {
+  return enter(__func__, [&] { stack.push(*pctx = create(dev)); });
+}
+
+CUresult cuCtxDestroy(CUcontext ctx) {
+  return enter(__func__, [&] {
+    ctx->is_destroyed = true;
+    if (stack.top() == ctx) --stack.size;
+  });
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* phDesc, CUdevResource* resources,
+                                   unsigned /*nbResources*/) {
+  return enter(__func__, [&] { *phDesc = reinterpret_cast<CUdevResourceDesc>(resources); });
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx* phCtx, CUdevResourceDesc desc, CUdevice dev, unsigned flags) {
+  return enter(__func__, [&] {
+    require(desc != nullptr && flags == CU_GREEN_CTX_DEFAULT_STREAM, CUDA_ERROR_INVALID_VALUE);
+    CUcontext context = create(dev);
+    context->parent = &primaries[dev];
+    *phCtx = reinterpret_cast<CUgreenCtx>(context);
+  });
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx hCtx) {
+  return enter(__func__, [&] { reinterpret_cast<CUcontext>(hCtx)->is_destroyed = true; });
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext* pContext, CUgreenCtx hCtx) {
+  return enter(__func__, [&] { *pContext = reinterpret_cast<CUcontext>(hCtx); });
+}
+
 CUresult cuCtxGetCurrent(CUcontext* pctx) {
-  return enter(__func__, [&] { *pctx = stack.size == 0 ? nullptr : current_context(); });
+  return enter(__func__, [&] { *pctx = stack.top(); });
 }
 
 CUresult cuCtxSetCurrent(CUcontext ctx) {
   return enter(__func__, [&] {
     if (stack.size != 0) --stack.size;
-    if (ctx != nullptr) stack.contexts[stack.size++] = ctx;
+    if (ctx != nullptr) stack.push(ctx);
   });
-}
-
-CUresult cuCtxGetDevice(CUdevice* device) {
-  return enter(__func__, [&] { *device = current_context()->device; });
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx) {
-  return enter(__func__, [&] {
-    require(ctx != nullptr && stack.size < stack.contexts.size(), CUDA_ERROR_INVALID_VALUE);
-    stack.contexts[stack.size++] = ctx;
-  });
+  return enter(__func__, [&] { stack.push(ctx); });
 }
 
 CUresult cuCtxPopCurrent(CUcontext* pctx) {
   return enter(__func__, [&] {
-    *pctx = current_context();
+    require(stack.size != 0, CUDA_ERROR_INVALID_CONTEXT);
+    if (pctx != nullptr) *pctx = stack.top();
     --stack.size;
+  });
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext ctx) {
+  return enter(__func__, [&] { *device = (ctx != nullptr ? ctx : current_context())->device; });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nullptr); }
+
+CUresult cuCtxGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
+  return enter(__func__, [&] {
+    current_context();
+    if (leastPriority != nullptr) *leastPriority = 0;
+    if (greatestPriority != nullptr) *greatestPriority = -1;
   });
 }

@@ -1,4 +1,4 @@
-// What the stand-in driver offers to tests, beyond the part of cuda.h that it implements.
+// What the stand-in driver offers to tests, beyond the parts of CUDA that it implements.
 //
 // It has two devices whose memory is on the host. Work on a stream is queued, and runs only when a
 // synchronisation needs it, so a missing fence shows as a wrong value. Queries never run anything.
@@ -11,6 +11,9 @@ extern "C" {
 
 /// How often the driver function `name` has been called. The name has no version suffix.
 long standin_calls(const char* name);
+
+/// Makes the next call of the driver function `name` return `error` and do nothing.
+void standin_fail_next(const char* name, CUresult error);
 
 /// Ignores the `n`th cuStreamWaitEvent from now, counting from 1. With 0 it ignores none.
 void standin_drop_wait(int n);
@@ -25,6 +28,9 @@ void standin_finish(void);
 long standin_live_allocations(void);
 
 /// Registers a kernel, which gets a copy of its arguments' bytes and runs once for each launch.
+///
+/// No device code ever runs. In its place runs the kernel whose name, as a shell pattern, matches
+/// its demangled one. Launching device code with no such twin is CUDA_ERROR_NO_BINARY_FOR_GPU.
 void standin_add_kernel(const char* name, void (*body)(void** arguments), const size_t* sizes,
                         size_t count);
 
@@ -32,7 +38,8 @@ void standin_add_kernel(const char* name, void (*body)(void** arguments), const 
 CUfunction standin_function(const char* name);
 CUkernel standin_kernel(const char* name);
 
-/// A launch as the driver got it. A field for an attribute that was not given is -1.
+/// A launch as the driver got it. A field for an attribute that was not given is -1. What the
+/// pointers point to lasts until the next launch.
 struct StandinLaunch {
   int device;
   unsigned grid[3];
@@ -43,6 +50,12 @@ struct StandinLaunch {
   int programmatic_serialization;
   int cluster_scheduling;
   int priority;
+  CUstream stream;
+  CUfunction function;
+  const char* name;
+  /// The bytes of all the arguments, with no padding between them.
+  const char* arguments;
+  size_t argument_bytes;
 };
 
 StandinLaunch standin_last_launch(void);

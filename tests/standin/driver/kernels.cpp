@@ -4,10 +4,13 @@
 //   fill(float* data, int64_t count, float value)
 //   scale_LAYOUT_INDEX(mdspan<const float, 2> x, float factor, mdspan<float, 2> y): y = factor * x,
 //     for LAYOUT right, left, stride or relaxed, and INDEX int32 or int64
+//
+// The rest are twins, which run in place of device code of tests/gpu and of PyTorch.
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cuda/mdspan>
+#include <dlspan/span.hpp>
 #include <string>
 #include <utility>
 
@@ -49,6 +52,36 @@ void add_scale(const std::string& layout) {
   add<scale<Layout, std::int64_t>>("scale_" + layout + "_int64");
 }
 
+void slow_fill(float* data, int count, float value, long long /*cycles*/) {
+  fill(data, count, value);
+}
+
+struct Affine {
+  float factor;
+  double shift;
+};
+
+void affine(float* data, int count, Affine by) {
+  for (int i = 0; i < count; ++i) data[i] = static_cast<float>(data[i] * by.factor + by.shift);
+}
+
+void twice(dlspan::DeviceSpan<const float> x, dlspan::DeviceSpan<float> y) {
+  for (std::int64_t i = 0; i < y.size(); ++i) y.flat(i) = 2 * x.flat(i);
+}
+
+using Matrix = cuda::std::mdspan<float, cuda::std::dextents<int, 2>, cuda::std::layout_stride>;
+
+void transpose(Matrix x, Matrix y) {
+  for (int i = 0; i < x.extent(0); ++i) {
+    for (int j = 0; j < x.extent(1); ++j) y(j, i) = x(i, j);
+  }
+}
+
+template <class T>
+void torch_fill(int count, T value, T* data) {
+  std::fill_n(data, count, value);
+}
+
 [[gnu::constructor]] void add_kernels() {
   add<nothing>("nothing");
   add<fill>("fill");
@@ -56,6 +89,15 @@ void add_scale(const std::string& layout) {
   add_scale<cuda::std::layout_left>("left");
   add_scale<cuda::std::layout_stride>("stride");
   add_scale<cuda::layout_stride_relaxed>("relaxed");
+
+  add<slow_fill>("slow_fill");
+  add<affine>("affine");
+  add<scale<cuda::std::layout_stride, std::int64_t>>(
+      "void scale<*extents<long**layout_stride,*extents<long**layout_stride,*");
+  add<twice>("*::twice_kernel<float>(*");
+  add<transpose>("*::transpose_kernel(*");
+  add<torch_fill<float>>("*::vectorized_elementwise_kernel<?, at::native::FillFunctor<float>,*");
+  add<torch_fill<long>>("*::vectorized_elementwise_kernel<?, at::native::FillFunctor<long>,*");
 }
 
 }  // namespace

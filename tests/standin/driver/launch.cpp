@@ -1,67 +1,24 @@
-// The stand-in's kernel handles and launches.
+// The stand-in's launches.
 #include <algorithm>
-#include <map>
-#include <string>
 
-#include "standin.hpp"
+#include "modules.hpp"
 
 namespace standin {
 namespace {
 
-struct Kernel {
-  void (*body)(void**);
-  std::vector<std::size_t> sizes;
-  // The addresses of these two are its handles.
-  char as_function = 0;
-  char as_kernel = 0;
-};
-
-// A function, since kernels.cpp registers during static initialisation.
-std::map<std::string, Kernel>& kernels() {
-  static auto* const instance = new std::map<std::string, Kernel>;
-  return *instance;
-}
-
 StandinLaunch last_launch;
+auto& last_arguments = immortal<std::string>();
 
-std::pair<const std::string, Kernel>& find(CUfunction function, CUkernel kernel) {
-  const auto found = std::ranges::find_if(kernels(), [&](auto& entry) {
-    return static_cast<void*>(function) == &entry.second.as_function ||
-           static_cast<void*>(kernel) == &entry.second.as_kernel;
-  });
-  require(found != kernels().end(), CUDA_ERROR_INVALID_HANDLE);
-  return *found;
-}
-
-void* handle_of(const char* name, char Kernel::* member) {
-  const std::scoped_lock lock(mutex());
-  const auto found = kernels().find(name);
-  return found == kernels().end() ? nullptr : &(found->second.*member);
-}
-
-/// Each parameter gets whole 16-byte slots, which suits any alignment.
-std::size_t offset_of(const Kernel& kernel, std::size_t index) {
-  std::size_t offset = 0;
-  for (std::size_t i = 0; i < index; ++i) offset += (kernel.sizes[i] + 15) / 16 * 16;
-  return offset;
-}
-
-void describe(const Kernel& kernel, std::size_t index, std::size_t* offset, std::size_t* size) {
-  require(index < kernel.sizes.size(), CUDA_ERROR_INVALID_VALUE);
-  *offset = offset_of(kernel, index);
-  if (size != nullptr) *size = kernel.sizes[index];
-}
-
-StandinLaunch decode(const CUlaunchConfig& c) {
-  StandinLaunch launch{current_context()->device,
-                       {c.gridDimX, c.gridDimY, c.gridDimZ},
-                       {c.blockDimX, c.blockDimY, c.blockDimZ},
-                       c.sharedMemBytes,
-                       {-1, -1, -1},
-                       -1,
-                       -1,
-                       -1,
-                       -1};
+StandinLaunch decode(const CUlaunchConfig& c, int device) {
+  StandinLaunch launch{};
+  launch.device = device;
+  launch.stream = c.hStream;
+  launch.shared_bytes = c.sharedMemBytes;
+  std::ranges::copy(std::array{c.gridDimX, c.gridDimY, c.gridDimZ}, launch.grid);
+  std::ranges::copy(std::array{c.blockDimX, c.blockDimY, c.blockDimZ}, launch.block);
+  std::ranges::fill(launch.cluster, -1);
+  launch.cooperative = launch.programmatic_serialization = -1;
+  launch.cluster_scheduling = launch.priority = -1;
   for (unsigned i = 0; i < c.numAttrs; ++i) {
     const CUlaunchAttributeValue& value = c.attrs[i].value;
     switch (c.attrs[i].id) {
@@ -81,11 +38,37 @@ StandinLaunch decode(const CUlaunchConfig& c) {
       default: throw Refusal(CUDA_ERROR_NOT_SUPPORTED);
     }
   }
-  const double threads = 1.0 * c.blockDimX * c.blockDimY * c.blockDimZ;
-  require(std::ranges::min(launch.grid) > 0 && threads > 0 && threads <= 1024 &&
-              c.sharedMemBytes <= 48 * 1024,
-          CUDA_ERROR_INVALID_VALUE);
   return launch;
+}
+
+void check_limits(const StandinLaunch& launch, const Kernel& kernel) {
+  const double threads = 1.0 * launch.block[0] * launch.block[1] * launch.block[2];
+  const auto shared_limit = static_cast<unsigned>(kernel.dynamic_shared_bytes(launch.device));
+  require(std::ranges::min(launch.grid) > 0 && threads > 0 && threads <= 1024 &&
+              launch.shared_bytes <= shared_limit,
+          CUDA_ERROR_INVALID_VALUE);
+  const double blocks = 1.0 * launch.cluster[0] * launch.cluster[1] * launch.cluster[2];
+  require(blocks <= (kernel.limits[launch.device].allows_large_clusters != 0 ? 16 : 8),
+          CUDA_ERROR_INVALID_CLUSTER_SIZE);
+}
+
+/// Queues a twin over copies of its arguments, each aligned for any type.
+void enqueue_twin(CUstream stream, const Twin& twin, void** arguments) {
+  struct alignas(128) Slot {
+    std::array<char, 128> bytes;
+  };
+  std::vector<std::vector<Slot>> copies;
+  last_arguments.clear();
+  for (const std::size_t size : twin.sizes) {
+    const auto* bytes = static_cast<const char*>(arguments[copies.size()]);
+    std::copy_n(bytes, size, reinterpret_cast<char*>(copies.emplace_back(size / 128 + 1).data()));
+    last_arguments.append(bytes, size);
+  }
+  enqueue(stream, [body = twin.body, copies]() mutable {
+    std::vector<void*> pointers(copies.size());
+    std::ranges::transform(copies, pointers.begin(), [](auto& copy) { return copy.data(); });
+    body(pointers.data());
+  });
 }
 
 }  // namespace
@@ -93,50 +76,11 @@ StandinLaunch decode(const CUlaunchConfig& c) {
 
 using namespace standin;
 
-void standin_add_kernel(const char* name, void (*body)(void** arguments), const size_t* sizes,
-                        size_t count) {
-  const std::scoped_lock lock(mutex());
-  kernels()[name] = {body, {sizes, sizes + count}};
-}
-
-CUfunction standin_function(const char* name) {
-  return static_cast<CUfunction>(handle_of(name, &Kernel::as_function));
-}
-
-CUkernel standin_kernel(const char* name) {
-  return static_cast<CUkernel>(handle_of(name, &Kernel::as_kernel));
-}
-
 StandinLaunch standin_last_launch() {
   const std::scoped_lock lock(mutex());
+  last_launch.arguments = last_arguments.data();
+  last_launch.argument_bytes = last_arguments.size();
   return last_launch;
-}
-
-CUresult cuKernelGetFunction(CUfunction* pFunc, CUkernel kernel) {
-  return enter(__func__, [&] {
-    current_context();
-    *pFunc = standin_function(find(nullptr, kernel).first.c_str());
-  });
-}
-
-CUresult cuKernelGetName(const char** name, CUkernel hfunc) {
-  return enter(__func__, [&] { *name = find(nullptr, hfunc).first.c_str(); });
-}
-
-CUresult cuFuncGetName(const char** name, CUfunction hfunc) {
-  return enter(__func__, [&] { *name = find(hfunc, nullptr).first.c_str(); });
-}
-
-CUresult cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t* paramOffset,
-                              size_t* paramSize) {
-  return enter(__func__,
-               [&] { describe(find(nullptr, kernel).second, paramIndex, paramOffset, paramSize); });
-}
-
-CUresult cuFuncGetParamInfo(CUfunction func, size_t paramIndex, size_t* paramOffset,
-                            size_t* paramSize) {
-  return enter(__func__,
-               [&] { describe(find(func, nullptr).second, paramIndex, paramOffset, paramSize); });
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** kernelParams,
@@ -144,18 +88,21 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** ker
   return enter(__func__, [&] {
     require(extra == nullptr, CUDA_ERROR_NOT_SUPPORTED);
     CUstream stream = resolve(config->hStream);
-    const Kernel& kernel = find(f, reinterpret_cast<CUkernel>(f)).second;
-    last_launch = decode(*config);
-    const std::size_t count = kernel.sizes.size();
-    std::vector<char> bytes(offset_of(kernel, count));
-    for (std::size_t i = 0; i < count; ++i) {
-      std::copy_n(static_cast<char*>(kernelParams[i]), kernel.sizes[i],
-                  &bytes[offset_of(kernel, i)]);
-    }
-    enqueue(stream, [kernel, count, bytes]() mutable {
-      std::vector<void*> arguments(count);
-      for (std::size_t i = 0; i < count; ++i) arguments[i] = &bytes[offset_of(kernel, i)];
-      kernel.body(arguments.data());
-    });
+    const Kernel& kernel = kernel_to_launch(f, context_of(stream));
+    StandinLaunch launch = decode(*config, context_of(stream)->device);
+    launch.function = f;
+    launch.name = kernel.name.c_str();
+    check_limits(launch, kernel);
+    last_launch = launch;
+    enqueue_twin(stream, kernel.twin(), kernelParams);
   });
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void** kernelParams,
+                        void** extra) {
+  const CUlaunchConfig config{gridDimX,  gridDimY,       gridDimZ, blockDimX, blockDimY,
+                              blockDimZ, sharedMemBytes, hStream,  nullptr,   0};
+  return cuLaunchKernelEx(&config, f, kernelParams, extra);
 }

@@ -1,24 +1,26 @@
-// The stand-in's allocations and copies. Fresh memory is filled with 0xCD and freed memory with
+// The stand-in's allocations and pools. Fresh memory is filled with 0xCD and freed memory with
 // 0xDD.
 #include <algorithm>
-#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 
 #include "standin.hpp"
 
+struct CUmemPoolHandle_st {
+  standin::Memory kind;
+  int device;
+  cuuint64_t release_threshold = 0;
+};
+
 namespace standin {
 namespace {
 
-constexpr std::size_t largest_allocation = std::size_t{1} << 30;
-
-enum class Kind { device, pooled, managed, pinned };
-
-struct Requirement {
+struct Block {
   std::size_t bytes;
-  Kind kind;
+  Memory kind;
   int device;
+  CUmemoryPool pool;
   bool live = true;
   CUstream freed_on = nullptr;
   std::shared_ptr<Work> freeing = nullptr;
@@ -26,122 +28,157 @@ struct Requirement {
 
 // Blocks are reused but never returned, so that work which uses a freed one shows a wrong value
 // instead of crashing.
-auto& blocks = immortal<std::map<CUdeviceptr, Requirement>>();
-bool refuses_device_pitches = false;
+auto& blocks = immortal<std::map<CUdeviceptr, Block>>();
+auto& default_pools = immortal<std::map<std::pair<Memory, int>, CUmemPoolHandle_st>>();
+auto& created_pools = immortal<std::vector<std::unique_ptr<CUmemPoolHandle_st>>>();
 
-std::byte* pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+CUmemPoolHandle_st describe_pool(const CUmemLocation& location, CUmemAllocationType type) {
+  const bool on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  const int device = on_device ? location.id : 0;
+  require_device(device);
+  if (type == CU_MEM_ALLOCATION_TYPE_MANAGED) return {Memory::managed, device};
+  return {on_device ? Memory::device : Memory::pinned, device};
+}
+
+CUmemoryPool default_pool(const CUmemPoolHandle_st& like) {
+  require_device(like.device);
+  return &default_pools.try_emplace({like.kind, like.device}, like).first->second;
+}
 
 /// Only the stream that freed a block gets it back before that stream has reached the free.
-CUdeviceptr allocate(std::size_t bytes, Kind kind, CUstream stream = nullptr) {
-  const int device = current_context()->device;
+CUdeviceptr allocate(const Block& wanted, CUstream stream) {
   require_unsafe_calls_allowed();
-  require(bytes != 0, CUDA_ERROR_INVALID_VALUE);
-  require(bytes <= largest_allocation, CUDA_ERROR_OUT_OF_MEMORY);
-  for (auto& [address, needed] : blocks) {
-    if (needed.live || needed.bytes != bytes || needed.device != device) continue;
-    if ((stream != nullptr && needed.freed_on == stream) || is_done(needed.freeing)) {
-      needed = {bytes, kind, device};
+  require(wanted.bytes != 0, CUDA_ERROR_INVALID_VALUE);
+  require(wanted.bytes <= device_bytes, CUDA_ERROR_OUT_OF_MEMORY);
+  for (auto& [address, block] : blocks) {
+    if (block.live || block.bytes != wanted.bytes || block.device != wanted.device) continue;
+    if ((stream != nullptr && block.freed_on == stream) || is_done(block.freeing)) {
+      block = wanted;
       return address;
     }
   }
-  void* data = std::aligned_alloc(256, (bytes / 256 + 1) * 256);
+  void* data = std::aligned_alloc(256, (wanted.bytes / 256 + 1) * 256);
   require(data != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
-  std::memset(data, 0xCD, bytes);
-  return blocks.emplace(reinterpret_cast<CUdeviceptr>(data), Requirement{bytes, kind, device})
-      .first->first;
+  std::memset(data, 0xCD, wanted.bytes);
+  return blocks.emplace(reinterpret_cast<CUdeviceptr>(data), wanted).first->first;
 }
 
+CUdeviceptr allocate_now(std::size_t bytes, Memory kind) {
+  return allocate({bytes, kind, current_context()->device, nullptr}, nullptr);
+}
+
+CUdeviceptr allocate_on(CUstream stream, std::size_t bytes, CUmemoryPool pool) {
+  require(!is_captured(stream), CUDA_ERROR_NOT_SUPPORTED);
+  enqueue(stream, nullptr);
+  return allocate({bytes, pool->kind, pool->device, pool}, stream);
+}
+
+/// With no stream it waits for the device first, unless the memory is a pool's.
 void release(CUdeviceptr address, CUstream stream = nullptr) {
-  current_context();
+  if (stream == nullptr) current_context();
+  if (address == 0) return;
   require_unsafe_calls_allowed();
   const auto found = blocks.find(address);
   require(found != blocks.end() && found->second.live, CUDA_ERROR_INVALID_VALUE);
-  Requirement& needed = found->second;
-  const auto poison = [address, bytes = needed.bytes] {
+  Block& block = found->second;
+  const auto poison = [address, bytes = block.bytes] {
     std::memset(pointer(address), 0xDD, bytes);
   };
   if (stream == nullptr) {
+    if (block.pool == nullptr) finish_device(block.device);
     poison();
   } else {
     // Only the memory of a graph can be freed in one.
     require(!is_captured(stream), CUDA_ERROR_INVALID_VALUE);
-    needed.freeing = enqueue(stream, poison).last;
+    block.freeing = enqueue(stream, poison);
   }
-  needed.freed_on = stream;
-  needed.live = false;
+  block.freed_on = stream;
+  block.live = false;
 }
 
 /// The live block that `address` is in, or null. Fails if `bytes` from there run past its end.
-const Requirement* find_block(CUdeviceptr address, std::size_t bytes) {
+const Block* find_block(CUdeviceptr address, std::size_t bytes) {
   auto found = blocks.upper_bound(address);
   if (found == blocks.begin()) return nullptr;
-  const auto& [start, needed] = *--found;
-  if (!needed.live || address >= start + needed.bytes) return nullptr;
-  require(address + bytes <= start + needed.bytes, CUDA_ERROR_INVALID_VALUE);
-  return &needed;
+  const auto& [start, block] = *--found;
+  if (!block.live || address >= start + block.bytes) return nullptr;
+  require(address + bytes <= start + block.bytes, CUDA_ERROR_INVALID_VALUE);
+  return &block;
 }
 
-/// Checks one end of a copy, and returns whether it is in CUDA memory.
-bool check_end(CUdeviceptr address, std::size_t bytes) {
-  const Requirement* needed = find_block(address, bytes);
-  if (needed == nullptr) return false;
-  require(needed->kind != Kind::pooled || needed->device == current_context()->device,
-          CUDA_ERROR_INVALID_VALUE);
-  return needed->kind != Kind::pinned;
-}
-
-/// Queues a copy even from or to pageable memory, which the driver may do at once but need not.
-void copy_rows(CUstream handle, CUdeviceptr to, std::size_t to_pitch, CUdeviceptr from,
-               std::size_t from_pitch, std::size_t width, std::size_t height) {
-  CUstream stream = resolve(handle);
-  const bool to_device = check_end(to, (height - 1) * to_pitch + width);
-  const bool from_device = check_end(from, (height - 1) * from_pitch + width);
-  require(!(refuses_device_pitches && height > 1 && to_device && from_device),
-          CUDA_ERROR_INVALID_VALUE);
-  enqueue(stream, [=] {
-    // Byte by byte, so that overlap, which the driver does not allow, gives wrong values.
-    for (std::size_t row = 0; row < height; ++row) {
-      for (std::size_t i = 0; i < width; ++i) {
-        pointer(to)[row * to_pitch + i] = pointer(from)[row * from_pitch + i];
-      }
-    }
-  });
+void describe(CUdeviceptr address, CUpointer_attribute attribute, void* out) {
+  static const Block unknown{0, Memory::pageable, CU_DEVICE_INVALID, nullptr};
+  const Block* found = find_block(address, 0);
+  const Block& block = found != nullptr ? *found : unknown;
+  // A driver reports the memory of a managed pool as if it were pinned.
+  const Memory kind = block.kind == Memory::managed && block.pool ? Memory::pinned : block.kind;
+  const auto answer = [out](auto value) { std::memcpy(out, &value, sizeof value); };
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      if (kind == Memory::pageable) return answer(0);
+      return answer(kind == Memory::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: return answer(int{kind == Memory::managed});
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return answer(block.device);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: return answer(static_cast<void*>(block.pool));
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return answer(found != nullptr ? address : 0);
+    default: throw Refusal(CUDA_ERROR_NOT_SUPPORTED);
+  }
 }
 
 }  // namespace
+
+Memory check_access(CUstream stream, CUdeviceptr address, std::size_t bytes) {
+  const Block* block = find_block(address, bytes);
+  if (block == nullptr) return Memory::pageable;
+  const bool is_private = block->pool != nullptr && block->kind == Memory::device;
+  require(!is_private || block->device == context_of(stream)->device, CUDA_ERROR_INVALID_VALUE);
+  return block->kind;
+}
+
 }  // namespace standin
 
 using namespace standin;
-
-void standin_refuse_device_pitches(int refuse) {
-  const std::scoped_lock lock(mutex());
-  refuses_device_pitches = refuse != 0;
-}
 
 long standin_live_allocations() {
   const std::scoped_lock lock(mutex());
   return std::ranges::count_if(blocks, [](const auto& entry) { return entry.second.live; });
 }
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return enter(__func__, [&] {
+    const int device = current_context()->device;
+    *free = *total = device_bytes;
+    for (const auto& [address, block] : blocks) {
+      if (block.live && block.device == device) *free -= std::min(*free, block.bytes);
+    }
+  });
+}
+
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize) {
-  return enter(__func__, [&] { *dptr = allocate(bytesize, Kind::device); });
+  return enter(__func__, [&] { *dptr = allocate_now(bytesize, Memory::device); });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned /*flags*/) {
-  return enter(__func__, [&] { *dptr = allocate(bytesize, Kind::managed); });
+  return enter(__func__, [&] { *dptr = allocate_now(bytesize, Memory::managed); });
 }
 
 CUresult cuMemAllocHost(void** pp, size_t bytesize) {
-  return enter(__func__, [&] { *pp = pointer(allocate(bytesize, Kind::pinned)); });
+  return enter(__func__, [&] { *pp = pointer(allocate_now(bytesize, Memory::pinned)); });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
   return enter(__func__, [&] {
     CUstream stream = resolve(hStream);
-    require(!is_captured(stream), CUDA_ERROR_NOT_SUPPORTED);
-    enqueue(stream, nullptr);
-    *dptr = allocate(bytesize, Kind::pooled, stream);
+    *dptr =
+        allocate_on(stream, bytesize, default_pool({Memory::device, context_of(stream)->device}));
   });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* dptr, size_t bytesize, CUmemoryPool pool,
+                                 CUstream hStream) {
+  return enter(__func__, [&] { *dptr = allocate_on(find_stream(hStream), bytesize, pool); });
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {
@@ -153,49 +190,68 @@ CUresult cuMemFreeHost(void* p) {
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
-  return enter(__func__, [&] { release(dptr, resolve(hStream)); });
+  return enter(__func__, [&] { release(dptr, find_stream(hStream)); });
 }
 
 CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* attributes,
                                 void** data, CUdeviceptr ptr) {
   return enter(__func__, [&] {
-    const Requirement* needed = find_block(ptr, 0);
-    for (unsigned i = 0; i < numAttributes; ++i) {
-      int& answer = *static_cast<int*>(data[i]);
-      if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
-        answer = 0;
-        if (needed)
-          answer = needed->kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
-      } else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
-        answer = needed && needed->kind == Kind::managed;
-      } else {
-        require(attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUDA_ERROR_NOT_SUPPORTED);
-        answer = needed ? needed->device : CU_DEVICE_INVALID;
-      }
+    for (unsigned i = 0; i < numAttributes; ++i) describe(ptr, attributes[i], data[i]);
+  });
+}
+
+CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr) {
+  return enter(__func__, [&] {
+    require(find_block(ptr, 0) != nullptr, CUDA_ERROR_INVALID_VALUE);
+    describe(ptr, attribute, data);
+  });
+}
+
+CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice dev) {
+  return enter(__func__, [&] { *pool = default_pool({Memory::device, dev}); });
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool_out, CUdevice dev) {
+  return cuDeviceGetMemPool(pool_out, dev);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool* pool, CUmemLocation* location, CUmemAllocationType type) {
+  return enter(__func__, [&] { *pool = default_pool(describe_pool(*location, type)); });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* poolProps) {
+  return enter(__func__, [&] {
+    const CUmemPoolHandle_st described = describe_pool(poolProps->location, poolProps->allocType);
+    *pool = created_pools.emplace_back(new CUmemPoolHandle_st(described)).get();
+  });
+}
+
+// Its blocks still point to it.
+CUresult cuMemPoolDestroy(CUmemoryPool /*pool*/) {
+  return enter(__func__, [] {});
+}
+
+// Every device reaches pinned and managed pools already, and none has peers.
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* /*map*/, size_t /*count*/) {
+  return enter(__func__, [&] { require(pool->kind != Memory::device, CUDA_ERROR_NOT_SUPPORTED); });
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void* value) {
+  return enter(__func__, [&] {
+    if (attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
+      *static_cast<cuuint64_t*>(value) = pool->release_threshold;
+      return;
     }
+    require(attr == CU_MEMPOOL_ATTR_ALLOCATION_TYPE, CUDA_ERROR_NOT_SUPPORTED);
+    *static_cast<CUmemAllocationType*>(value) = pool->kind == Memory::managed
+                                                    ? CU_MEM_ALLOCATION_TYPE_MANAGED
+                                                    : CU_MEM_ALLOCATION_TYPE_PINNED;
   });
 }
 
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream) {
-  return enter(__func__, [&] { copy_rows(hStream, dst, 0, src, 0, ByteCount, 1); });
-}
-
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream) {
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void* value) {
   return enter(__func__, [&] {
-    const CUDA_MEMCPY2D& c = *pCopy;
-    require(c.srcMemoryType == CU_MEMORYTYPE_UNIFIED && c.dstMemoryType == CU_MEMORYTYPE_UNIFIED &&
-                c.srcXInBytes + c.srcY + c.dstXInBytes + c.dstY == 0 && c.Height != 0,
-            CUDA_ERROR_NOT_SUPPORTED);
-    const auto [narrow, wide] = std::minmax(c.srcPitch, c.dstPitch);
-    require(narrow >= c.WidthInBytes && wide <= INT32_MAX, CUDA_ERROR_INVALID_VALUE);
-    copy_rows(hStream, c.dstDevice, c.dstPitch, c.srcDevice, c.srcPitch, c.WidthInBytes, c.Height);
-  });
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream hStream) {
-  return enter(__func__, [&] {
-    CUstream stream = resolve(hStream);
-    check_end(dstDevice, N * sizeof ui);
-    enqueue(stream, [=] { std::fill_n(reinterpret_cast<unsigned*>(dstDevice), N, ui); });
+    require(attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_NOT_SUPPORTED);
+    pool->release_threshold = *static_cast<cuuint64_t*>(value);
   });
 }

@@ -9,7 +9,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string_view>
 #include <vector>
 
@@ -17,22 +16,24 @@
 
 struct CUctx_st {
   int device;
+  /// The context whose modules it uses: the primary one for a green context, and otherwise itself.
+  CUcontext parent = this;
+  bool is_destroyed = false;
+
+  [[nodiscard]] bool is_green() const { return parent != this; }
 };
 
 namespace standin {
+
+inline constexpr int device_count = 2;
+inline constexpr std::size_t device_bytes = std::size_t{1} << 30;
+inline constexpr int default_shared_bytes = 48 * 1024;
+inline constexpr int most_shared_bytes = 227 * 1024;
 
 /// Something queued on a stream. It is done once it has no action and nothing to come after.
 struct Work {
   std::function<void()> action;
   std::vector<std::shared_ptr<Work>> after;
-};
-
-/// A place in a stream: in its queue, or else in the graph that it is being captured into.
-struct Position {
-  std::shared_ptr<Work> last;
-  CUgraph graph = nullptr;
-  /// The graph's steps that come before this place.
-  std::set<std::size_t> steps;
 };
 
 /// A new object that is never destroyed, since calls still come in during exit.
@@ -54,13 +55,14 @@ inline void require(bool condition, CUresult error) {
 /// Held by every entry point, and so also while queued work runs.
 std::recursive_mutex& mutex();
 
-void count_call(std::string_view symbol);
+/// Counts a call, and fails if a test asked for that.
+void begin_call(std::string_view symbol);
 
 /// Runs the body of the driver function `symbol`.
 CUresult enter(std::string_view symbol, const auto& body) {
   const std::scoped_lock lock(mutex());
-  count_call(symbol);
   try {
+    begin_call(symbol);
     body();
     return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {
@@ -68,20 +70,39 @@ CUresult enter(std::string_view symbol, const auto& body) {
   }
 }
 
+void require_device(int device);
+
 /// Fails if this thread has no context.
 CUcontext current_context();
 
-/// The stream that a handle names. It fails unless the stream is of the current context, which is
-/// stricter than the driver is for some calls.
+/// The stream that a handle names. A default stream is the current context's.
+CUstream find_stream(CUstream handle);
+
+/// The same, but it fails unless the stream is of the current context or of a green one made from
+/// it. That is stricter than the driver is for some calls.
 CUstream resolve(CUstream handle);
 
-/// Queues `action` on a resolved stream, or captures it. Returns the stream's new position.
-Position enqueue(CUstream stream, std::function<void()> action);
+CUcontext context_of(CUstream stream);
+
+/// Queues `action` on a stream that was found, or captures it. Returns the stream's last work.
+std::shared_ptr<Work> enqueue(CUstream stream, std::function<void()> action);
 
 bool is_captured(CUstream stream);
 bool is_done(const std::shared_ptr<Work>& work);
 
+/// Runs all that is queued on the streams of one device.
+void finish_device(int device);
+
 /// Fails, and invalidates the captures, if any capture forbids this thread's unsafe calls.
 void require_unsafe_calls_allowed();
+
+enum class Memory { pageable, device, managed, pinned };
+
+/// The kind of memory that work on `stream` finds at an address. It fails if `bytes` from there run
+/// past the end of an allocation, or lie in another device's pool.
+Memory check_access(CUstream stream, CUdeviceptr address, std::size_t bytes);
+
+/// A handle for the device code of a name, which the runtime was told of.
+CUkernel declare_kernel(const char* name);
 
 }  // namespace standin

@@ -1,49 +1,23 @@
-// The stand-in's streams, events and graphs.
-#include <algorithm>
+// The stand-in's streams and events.
+#include "streams.hpp"
+
 #include <map>
-#include <thread>
 #include <utility>
-
-#include "standin.hpp"
-
-struct CUstream_st {
-  CUcontext context;
-  /// Whether it and the legacy stream wait for each other.
-  bool blocking;
-  bool legacy = false;
-  standin::Position position = {};
-};
 
 struct CUevent_st {
   CUcontext context;
   standin::Position position = {};
 };
 
-struct CUuserObject_st {
-  std::shared_ptr<void> data;
-};
-
-struct CUgraph_st {
-  CUstream origin;
-  CUstreamCaptureMode mode;
-  bool invalidated = false;
-  std::vector<std::function<void()>> steps = {};
-  std::vector<std::shared_ptr<void>> user_objects = {};
-};
-
-struct CUgraphExec_st {
-  std::shared_ptr<const CUgraph_st> graph;
-};
-
 namespace standin {
 namespace {
 
-auto& streams = immortal<std::set<CUstream>>();
+// Streams and events are never freed, so that the handle of a destroyed one stays an error.
+auto& all_streams = immortal<std::vector<std::unique_ptr<CUstream_st>>>();
+auto& all_events = immortal<std::vector<std::unique_ptr<CUevent_st>>>();
+auto& events = immortal<std::set<CUevent>>();
 // Keyed by no thread for the legacy stream.
 auto& default_streams = immortal<std::map<std::pair<CUcontext, std::thread::id>, CUstream>>();
-// Of streams that were destroyed with work still queued.
-auto& orphans = immortal<std::vector<std::shared_ptr<Work>>>();
-thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 int waits_until_drop = 0;
 
 /// Calls `visit` on `work` after all that it waits for, and marks each as done, until `visit`
@@ -70,112 +44,111 @@ void finish(const std::shared_ptr<Work>& work) {
   });
 }
 
-bool is_default(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) <= 2; }
+CUstream add_stream(const CUstream_st& stream) {
+  return *streams().insert(all_streams.emplace_back(new CUstream_st(stream)).get()).first;
+}
+
+CUevent find_event(CUevent handle) {
+  require(events.contains(handle), CUDA_ERROR_INVALID_HANDLE);
+  return handle;
+}
+
+/// The work now on a stream, for the host to ask about.
+std::shared_ptr<Work> work_on(CUstream stream) {
+  if (is_captured(stream)) {
+    invalidate(*stream->position.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+  require_unsafe_calls_allowed();
+  return enqueue(stream, nullptr);
+}
+
+std::shared_ptr<Work> work_on(CUevent event) {
+  if (const auto& capture = event->position.capture)
+    invalidate(*capture, CUDA_ERROR_CAPTURED_EVENT);
+  require_unsafe_calls_allowed();
+  return event->position.last;
+}
+
+void wait(CUstream stream, const Position& awaited) {
+  Position& position = stream->position;
+  if (!awaited.capture) {
+    if (is_captured(stream)) invalidate(*position.capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    enqueue(stream, nullptr)->after.push_back(awaited.last);
+    return;
+  }
+  require(awaited.capture->graph != nullptr, CUDA_ERROR_INVALID_VALUE);
+  if (stream->legacy) invalidate(*awaited.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (is_captured(stream) && position.capture != awaited.capture) {
+    invalidate(*position.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+  }
+  position.capture = awaited.capture;
+  position.steps.insert(awaited.steps.begin(), awaited.steps.end());
+}
+
+}  // namespace
+
+std::set<CUstream>& streams() {
+  static auto& instance = immortal<std::set<CUstream>>();
+  return instance;
+}
 
 CUstream find_stream(CUstream handle) {
-  if (!is_default(handle)) {
-    require(streams.contains(handle), CUDA_ERROR_INVALID_HANDLE);
+  if (reinterpret_cast<std::uintptr_t>(handle) > 2) {
+    require(streams().contains(handle), CUDA_ERROR_INVALID_HANDLE);
+    require(!handle->context->is_destroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     return handle;
   }
   const bool legacy = handle != CU_STREAM_PER_THREAD;
   CUcontext context = current_context();
   CUstream& stream =
       default_streams[{context, legacy ? std::thread::id() : std::this_thread::get_id()}];
-  if (stream == nullptr) streams.insert(stream = new CUstream_st{context, !legacy, legacy});
+  if (stream == nullptr) stream = add_stream({context, !legacy, legacy});
   return stream;
 }
-
-[[noreturn]] void invalidate(CUgraph graph, CUresult error) {
-  graph->invalidated = true;
-  throw Refusal(error);
-}
-
-/// The capture that makes `stream` unusable, if it is a legacy stream.
-CUgraph capture_blocking(CUstream stream) {
-  for (CUstream other : streams) {
-    const bool coupled = stream->legacy && other->blocking && other->context == stream->context;
-    if (coupled && is_captured(other)) return other->position.graph;
-  }
-  return nullptr;
-}
-
-/// The work now on a stream, for the host to ask about.
-std::shared_ptr<Work> work_on(CUstream stream) {
-  if (is_captured(stream))
-    invalidate(stream->position.graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  require_unsafe_calls_allowed();
-  return enqueue(stream, nullptr).last;
-}
-
-std::shared_ptr<Work> work_on(CUevent event) {
-  require(event->position.graph == nullptr, CUDA_ERROR_CAPTURED_EVENT);
-  require_unsafe_calls_allowed();
-  return event->position.last;
-}
-
-CUstreamCaptureStatus capture_status(CUstream stream) {
-  require(capture_blocking(stream) == nullptr, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-  if (!is_captured(stream)) return CU_STREAM_CAPTURE_STATUS_NONE;
-  return stream->position.graph->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-}
-
-void wait(CUstream stream, const Position& awaited) {
-  Position& position = stream->position;
-  if (awaited.graph == nullptr) {
-    if (is_captured(stream)) invalidate(position.graph, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    enqueue(stream, nullptr).last->after.push_back(awaited.last);
-    return;
-  }
-  if (stream->legacy) invalidate(awaited.graph, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-  if (is_captured(stream) && position.graph != awaited.graph) {
-    invalidate(position.graph, CUDA_ERROR_STREAM_CAPTURE_MERGE);
-  }
-  position.graph = awaited.graph;
-  position.steps.insert(awaited.steps.begin(), awaited.steps.end());
-}
-
-}  // namespace
 
 CUstream resolve(CUstream handle) {
   CUstream stream = find_stream(handle);
-  require(stream->context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
+  require(stream->context->parent == current_context()->parent, CUDA_ERROR_INVALID_CONTEXT);
   return stream;
 }
 
-Position enqueue(CUstream stream, std::function<void()> action) {
+CUcontext context_of(CUstream stream) { return stream->context; }
+
+std::shared_ptr<Work> enqueue(CUstream stream, std::function<void()> action) {
   Position& position = stream->position;
   if (is_captured(stream)) {
-    require(!position.graph->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    require(!position.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     if (action) {
-      position.steps.insert(position.graph->steps.size());
-      position.graph->steps.push_back(std::move(action));
+      std::vector<Step>& steps = position.capture->graph->steps;
+      steps.push_back({std::move(action), position.steps});
+      position.steps.insert(steps.size() - 1);
     }
-    return position;
+    return position.last;
   }
-  if (CUgraph graph = capture_blocking(stream))
-    invalidate(graph, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (Capture* capture = capture_blocking(stream)) {
+    invalidate(*capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  }
   auto work = std::make_shared<Work>(Work{std::move(action), {position.last}});
-  for (CUstream other : streams) {
-    const bool coupled = (stream->legacy && other->blocking) || (stream->blocking && other->legacy);
-    if (coupled && other->context == stream->context) work->after.push_back(other->position.last);
+  if (stream->legacy || stream->blocking) {
+    for (CUstream other : streams()) {
+      const bool coupled = stream->legacy ? other->blocking : other->legacy;
+      if (coupled && other->context == stream->context) work->after.push_back(other->position.last);
+    }
   }
-  position.last = std::move(work);
-  return position;
+  return position.last = std::move(work);
 }
 
-bool is_captured(CUstream stream) { return stream->position.graph != nullptr; }
+bool is_captured(CUstream stream) { return stream->position.capture != nullptr; }
 
 bool is_done(const std::shared_ptr<Work>& work) {
   return drain(work, [](const Work&) { return false; });
 }
 
-void require_unsafe_calls_allowed() {
-  if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
-  for (CUstream stream : streams) {
-    if (is_captured(stream) && stream->position.graph->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-      invalidate(stream->position.graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    }
+void finish_device(int device) {
+  // The newest first, since a consumer's stream tends to be newer than its producer's. By index,
+  // since the work may create streams.
+  for (std::size_t i = all_streams.size(); i-- > 0;) {
+    if (all_streams[i]->context->device == device) finish(all_streams[i]->position.last);
   }
 }
 
@@ -190,27 +163,78 @@ void standin_drop_wait(int n) {
 
 void standin_finish() {
   const std::scoped_lock lock(mutex());
-  for (CUstream stream : streams) orphans.push_back(stream->position.last);
-  for (const auto& work : std::exchange(orphans, {})) finish(work);
+  for (int device = 0; device < device_count; ++device) finish_device(device);
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext ctx) {
+  return enter(__func__, [&] {
+    const int device = (ctx != nullptr ? ctx : current_context())->device;
+    for (CUstream stream : streams()) {
+      if (is_captured(stream) && stream->context->device == device) {
+        invalidate(*stream->position.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+      }
+    }
+    require_unsafe_calls_allowed();
+    finish_device(device);
+  });
+}
+
+CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
+
+CUresult cuStreamCreateWithPriority(CUstream* phStream, unsigned flags, int priority) {
+  return enter(__func__, [&] {
+    const bool blocking = (flags & CU_STREAM_NON_BLOCKING) == 0;
+    *phStream = add_stream({current_context(), blocking, false, priority});
+  });
 }
 
 CUresult cuStreamCreate(CUstream* phStream, unsigned Flags) {
+  return cuStreamCreateWithPriority(phStream, Flags, 0);
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream* phStream, CUgreenCtx greenCtx, unsigned flags,
+                                int priority) {
   return enter(__func__, [&] {
-    CUcontext context = current_context();
-    streams.insert(*phStream = new CUstream_st{context, (Flags & CU_STREAM_NON_BLOCKING) == 0});
+    require(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
+    *phStream = add_stream({reinterpret_cast<CUcontext>(greenCtx), false, false, priority});
   });
 }
 
 CUresult cuStreamDestroy(CUstream hStream) {
-  return enter(__func__, [&] {
-    require(streams.erase(hStream) != 0, CUDA_ERROR_INVALID_HANDLE);
-    orphans.push_back(hStream->position.last);
-    delete hStream;
-  });
+  return enter(__func__,
+               [&] { require(streams().erase(hStream) != 0, CUDA_ERROR_INVALID_HANDLE); });
 }
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx) {
   return enter(__func__, [&] { *pctx = find_stream(hStream)->context; });
+}
+
+CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext* pCtx, CUgreenCtx* pGreenCtx) {
+  return enter(__func__, [&] {
+    CUcontext context = find_stream(hStream)->context;
+    *pCtx = context->parent;
+    *pGreenCtx = context->is_green() ? reinterpret_cast<CUgreenCtx>(context) : nullptr;
+  });
+}
+
+CUresult cuStreamGetGreenCtx(CUstream hStream, CUgreenCtx* phCtx) {
+  CUcontext parent = nullptr;
+  return cuStreamGetCtx_v2(hStream, &parent, phCtx);
+}
+
+CUresult cuStreamGetDevice(CUstream hStream, CUdevice* device) {
+  return enter(__func__, [&] { *device = find_stream(hStream)->context->device; });
+}
+
+CUresult cuStreamGetFlags(CUstream hStream, unsigned* flags) {
+  return enter(__func__, [&] {
+    CUstream stream = find_stream(hStream);
+    *flags = stream->blocking || stream->legacy ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+  });
+}
+
+CUresult cuStreamGetPriority(CUstream hStream, int* priority) {
+  return enter(__func__, [&] { *priority = find_stream(hStream)->priority; });
 }
 
 CUresult cuStreamQuery(CUstream hStream) {
@@ -222,12 +246,13 @@ CUresult cuStreamSynchronize(CUstream hStream) {
   return enter(__func__, [&] { finish(work_on(find_stream(hStream))); });
 }
 
-CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned /*Flags*/) {
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
   return enter(__func__, [&] {
+    require(Flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_NOT_SUPPORTED);
     CUstream stream = find_stream(hStream);
     const bool dropped = waits_until_drop == 1;
     if (waits_until_drop > 0) --waits_until_drop;
-    if (!dropped) wait(stream, hEvent->position);
+    if (!dropped) wait(stream, find_event(hEvent)->position);
   });
 }
 
@@ -236,112 +261,34 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void* userData) {
 }
 
 CUresult cuEventCreate(CUevent* phEvent, unsigned /*Flags*/) {
-  return enter(__func__, [&] { *phEvent = new CUevent_st{current_context()}; });
+  return enter(__func__, [&] {
+    CUcontext context = current_context();
+    events.insert(*phEvent = all_events.emplace_back(new CUevent_st{context}).get());
+  });
 }
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   return enter(__func__, [&] {
     CUstream stream = find_stream(hStream);
-    require(stream->context == hEvent->context, CUDA_ERROR_INVALID_HANDLE);
-    hEvent->position = enqueue(stream, nullptr);
+    require(stream->context->parent == find_event(hEvent)->context->parent,
+            CUDA_ERROR_INVALID_HANDLE);
+    enqueue(stream, nullptr);
+    hEvent->position = stream->position;
   });
 }
 
 CUresult cuEventQuery(CUevent hEvent) {
-  return enter(__func__, [&] { require(is_done(work_on(hEvent)), CUDA_ERROR_NOT_READY); });
+  return enter(__func__,
+               [&] { require(is_done(work_on(find_event(hEvent))), CUDA_ERROR_NOT_READY); });
 }
 
 CUresult cuEventSynchronize(CUevent hEvent) {
-  return enter(__func__, [&] { finish(work_on(hEvent)); });
+  return enter(__func__, [&] { finish(work_on(find_event(hEvent))); });
 }
 
 CUresult cuEventDestroy(CUevent hEvent) {
-  return enter(__func__, [&] { delete hEvent; });
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  return enter(__func__, [&] { std::swap(*mode, thread_mode); });
-}
-
-CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
   return enter(__func__, [&] {
-    CUstream stream = find_stream(hStream);
-    require(!stream->legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    require(!is_captured(stream), CUDA_ERROR_ILLEGAL_STATE);
-    stream->position.graph = new CUgraph_st{stream, mode};
+    find_event(hEvent)->position = {};
+    events.erase(hEvent);
   });
-}
-
-CUresult cuStreamEndCapture(CUstream hStream, CUgraph* phGraph) {
-  return enter(__func__, [&] {
-    CUstream origin = find_stream(hStream);
-    require(is_captured(origin) && origin->position.graph->origin == origin,
-            CUDA_ERROR_ILLEGAL_STATE);
-    std::unique_ptr<CUgraph_st> graph(origin->position.graph);
-    const bool joined = origin->position.steps.size() == graph->steps.size();
-    for (CUstream stream : streams) {
-      if (stream->position.graph == graph.get())
-        stream->position = {stream->position.last, nullptr, {}};
-    }
-    require(!graph->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    require(joined, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
-    *phGraph = graph.release();
-  });
-}
-
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus) {
-  return enter(__func__, [&] { *captureStatus = capture_status(find_stream(hStream)); });
-}
-
-CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus* captureStatus_out,
-                                cuuint64_t* id_out, CUgraph* graph_out,
-                                const CUgraphNode** dependencies_out,
-                                const CUgraphEdgeData** edgeData_out, size_t* numDependencies_out) {
-  return enter(__func__, [&] {
-    require(!id_out && !dependencies_out && !edgeData_out && !numDependencies_out,
-            CUDA_ERROR_NOT_SUPPORTED);
-    CUstream stream = find_stream(hStream);
-    *captureStatus_out = capture_status(stream);
-    if (graph_out != nullptr) *graph_out = stream->position.graph;
-  });
-}
-
-CUresult cuUserObjectCreate(CUuserObject* object_out, void* ptr, CUhostFn destroy,
-                            unsigned initialRefcount, unsigned flags) {
-  return enter(__func__, [&] {
-    require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUDA_ERROR_INVALID_VALUE);
-    require(initialRefcount == 1, CUDA_ERROR_NOT_SUPPORTED);
-    *object_out = new CUuserObject_st{{ptr, destroy}};
-  });
-}
-
-CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count,
-                                 unsigned flags) {
-  return enter(__func__, [&] {
-    require(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, CUDA_ERROR_NOT_SUPPORTED);
-    graph->user_objects.push_back(object->data);
-    delete object;
-  });
-}
-
-CUresult cuGraphInstantiate(CUgraphExec* phGraphExec, CUgraph hGraph,
-                            unsigned long long /*flags*/) {
-  return enter(__func__,
-               [&] { *phGraphExec = new CUgraphExec_st{std::make_shared<CUgraph_st>(*hGraph)}; });
-}
-
-CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
-  return enter(__func__, [&] {
-    enqueue(find_stream(hStream), [graph = hGraphExec->graph] {
-      for (const auto& step : graph->steps) step();
-    });
-  });
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
-  return enter(__func__, [&] { delete hGraphExec; });
-}
-
-CUresult cuGraphDestroy(CUgraph hGraph) {
-  return enter(__func__, [&] { delete hGraph; });
 }

@@ -1,9 +1,8 @@
-// Devices, contexts, streams and events, and the lookup of functions by name.
-#include <dlfcn.h>
-
+// Devices, contexts, streams and events.
 #include <array>
-#include <string>
+#include <cstdio>
 
+#include "../runtime/runtime.hpp"
 #include "idle.hpp"
 
 using idle::answer;
@@ -12,7 +11,6 @@ using idle::current;
 
 struct CUevent_st {
   CUcontext context;
-  CUstream pending_on = nullptr;
 };
 
 namespace {
@@ -33,43 +31,26 @@ CUresult unsupported() { return counted(CUDA_ERROR_NOT_SUPPORTED); }
 long idle_calls() { return idle::calls; }
 long idle_events() { return events; }
 long idle_waits() { return waits; }
-void idle_set_busy(CUstream stream, bool busy) { idle::resolve(stream)->busy = busy; }
+
+int runtime::bound_device() { return current == nullptr ? -1 : current->device; }
+
+int idle_getDevice() { return current == nullptr ? 0 : current->device; }
+int idle_getDeviceCount() { return idle::device_count; }
+
+void* idle_malloc(std::size_t bytes) {
+  void* memory = nullptr;
+  cudaMalloc(&memory, bytes);
+  return memory;
+}
+
+int idle_pointerGetMemoryType(const void* pointer) {
+  cudaPointerAttributes attributes;
+  cudaPointerGetAttributes(&attributes, pointer);
+  return attributes.type;
+}
 
 CUresult cuInit(unsigned) { return counted(); }
 CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
-
-CUresult cuGetErrorName(CUresult error, const char** pStr) {
-  switch (error) {
-    case CUDA_ERROR_INVALID_VALUE: return answer(pStr, "CUDA_ERROR_INVALID_VALUE");
-    case CUDA_ERROR_OUT_OF_MEMORY: return answer(pStr, "CUDA_ERROR_OUT_OF_MEMORY");
-    case CUDA_ERROR_INVALID_DEVICE: return answer(pStr, "CUDA_ERROR_INVALID_DEVICE");
-    case CUDA_ERROR_INVALID_CONTEXT: return answer(pStr, "CUDA_ERROR_INVALID_CONTEXT");
-    case CUDA_ERROR_INVALID_HANDLE: return answer(pStr, "CUDA_ERROR_INVALID_HANDLE");
-    case CUDA_ERROR_NOT_SUPPORTED: return answer(pStr, "CUDA_ERROR_NOT_SUPPORTED");
-    default: return answer(pStr, "CUDA_ERROR_UNKNOWN");
-  }
-}
-
-CUresult cuGetErrorString(CUresult, const char** pStr) {
-  return answer(pStr, "refused by the idle driver");
-}
-
-// Callers look up every function that they know, so a missing one fails only when it is called.
-CUresult cuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t,
-                          CUdriverProcAddressQueryResult* status) {
-  const std::string name = symbol;
-  // Of these two, both forms are in use.
-  const bool is_second = (name == "cuCtxGetDevice" && version >= 13000) ||
-                         (name == "cuStreamGetCtx" && version >= 12050);
-  *function = reinterpret_cast<void*>(unsupported);
-  for (const char* suffix : {"_v3", "_v2", is_second ? "_v2" : ""}) {
-    if (void* found = dlsym(RTLD_DEFAULT, (name + suffix).c_str())) *function = found;
-  }
-  return answer(status, CU_GET_PROC_ADDRESS_SUCCESS);
-}
-
-// So a runtime that is linked statically, as CuPy's is, fails to start.
-CUresult cuGetExportTable(const void**, const CUuuid*) { return unsupported(); }
 
 CUresult cuDeviceGetCount(int* count) { return answer(count, idle::device_count); }
 
@@ -86,6 +67,13 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attribute, CUdevice) {
     default: return answer(pi, 0);
   }
 }
+
+CUresult cuDeviceGetName(char* name, int len, CUdevice) {
+  std::snprintf(name, len, "idle");
+  return counted();
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, idle::device_bytes); }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice device) {
   return exists(device) ? answer(pctx, &primaries[device]) : counted(CUDA_ERROR_INVALID_DEVICE);
@@ -133,8 +121,10 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int) {
   return answer(stream, new CUstream_st{current});
 }
 
-// It is never freed, since events may point to it.
-CUresult cuStreamDestroy(CUstream) { return counted(); }
+CUresult cuStreamDestroy(CUstream hStream) {
+  delete hStream;
+  return counted();
+}
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx) {
   CUstream stream = idle::resolve(hStream);
@@ -150,9 +140,7 @@ CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* phCtx) { return answer(phCtx,
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return counted(); }
 
 CUresult cuStreamSynchronize(CUstream hStream) {
-  CUstream stream = idle::resolve(hStream);
-  if (stream == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
-  stream->busy = false;
+  if (idle::resolve(hStream) == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
   return answer(&waits, waits + 1);
 }
 
@@ -188,18 +176,11 @@ CUresult cuEventRecord(CUevent event, CUstream hStream) {
     return counted(CUDA_ERROR_INVALID_HANDLE);
   }
   ++events;
-  return answer(&event->pending_on, stream->busy ? stream : nullptr);
+  return counted();
 }
 
-CUresult cuEventQuery(CUevent event) {
-  const bool pending = event->pending_on != nullptr && event->pending_on->busy;
-  return counted(pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS);
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-  if (event->pending_on != nullptr) event->pending_on->busy = false;
-  return answer(&waits, waits + 1);
-}
+CUresult cuEventQuery(CUevent) { return counted(); }
+CUresult cuEventSynchronize(CUevent) { return answer(&waits, waits + 1); }
 
 CUresult cuEventDestroy(CUevent event) {
   delete event;

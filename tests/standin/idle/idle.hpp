@@ -1,4 +1,4 @@
-// A CUDA driver and runtime that do no device work, on which the real PyTorch and cuda.core run.
+// The benchmarks' CUDA driver, which does no device work. The real PyTorch and cuda.core run on it.
 //
 // It has two devices whose memory is on the host. Copies happen at once and kernels never run, so
 // it shows what the host does and how long that takes, and nothing about a GPU or about ordering.
@@ -8,12 +8,10 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
-#include <atomic>
 #include <cstddef>
 
 struct CUstream_st {
   CUcontext context;
-  std::atomic<bool> busy = false;
 };
 
 struct CUctx_st {
@@ -32,9 +30,6 @@ long idle_events();
 
 /// How often this thread has waited for an event, a stream or a device.
 long idle_waits();
-
-/// Events that are recorded on a busy stream are pending until it is synchronised or made idle.
-void idle_set_busy(CUstream stream, bool busy);
 
 /// Stands for a launch with no arguments, in a kernel library that nvcc did not build.
 void idle_launch(CUstream stream);

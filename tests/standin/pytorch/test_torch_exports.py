@@ -3,18 +3,19 @@
 import weakref
 
 import torch
+from cuda_standin import driver
 
 import dlspan
 
 
-def test_export_orders_the_producers_stream_when_it_is_released(x, driver):
+def test_export_orders_the_producers_stream_when_it_is_released(x):
     stream = torch.cuda.Stream(x.device)
     tensor = x.detach()
     alive = weakref.ref(tensor)
     view = dlspan.view(tensor, stream=stream)[:]
     capsule = view.__dlpack__(stream=-1, max_version=(1, 0))
+    driver.fill(stream.cuda_stream, view.ptr, 4, 7)
     del view, tensor
-    events = driver.idle_events()
     assert alive() is None
     del capsule
-    assert driver.idle_events() > events
+    assert x.tolist() == [7] * 4

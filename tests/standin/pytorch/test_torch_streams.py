@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from producers import holds, no_events_and_no_blocking
 
 import dlspan.torch
 
@@ -19,31 +20,31 @@ def bind(request):
 
 
 def test_call_gets_the_current_stream_of_its_tensors_device(lib, bind, x, stream):
-    assert bind(lib.where)(x, x) == (stream.cuda_stream, x.device.index)
+    assert bind(lib.where)(x) == (stream.cuda_stream, x.device.index, x.device.index)
     assert torch.cuda.current_device() == 0
 
 
 def test_call_follows_a_change_of_stream(lib, bind, x):
     for stream in torch.cuda.Stream(x.device), torch.cuda.Stream(x.device):
         with torch.cuda.stream(stream):
-            assert bind(lib.where)(x, x)[0] == stream.cuda_stream
-    assert bind(lib.where)(x, x)[0] == 0
+            assert bind(lib.where)(x)[0] == stream.cuda_stream
+    assert bind(lib.where)(x)[0] == 0
 
 
 @pytest.mark.usefixtures("stream")
-def test_call_on_the_current_stream_makes_no_event_and_never_waits(lib, bind, x, driver):
-    before = driver.idle_events(), driver.idle_waits()
-    bind(lib.where)(x, x)
-    bind(lib.declared)(x, 4)
-    bind(lib.returned)(x, 4)
-    assert (driver.idle_events(), driver.idle_waits()) == before
+def test_call_on_the_current_stream_makes_no_event_and_never_waits(lib, bind, x):
+    with no_events_and_no_blocking():
+        y = bind(lib.returned)(bind(lib.declared)(x, 4), 4)
+    assert y.tolist() == x.tolist()
 
 
 @pytest.mark.usefixtures("stream")
-def test_call_on_a_chosen_stream_is_ordered_by_events_and_never_waits(lib, x, driver):
+def test_call_on_a_chosen_stream_is_ordered_both_ways_and_never_waits(lib, bind, x):
     chosen = torch.cuda.Stream(x.device)
-    events, waits = driver.idle_events(), driver.idle_waits()
+    x.fill_(3)
     with dlspan.use_stream(chosen):
-        assert lib.where(x, x) == (chosen.cuda_stream, x.device.index)
-    assert driver.idle_events() > events
-    assert driver.idle_waits() == waits
+        assert bind(lib.where)(x)[:2] == (chosen.cuda_stream, x.device.index)
+        y = bind(lib.twice)(x)
+    assert not holds(x, 3)
+    x.fill_(100)
+    assert y.tolist() == [6] * 4

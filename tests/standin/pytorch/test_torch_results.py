@@ -2,8 +2,10 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 import torch
+from cuda_standin import driver
 
 import dlspan.torch
 
@@ -82,17 +84,15 @@ def test_profiler_sees_the_memory_of_a_result(make, device):
     assert sum(changes) == y.nbytes
 
 
-def test_block_is_not_reused_while_a_recorded_stream_is_busy(make, device, driver):
+def test_block_is_not_reused_while_a_recorded_stream_is_busy(make, device):
     other = torch.cuda.Stream(device)
     y = make()
     address = y.data_ptr()
-    driver.idle_set_busy(other.cuda_stream, True)
-    try:
-        y.record_stream(other)
-        del y
-        assert make().data_ptr() != address
-    finally:
-        other.synchronize()
+    driver.fill(other.cuda_stream, address, LENGTH, 0)
+    y.record_stream(other)
+    del y
+    assert make().data_ptr() != address
+    other.synchronize()
     assert make().data_ptr() == address
 
 
@@ -103,9 +103,9 @@ def test_too_large_a_result_raises_pytorchs_own_error(make, device):
     assert torch.cuda.memory_allocated(device) == before
 
 
-def test_result_of_a_kernel_with_no_input_is_ordinary(lib):
+def test_result_of_a_kernel_with_no_device_input_is_ordinary(lib):
     before = torch.cuda.memory_allocated(0)
-    y = lib.ones(LENGTH, like="torch")
+    y = lib.fill(np.array(1, "float32"), LENGTH, like="torch")
     assert (y.device, y.tolist()) == (torch.device("cuda:0"), [1] * LENGTH)
     assert torch.cuda.memory_allocated(0) == before + BYTES
     assert y.untyped_storage().resizable()

@@ -1,0 +1,89 @@
+// The stand-in's copies and fills.
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "standin.hpp"
+
+namespace standin {
+namespace {
+
+bool refuses_device_pitches = false;
+
+bool is_on_device(Memory kind) { return kind == Memory::device || kind == Memory::managed; }
+
+void copy_row(CUdeviceptr to, CUdeviceptr from, std::size_t width) {
+  auto* const target = reinterpret_cast<std::byte*>(to);
+  const auto* const source = reinterpret_cast<const std::byte*>(from);
+  if (to >= from + width || from >= to + width) {
+    std::memcpy(target, source, width);
+    return;
+  }
+  // The driver does not allow overlap, so it gives wrong values.
+  for (std::size_t i = 0; i < width; ++i) target[i] = source[i];
+}
+
+/// Queues a copy even from or to pageable memory, which the driver may do at once but need not.
+void copy_rows(CUstream handle, CUdeviceptr to, std::size_t to_pitch, CUdeviceptr from,
+               std::size_t from_pitch, std::size_t width, std::size_t height) {
+  CUstream stream = resolve(handle);
+  if (width == 0) return;
+  const bool to_device = is_on_device(check_access(stream, to, (height - 1) * to_pitch + width));
+  const bool from_device =
+      is_on_device(check_access(stream, from, (height - 1) * from_pitch + width));
+  require(!(refuses_device_pitches && height > 1 && to_device && from_device),
+          CUDA_ERROR_INVALID_VALUE);
+  enqueue(stream, [=] {
+    for (std::size_t row = 0; row < height; ++row) {
+      copy_row(to + row * to_pitch, from + row * from_pitch, width);
+    }
+  });
+}
+
+template <class T>
+void fill(CUstream handle, CUdeviceptr address, T value, std::size_t count) {
+  CUstream stream = resolve(handle);
+  if (count == 0) return;
+  require(address % sizeof(T) == 0 &&
+              check_access(stream, address, count * sizeof(T)) != Memory::pageable,
+          CUDA_ERROR_INVALID_VALUE);
+  enqueue(stream, [=] { std::fill_n(reinterpret_cast<T*>(address), count, value); });
+}
+
+}  // namespace
+}  // namespace standin
+
+using namespace standin;
+
+void standin_refuse_device_pitches(int refuse) {
+  const std::scoped_lock lock(mutex());
+  refuses_device_pitches = refuse != 0;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream) {
+  return enter(__func__, [&] { copy_rows(hStream, dst, 0, src, 0, ByteCount, 1); });
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream) {
+  return enter(__func__, [&] {
+    const CUDA_MEMCPY2D& c = *pCopy;
+    require(c.srcMemoryType == CU_MEMORYTYPE_UNIFIED && c.dstMemoryType == CU_MEMORYTYPE_UNIFIED &&
+                c.srcXInBytes + c.srcY + c.dstXInBytes + c.dstY == 0 && c.Height != 0,
+            CUDA_ERROR_NOT_SUPPORTED);
+    const auto [narrow, wide] = std::minmax(c.srcPitch, c.dstPitch);
+    require(narrow >= c.WidthInBytes && wide <= INT32_MAX, CUDA_ERROR_INVALID_VALUE);
+    copy_rows(hStream, c.dstDevice, c.dstPitch, c.srcDevice, c.srcPitch, c.WidthInBytes, c.Height);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
+  return enter(__func__, [&] { fill(hStream, dstDevice, uc, N); });
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr dstDevice, unsigned short us, size_t N, CUstream hStream) {
+  return enter(__func__, [&] { fill(hStream, dstDevice, us, N); });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream hStream) {
+  return enter(__func__, [&] { fill(hStream, dstDevice, ui, N); });
+}

@@ -1,0 +1,82 @@
+// The calls that nvcc makes of `<<<>>>`, in a library that links the runtime dynamically.
+#include <array>
+#include <tuple>
+#include <unordered_map>
+
+#include "../driver/standin.hpp"
+#include "runtime.hpp"
+
+using namespace runtime;
+
+namespace {
+
+struct Configuration {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;
+  cudaStream_t stream = nullptr;
+};
+
+// A stack, since a launch's arguments may launch too.
+constinit thread_local std::array<Configuration, 4> configurations;
+constinit thread_local std::size_t depth = 0;
+
+/// The names of device code, by the address of the host's function for it.
+auto& names = standin::immortal<std::unordered_map<const void*, const char*>>();
+
+CUkernel kernel_of(const void* function) {
+  const std::scoped_lock lock(standin::mutex());
+  const auto found = names.find(function);
+  return found == names.end() ? nullptr : standin::declare_kernel(found->second);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): nvcc fixes these names
+#pragma GCC visibility push(default)
+extern "C" {
+
+void** __cudaRegisterFatBinary(void* image) { return static_cast<void**>(image); }
+void __cudaRegisterFatBinaryEnd(void**) {}
+void __cudaUnregisterFatBinary(void**) {}
+void __cudaRegisterVar() {}
+void __cudaRegisterManagedVar() {}
+void __cudaRegisterHostVar() {}
+char __cudaInitModule(void**) { return 1; }
+
+void __cudaRegisterFunction(void**, const char* function, char*, const char* name) {
+  const std::scoped_lock lock(standin::mutex());
+  names[function] = name;
+}
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t bytes, cudaStream_t stream) {
+  configurations.at(depth++) = {grid, block, bytes, stream};
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* bytes,
+                                       cudaStream_t* stream) {
+  const Configuration& last = configurations.at(--depth);
+  std::tie(*grid, *block, *bytes, *stream) =
+      std::tie(last.grid, last.block, last.shared_bytes, last.stream);
+  return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+  *kernel = kernel_of(function);
+  return cudaSuccess;
+}
+
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t bytes, cudaStream_t stream) {
+  return in_context(cuLaunchKernel, as<CUfunc_st>(kernel), grid.x, grid.y, grid.z, block.x, block.y,
+                    block.z, bytes, stream, arguments, nullptr);
+}
+}
+#pragma GCC visibility pop
+// NOLINTEND(bugprone-reserved-identifier)
+
+cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void** args,
+                             size_t sharedMem, cudaStream_t stream) {
+  return __cudaLaunchKernel(kernel_of(func), gridDim, blockDim, args, sharedMem, stream);
+}
