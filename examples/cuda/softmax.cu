@@ -45,9 +45,6 @@ void softmax(dlspan::Context& ctx, DeviceSpan<const T> x, float scale, DeviceSpa
   if (x.empty()) return;
   const auto blocks = static_cast<unsigned>((x.row_count() + rows_per_block - 1) / rows_per_block);
   softmax_rows<<<blocks, dim3(warp_size, rows_per_block), 0, ctx.stream()>>>(x, scale, y);
-  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    dlspan::fail(DLS_RUNTIME_ERROR, cudaGetErrorString(error));
-  }
 }
 
 }  // namespace

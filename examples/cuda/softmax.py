@@ -7,7 +7,7 @@ import torch
 
 import dlspan
 
-lib = dlspan.compile(Path(__file__).with_suffix(".cu"), flags=["-arch=native"])
+lib = dlspan.compile(Path(__file__).with_suffix(".cu"))
 
 # The kernel runs on PyTorch's current stream, and the result comes from PyTorch's allocator.
 x = torch.randn(4, 100, 300, dtype=torch.bfloat16, device="cuda").transpose(1, 2)

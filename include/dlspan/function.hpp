@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <dlspan/context.hpp>
 #include <dlspan/error.hpp>
+#include <dlspan/launch_error.hpp>
 #include <dlspan/parameter.hpp>
 #include <dlspan/result.hpp>
 #include <type_traits>
@@ -25,6 +26,7 @@ struct ResultList {
   static constexpr bool is_tuple = IsTuple;
   static constexpr std::size_t count = sizeof...(Values);
   static constexpr DlsType types[] = {Result<Values>::type..., {}};
+  static constexpr unsigned flags = (Result<Values>::type.flags | ... | 0U);
 
   template <class... Stored>
   static void store([[maybe_unused]] DlsValue* out, [[maybe_unused]] DlsContext* context,
@@ -86,16 +88,21 @@ class Thunk {
                     std::is_copy_constructible_v<Value>,
                 "return a Tensor by value, since the caller takes it over");
   static constexpr DlsType parameters[] = {Parameter<Arguments>::type..., {}};
+  static constexpr unsigned flags = (Parameter<Arguments>::type.flags | ... | Returned::flags);
+  using Watch = LaunchWatch<(flags & DLS_TYPE_ON_DEVICE) != 0>;
 
   // One full expression, so that the arguments outlive a result that points into them.
   template <std::size_t... I, class... Leading>
-  static void invoke(Target target, [[maybe_unused]] DlsContext* context,
-                     [[maybe_unused]] const DlsValue* arguments, [[maybe_unused]] DlsValue* results,
-                     std::index_sequence<I...> /*indices*/, Leading&... leading) {
+  static void invoke(Target target, DlsContext* context, [[maybe_unused]] const DlsValue* arguments,
+                     [[maybe_unused]] DlsValue* results, std::index_sequence<I...> /*indices*/,
+                     Leading&... leading) {
+    Watch::begin(context);
     if constexpr (std::is_void_v<Return>) {
       target(leading..., Parameter<Arguments>::from(arguments[I])...);
+      Watch::check(context);
     } else {
       [&](std::conditional_t<is_resource, Value&, Value> returned) {
+        Watch::check(context);
         Returned::store(results, context, returned);
       }(target(leading..., Parameter<Arguments>::from(arguments[I])...));
     }
