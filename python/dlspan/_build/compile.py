@@ -33,6 +33,7 @@ def build(
     include_dirs: Sequence[StrPath] = (),
     defines: Mapping[str, object] | None = None,
     cuda: bool = False,
+    arch: str | Sequence[str] | None = None,
     compiler: StrPath | None = None,
     cache_dir: StrPath | None = None,
     verbose: bool = False,
@@ -46,6 +47,8 @@ def build(
         include_dirs: folders to search for headers.
         defines: macros and their values. A bool gives 1 or 0, and `None` gives 1.
         cuda: whether source text is CUDA. A file is CUDA if its name ends in `.cu`.
+        arch: the GPUs to build for, such as "sm_90a" or ["sm_80", "sm_90"]. By default they are
+            those that this process can see, unless `flags` name some.
         compiler: a C++ compiler or nvcc, by default `$CXX` or else `c++`.
         cache_dir: by default `$DLSPAN_CACHE_DIR`, `$XDG_CACHE_HOME/dlspan` or `~/.cache/dlspan`.
         verbose: whether to print each command and its output to stderr.
@@ -54,7 +57,8 @@ def build(
         CompileError: the compiler failed, or it is missing and the cache has no such build.
 
     Warns:
-        CompileWarning: the compiler printed something, now or when it filled the cache.
+        CompileWarning: the compiler printed something, now or when it filled the cache; or
+            there is no GPU to build CUDA sources for.
     """
     # Imported here to keep hashlib and json out of `import dlspan`.
     from dlspan._build.defines import Define
@@ -68,10 +72,13 @@ def build(
         tuple(Define.of(name, value) for name, value in (defines or {}).items()),
     )
     folders = [str(Path(folder).absolute()) for folder in _words("include_dirs", include_dirs)]
-    request = Request(__version__, str(include_dir()), items, options, folders, cuda, compiler)
-    library, output = request.fulfil(cache_dir, verbose)
+    headers = str(include_dir())
+    request = Request(__version__, headers, items, options, folders, cuda, arch, compiler)
+    library, output, caveat = request.fulfil(cache_dir, verbose)
+    if caveat:
+        _warn(caveat)
     if output:
-        _warn(output)
+        _warn(f"the compiler said:\n{output.rstrip()}")
     return library
 
 
@@ -83,6 +90,7 @@ def compile(
     include_dirs: Sequence[StrPath] = (),
     defines: Mapping[str, object] | None = None,
     cuda: bool = False,
+    arch: str | Sequence[str] | None = None,
     compiler: StrPath | None = None,
     cache_dir: StrPath | None = None,
     verbose: bool = False,
@@ -98,6 +106,7 @@ def compile(
             include_dirs=include_dirs,
             defines=defines,
             cuda=cuda,
+            arch=arch,
             compiler=compiler,
             cache_dir=cache_dir,
             verbose=verbose,
@@ -129,8 +138,8 @@ def _words(name: str, values: Sequence[StrPath]) -> tuple[str, ...]:
     return tuple(os.fspath(value) for value in values)
 
 
-def _warn(output: str) -> None:
-    warning = CompileWarning(f"the compiler said:\n{output.rstrip()}")
+def _warn(message: str) -> None:
+    warning = CompileWarning(message)
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals is globals():
         frame, level = frame.f_back, level + 1

@@ -115,7 +115,7 @@ def find(compiler: str | os.PathLike[str] | None, needs_nvcc: bool, options: Opt
     nvcc = command if any(Path(word).name == "nvcc" for word in command) else None
     if nvcc or not command:
         command = _split(os.environ.get("CXX")) or ["c++"]
-    programs = _programs(command)
+    programs = programs_of(command)
     missing = None
     if not programs or not shutil.which(programs[0]):
         missing = (
@@ -131,7 +131,7 @@ def find(compiler: str | os.PathLike[str] | None, needs_nvcc: bool, options: Opt
             "CUDACXX"
         )
     host = ["-forward-unknown-to-host-compiler", "-ccbin", *command[len(programs) - 1 :]]
-    return _Nvcc([*nvcc, *host], [*_programs(nvcc), *programs], options, missing)
+    return _Nvcc([*nvcc, *host], [*programs_of(nvcc), *programs], options, missing)
 
 
 def installations(program: str) -> list[str]:
@@ -141,7 +141,7 @@ def installations(program: str) -> list[str]:
     return list(dict.fromkeys(map(os.path.realpath, matches)))
 
 
-def _programs(command: Sequence[str]) -> list[str]:
+def programs_of(command: Sequence[str]) -> list[str]:
     return list(itertools.takewhile(lambda word: not word.startswith("-"), command))
 
 
