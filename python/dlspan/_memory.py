@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 from dlspan import _core
+from dlspan._foreign import call_on, safe_release, stream_for
 from dlspan._streams import chosen_object, handle_of
 from dlspan._types import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, Device, device_pair, host_can_reach
 
@@ -59,7 +61,9 @@ class Buffer:
         buffer._resource = mr
         if mr is not None:
             # Last, so that the memory stays the caller's if anything fails.
-            duties.append(functools.partial(mr.deallocate, address, size, stream=stream))
+            free = functools.partial(mr.deallocate, address, size, stream=stream)
+            is_safe = where == CPU or type(mr) is DeviceMemoryResource
+            duties.append(free if is_safe else safe_release(where, stream, free))
         return buffer
 
     def close(self, stream: object = None) -> None:
@@ -109,9 +113,44 @@ class Buffer:
     def is_device_accessible(self) -> bool:
         return self._open().device != CPU
 
+    @property
+    def is_managed(self) -> bool:
+        return self._open().device.type == CUDA_MANAGED
+
+    def copy_from(self, src: Any, *, stream: object = None) -> None:
+        """Sets the bytes from a buffer of the same size. It blocks only for pageable memory."""
+        _copy(self, src, stream)
+
+    def copy_to(self, dst: Any = None, *, stream: object = None) -> Any:
+        """The same the other way. Returns `dst`, by default a new buffer of this one's resource."""
+        if dst is None:
+            if self._resource is None:
+                raise ValueError("this buffer has no memory resource to copy into; pass dst")
+            own = self._open().stream if stream is None else stream
+            dst, stream, _ = allocate(self._resource, self.size, own)
+            # A resource may give more than it is asked for.
+            _copy(_as_words(dst, stream)[: self.size], self, stream)
+        else:
+            _copy(dst, self, stream)
+        return dst
+
+    def fill(self, value: Any, *, stream: object = None) -> None:
+        """Repeats a byte, or the 1, 2 or 4 bytes of a buffer. It never waits for the stream."""
+        if isinstance(value, int) and not 0 <= value < 256:
+            raise OverflowError(f"an int fills one byte, from 0 to 255, not {value}")
+        pattern = bytes([value]) if isinstance(value, int) else memoryview(value).tobytes()
+        if (width := len(pattern)) not in (1, 2, 4):
+            raise ValueError(f"the value has {width} bytes, and must have 1, 2 or 4")
+        if self.size % width or self.handle % width:
+            raise ValueError(f"the buffer's size and address must be divisible by {width}")
+        words, number = _as_words(self, stream, width), int.from_bytes(pattern, sys.byteorder)
+        if words.device == CPU:
+            words[...] = number
+        else:
+            _core.fill(words, number, stream)
+
     def __dlpack__(self, **options: Any) -> object:
-        as_bytes = _core.StridedMemoryView.from_buffer(self, self.size, dtype="uint8")
-        return as_bytes.__dlpack__(**options)
+        return _as_words(self, None).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._open().device
@@ -234,6 +273,25 @@ def _handle(stream: object) -> int:
     return 0 if stream is None else handle_of(stream)
 
 
+def _as_words(buffer: Any, stream: object, width: int = 1) -> _core.StridedMemoryView:
+    """`stream` is for a buffer that names none of its own."""
+    if (region := region_of(buffer)) is None:
+        raise TypeError(f"expected a Buffer, got {type(buffer).__name__}")
+    return _core.StridedMemoryView.from_buffer(
+        buffer,
+        region.size // width,
+        dtype=f"uint{8 * width}",
+        stream=stream if region.stream is None else None,
+    )
+
+
+def _copy(destination: Any, source: Any, stream: object) -> None:
+    to, origin = _as_words(destination, stream), _as_words(source, stream)
+    if to.size != origin.size:
+        raise ValueError(f"cannot copy a buffer of {origin.size} bytes to one of {to.size}")
+    to.copy_from(origin, stream, blocking=False)
+
+
 # The rest serves the extension.
 
 
@@ -307,17 +365,19 @@ def check_resource(resource: Any, device: object) -> None:
         raise ValueError(f"the resource allocates on {device_of(resource)}, not on {wanted}")
 
 
-def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object]:
-    """A buffer from any resource, and the stream that it is for."""
+def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object, object]:
+    """A buffer from any resource, the stream that it is for, and any keeper that it needs."""
     device = device_of(resource)
     if stream is None and device != CPU:
         stream = chosen_object(device.id) or 0
-    if not isinstance(resource, MemoryResource) and stream is not None:
-        stream = _cuda_core_stream(resource, stream)
+
+    def request() -> object:
+        return resource.allocate(size, stream=stream_for(resource, stream))
+
     # A resource may itself take its memory from `empty`.
     outer = active_resources.set(())
     try:
-        buffer = resource.allocate(size, stream=stream)
+        buffer = request() if device == CPU else call_on(device, stream, request)
     finally:
         active_resources.reset(outer)
     region = region_of(buffer)
@@ -330,13 +390,7 @@ def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object]:
         raise ValueError(f"{name} returned read-only memory")
     if host_can_reach(device) != host_can_reach(region.device):
         raise ValueError(f"{name} returned memory on {region.device}, not on {device}")
-    return buffer, stream
-
-
-def _cuda_core_stream(resource: object, stream: object) -> object:
-    """cuda.core's resources take only its own streams."""
-    if not any(base.__module__.startswith("cuda.core") for base in type(resource).__mro__):
-        return stream
-    from cuda.core import Stream
-
-    return stream if isinstance(stream, Stream) else Stream.from_handle(handle_of(stream) or 1)
+    if isinstance(buffer, Buffer | _core.StridedMemoryView) or device == CPU:
+        return buffer, stream, None
+    # It frees itself when it is dropped, so a release that has to wait only holds on to it.
+    return buffer, stream, _core.on_release(safe_release(device, stream, lambda: buffer))

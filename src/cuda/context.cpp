@@ -79,11 +79,18 @@ Device locate(const void* address) {
   int type = 0;
   int managed = 0;
   int device = 0;
+  void* pool = nullptr;
   std::array attributes{int{cu::pointer_memory_type}, int{cu::pointer_is_managed},
-                        int{cu::pointer_device}};
-  std::array<void*, attributes.size()> answers{&type, &managed, &device};
+                        int{cu::pointer_device}, int{cu::pointer_pool}};
+  std::array<void*, attributes.size()> answers{&type, &managed, &device, &pool};
   // No ContextScope: the query needs none, and creating one on the wrong device would cost memory.
   driver().pointer_attributes(attributes.size(), attributes.data(), answers.data(), address);
+  // Some drivers take a managed pool's memory for pinned. Since CUDA 13.2 the pool knows better.
+  if (int kind = 0;
+      pool != nullptr && type == cu::memory_host &&
+      driver().pool_attribute.attempt(pool, cu::pool_allocation_type, &kind) == cu::success) {
+    managed |= int{kind == cu::allocation_managed};
+  }
   if (managed != 0) return {DLS_CUDA_MANAGED, std::max(device, 0)};
   if (type == cu::memory_device) return {DLS_CUDA, device};
   return type == cu::memory_host ? Device{DLS_CUDA_HOST, 0} : cpu;

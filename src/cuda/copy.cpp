@@ -168,12 +168,15 @@ void copy_from_host(const TensorRef& destination, const TensorRef& source, Strea
   Transfer(destination, staged.tensor).complete(stream_for(destination, stream));
 }
 
-void copy_packed(const TensorRef& destination, const TensorRef& source, Stream stream) {
+void copy_packed(const TensorRef& destination, const TensorRef& source, Stream stream,
+                 bool holds_host_side) {
   const std::int64_t bits = source.size() * storage_bits(source.dtype);
   const auto bytes_of = [&](const TensorRef& tensor) {
     return byte_range(tensor, tensor.address(), (bits + 7) / 8);
   };
-  if (bits % 8 == 0) return cuda::copy(bytes_of(destination), bytes_of(source), stream);
+  if (bits % 8 == 0) {
+    return cuda::copy(bytes_of(destination), bytes_of(source), stream, holds_host_side);
+  }
   // The rest of the last byte may belong to another tensor, so the host merges the two.
   const Staged to(destination);
   const Staged from(source);
@@ -185,7 +188,8 @@ void copy_packed(const TensorRef& destination, const TensorRef& source, Stream s
 
 }  // namespace
 
-void copy(const TensorRef& destination, const TensorRef& source, Stream stream) {
+void copy(const TensorRef& destination, const TensorRef& source, Stream stream,
+          bool holds_host_side) {
   for (const Device device : {destination.device, source.device}) {
     if (!is_cuda_memory(device) && !is_host_accessible(device)) {
       fail(DLS_VALUE_ERROR, "cannot copy from ", to_string(source.device), " to ",
@@ -196,13 +200,13 @@ void copy(const TensorRef& destination, const TensorRef& source, Stream stream) 
   if (destination.size() == 0) return;
   const bool shared = overlaps(destination, source);
   if (shared && is_same_memory(destination, broadcast)) return;
-  if (is_packed(source.dtype)) return copy_packed(destination, broadcast, stream);
+  if (is_packed(source.dtype)) return copy_packed(destination, broadcast, stream, holds_host_side);
 
   stream.device = device_of(stream);
   const Transfer transfer(destination, broadcast);
   const bool direct = !shared && reaches(stream, destination) && reaches(stream, source);
   const bool within_cuda = is_cuda_memory(destination.device) && is_cuda_memory(source.device);
-  if (direct && within_cuda && transfer.calls() <= most_direct_calls) {
+  if (direct && (within_cuda || holds_host_side) && transfer.calls() <= most_direct_calls) {
     // Within a device the driver may refuse a pitch that it did not choose itself.
     const cu::Result result = transfer.attempt(stream);
     if (result != cu::invalid_value) return transfer.check(result);
@@ -215,6 +219,31 @@ void copy(const TensorRef& destination, const TensorRef& source, Stream stream) 
     copy_from_host(destination, download(broadcast, stream_for(source, stream)).tensor, stream);
   } else {
     copy_from_host(destination, source, stream);
+  }
+}
+
+bool is_pinned_memory(const TensorRef& tensor) {
+  if (tensor.device.type != DLS_CPU) return tensor.device.type == DLS_CUDA_HOST;
+  // Only a driver that someone has loaded can have pinned it.
+  if (tensor.size() == 0 || !is_driver_in_process() || !driver_state().problem.empty())
+    return false;
+  const Footprint bytes = footprint_of(tensor);
+  return locate(reinterpret_cast<void*>(bytes.begin)).type == DLS_CUDA_HOST &&
+         locate(reinterpret_cast<void*>(bytes.end - 1)).type == DLS_CUDA_HOST;
+}
+
+void fill(const TensorRef& tensor, std::uint32_t value, Stream stream) {
+  const auto count = static_cast<std::size_t>(tensor.size());
+  if (count == 0) return;
+  if (const int own = device_of(stream); !reaches({own}, tensor)) {
+    fail(DLS_VALUE_ERROR, "the memory is on ", to_string(tensor.device),
+         ", but the stream belongs to cuda:", own);
+  }
+  const ContextScope scope(stream);
+  switch (itemsize(tensor.dtype)) {
+    case 1: return driver().fill_8(tensor.data, value, count, stream.handle);
+    case 2: return driver().fill_16(tensor.data, value, count, stream.handle);
+    default: return driver().fill_32(tensor.data, value, count, stream.handle);
   }
 }
 

@@ -19,6 +19,7 @@ enum Result : int {
   out_of_memory = 2,
   not_ready = 600,
   capture_implicit = 906,
+  invalid_cluster_size = 912,
 };
 
 enum : int { memory_host = 1, memory_device = 2, memory_unified = 4 };
@@ -33,6 +34,10 @@ enum : int {
   launch_programmatic_serialization = 6,
   launch_priority = 8,
 };
+enum : int { device_major = 75, device_minor = 76, device_most_shared_bytes = 97 };
+enum : int { function_static_shared = 1, function_dynamic_shared = 8, function_any_cluster = 14 };
+enum : int { pointer_pool = 17, pool_release_threshold = 4, pool_allocation_type = 9 };
+enum : int { allocation_managed = 2 };
 
 /// One end of a Copy2D.
 struct Pitched {
@@ -100,7 +105,6 @@ struct Launch {
     unsigned)                                                                                    \
   X(allocate, cuMemAlloc, "_v2", 12000, void**, std::size_t)                                     \
   X(allocate_async, cuMemAllocAsync, "", 12000, void**, std::size_t, void*)                      \
-  X(free, cuMemFree, "_v2", 12000, void*)                                                        \
   X(free_async, cuMemFreeAsync, "", 12000, void*, void*)                                         \
   X(copy_async, cuMemcpyAsync, "", 12000, void*, const void*, std::size_t, void*)                \
   X(copy_2d_async, cuMemcpy2DAsync, "_v2", 12000, const cu::Copy2D*, void*)                      \
@@ -111,7 +115,19 @@ struct Launch {
   X(function_name, cuFuncGetName, "", 12030, const char**, void*)                                \
   X(function_parameter, cuFuncGetParamInfo, "", 12040, void*, std::size_t, std::size_t*,         \
     std::size_t*)                                                                                \
-  X(launch, cuLaunchKernelEx, "", 12000, const cu::Launch*, void*, void**, void**)
+  X(launch, cuLaunchKernelEx, "", 12000, const cu::Launch*, void*, void**, void**)               \
+  X(device_attribute, cuDeviceGetAttribute, "", 12000, int*, int, int)                           \
+  X(device_pool, cuDeviceGetMemPool, "", 12000, void**, int)                                     \
+  X(pool_attribute, cuMemPoolGetAttribute, "", 12000, void*, int, void*)                         \
+  X(set_pool_attribute, cuMemPoolSetAttribute, "", 12000, void*, int, void*)                     \
+  X(function_attribute, cuFuncGetAttribute, "", 12000, int*, int, void*)                         \
+  X(set_function_attribute, cuFuncSetAttribute, "", 12000, void*, int, int)                      \
+  X(fill_8, cuMemsetD8Async, "", 12000, void*, unsigned char, std::size_t, void*)                \
+  X(fill_16, cuMemsetD16Async, "", 12000, void*, unsigned short, std::size_t, void*)             \
+  X(fill_32, cuMemsetD32Async, "", 12000, void*, unsigned, std::size_t, void*)                   \
+  X(encode_tensor_map, cuTensorMapEncodeTiled, "", 12000, void*, int, unsigned, void*,           \
+    const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, \
+    int, int, int)
 
 /// Throws the driver's `result` of the call `name`: a MemoryError or a RuntimeError.
 [[noreturn]] void fail_call(const char* name, cu::Result result);

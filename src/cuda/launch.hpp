@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -55,13 +56,20 @@ class Kernel {
   [[nodiscard]] std::span<const std::size_t> parameter_sizes() const { return sizes_; }
 
   /// Queues the kernel on `stream`, and fences nothing. The arguments are copied before it returns.
+  /// It opts the kernel in to as much shared memory and as large a cluster as `config` takes.
   /// A wrong number or size of them is a TypeError, and a config that cannot run a ValueError.
   void launch(Stream stream, const LaunchConfig& config, std::span<const Argument> arguments) const;
 
  private:
   void check(std::span<const Argument> arguments) const;
+  [[nodiscard]] void* function() const;
+  void allow_shared_memory(std::uint32_t bytes) const;
+  void allow_large_clusters() const;
 
   void* handle_;
+  bool is_function_;
+  /// So much dynamic shared memory is known to need no opting in.
+  mutable std::atomic<std::uint32_t> plain_shared_bytes_ = 0;
   std::string name_;
   std::vector<std::size_t> sizes_;
 };

@@ -1,40 +1,52 @@
 #include "cuda/resource.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <tuple>
 #include <vector>
 
 #include "core/platform/fork_safe_mutex.hpp"
+#include "cuda/attributes.hpp"
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
 
 namespace dlspan::cuda {
 namespace {
 
-/// Runs `release`. It fails only once the driver has shut down or lost the context, and then the
-/// memory is gone anyway.
-void ignore_failure(const auto& release) noexcept {
+/// For a step that fails only once the driver has shut down or lost the context, when the memory is
+/// gone anyway.
+void ignore_failure(const auto& step) noexcept {
   try {
-    release();
+    step();
   } catch (...) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
+/// By default a pool gives its free memory back to the system at every synchronisation, and the
+/// next allocation has to map it again. A threshold that somebody has chosen stays.
+void keep_free_memory(int device) {
+  void* pool = nullptr;
+  driver().device_pool(&pool, device_handle(device));
+  std::uint64_t threshold = 0;
+  driver().pool_attribute(pool, cu::pool_release_threshold, &threshold);
+  if (threshold != 0) return;
+  threshold = std::numeric_limits<std::uint64_t>::max();
+  driver().set_pool_attribute(pool, cu::pool_release_threshold, &threshold);
+}
+
 /// Memory that a graph uses, and that goes back when the graph does.
 struct GraphMemory {
-  int device;
+  MemoryResource& resource;
   void* data;
 
+  // Not with cuMemFree, which waits for the device, on a thread that may hold the GIL.
   static void release(void* owner) noexcept {
     const std::unique_ptr<GraphMemory> memory(static_cast<GraphMemory*>(owner));
-    ignore_failure([&] {
-      const ContextScope scope(memory->device);
-      const OutsideCapture outside;
-      driver().free(memory->data);
-    });
+    memory->resource.deallocate(memory->data, 0, nullptr);
   }
 };
 
@@ -62,6 +74,10 @@ class DeviceResource final : public MemoryResource {
     if (result != cu::success) {
       fail_call(capturing ? driver().allocate.name : driver().allocate_async.name, result);
     }
+    if (!has_set_pool_.load(std::memory_order_relaxed) && !capturing) {
+      has_set_pool_ = true;
+      ignore_failure([&] { keep_free_memory(stream.device); });
+    }
     return data;
   }
 
@@ -70,7 +86,7 @@ class DeviceResource final : public MemoryResource {
       const Stream stream{device().id, handle};
       const ContextScope scope(stream);
       if (is_capturing(stream)) {
-        auto memory = std::make_unique<GraphMemory>(GraphMemory{stream.device, data});
+        auto memory = std::make_unique<GraphMemory>(GraphMemory{*this, data});
         hold_until_done(stream, GraphMemory::release, memory.get());
         std::ignore = memory.release();
         return;
@@ -98,6 +114,7 @@ class DeviceResource final : public MemoryResource {
     postponed_.clear();
   }
 
+  std::atomic<bool> has_set_pool_ = false;
   ForkSafeMutex<DeviceResource> mutex_;
   std::vector<void*> postponed_;
 };

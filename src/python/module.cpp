@@ -27,7 +27,7 @@ void fill(PyObject* module) {
     return;
   }
   checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
-  for (const auto add : {add_errors, add_conversions, add_streams, add_view, add_memory,
+  for (const auto add : {add_errors, add_conversions, add_streams, add_view, add_memory, add_fill,
                          add_resources, add_kernels, add_launch, add_frameworks, add_c_api}) {
     add(module);
   }

@@ -74,6 +74,20 @@ static_assert(same(cu::launch_cluster_scheduling,
 static_assert(same(cu::launch_programmatic_serialization,
                    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));
 static_assert(same(cu::launch_priority, CU_LAUNCH_ATTRIBUTE_PRIORITY));
+static_assert(same(cu::invalid_cluster_size, CUDA_ERROR_INVALID_CLUSTER_SIZE));
+static_assert(same(cu::device_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+static_assert(same(cu::device_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+static_assert(same(cu::device_most_shared_bytes,
+                   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+static_assert(same(cu::function_static_shared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
+static_assert(same(cu::function_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+static_assert(same(cu::function_any_cluster, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED));
+static_assert(same(cu::pointer_pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE));
+static_assert(same(cu::pool_release_threshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD));
+static_assert(same(cu::allocation_managed, CU_MEM_ALLOCATION_TYPE_MANAGED));
+#if CUDA_VERSION >= 13020
+static_assert(same(cu::pool_allocation_type, CU_MEMPOOL_ATTR_ALLOCATION_TYPE));
+#endif
 static_assert(same(ClusterScheduling::driver_default, CU_CLUSTER_SCHEDULING_POLICY_DEFAULT));
 static_assert(same(ClusterScheduling::spread, CU_CLUSTER_SCHEDULING_POLICY_SPREAD));
 static_assert(same(ClusterScheduling::load_balancing, CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING));

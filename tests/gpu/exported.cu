@@ -35,6 +35,20 @@ dlspan::DeviceTensor<float> quadruple(Context& ctx, DeviceSpan<const float> x) {
   return y;
 }
 
+/// The launch fails with more than 1024 threads.
+void twice_with(Context& ctx, DeviceSpan<const float> x, int threads, DeviceSpan<float> y) {
+  twice_kernel<<<1, threads, 0, ctx.stream()>>>(x, y);
+}
+
+dlspan::DeviceTensor<float> returned_with(Context& ctx, DeviceSpan<const float> x, int threads) {
+  auto y = ctx.empty_like(x);
+  twice_with(ctx, x, threads, y);
+  return y;
+}
+
+/// Leaves an error in the runtime. With no device tensor, its own call does not look.
+int leave_error() { return cudaSetDevice(-1); }
+
 template <class T>
 using Matrix = cuda::std::mdspan<T, cuda::std::dextents<int, 2>, cuda::std::layout_stride>;
 
@@ -52,4 +66,7 @@ void transpose(Context& ctx, dlspan::OnDevice<Matrix<const float>> x, DeviceSpan
 
 DLSPAN_EXPORT_AS("twice", "x[...] -> y[...]", twice<float>, twice<__half>, twice<__nv_bfloat16>);
 DLSPAN_EXPORT(quadruple, "x[...]");
+DLSPAN_EXPORT(twice_with, "x[...], threads -> y[...]");
+DLSPAN_EXPORT(returned_with, "x[...], threads");
+DLSPAN_EXPORT(leave_error, "");
 DLSPAN_EXPORT(transpose, "x[m, n] -> y[n, m]");

@@ -61,6 +61,11 @@ def stall(stream, cycles=SLOW):
     dlspan.launch(stream, CONFIG, plain_kernel("slow_fill"), None, 0, 0.0, cycles)
 
 
+def is_busy(stream):
+    """Whether a stream of cuda.core has work left."""
+    return not stream.record().is_done
+
+
 def zeros(shape=VALUES.shape):
     """A view with no stream, of memory that is ready."""
     import cupy

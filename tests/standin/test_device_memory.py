@@ -5,75 +5,30 @@ import sys
 import cuda.core
 import numpy as np
 import pytest
-from producers import CONFIG, COUNT, SHAPE, Interface, Table, double, driver, holds, unordered
+from producers import CONFIG, COUNT, SHAPE, Interface, double, driver, holds, unordered
 
 import dlspan
-
-
-class CoreLikeBuffer:
-    """The attributes of a cuda.core Buffer, which cannot be allocated on the stand-in."""
-
-    def __init__(self, resource, size):
-        self.handle, self.size = driver.allocate(size, kind=resource.kind), size
-        self.__dict__.update(vars(resource))
-
-
-class CoreLikeResource:
-    is_device_accessible = CoreLikeBuffer.is_device_accessible = True
-
-    def __init__(self, kind):
-        self.kind, self.device_id = kind, -1 if kind == "pinned" else 0
-        self.is_host_accessible, self.is_managed = kind != "device", kind == "managed"
-
-    def allocate(self, size, *, stream):
-        self.stream = stream
-        return CoreLikeBuffer(self, size)
-
-
-def test_the_imitations_have_the_attributes_of_the_real_classes():
-    shared = {"device_id", "is_host_accessible", "is_device_accessible", "is_managed"}
-    assert shared | {"handle", "size"} <= set(dir(cuda.core.Buffer))
-    assert shared | {"allocate"} <= set(dir(cuda.core.ManagedMemoryResource))
+from cuda_headers import HOST_FLAGS
 
 
 @pytest.mark.parametrize(
-    ("kind", "device"), [("device", "cuda:0"), ("managed", "cuda_managed:0"), ("pinned", (3, 0))]
+    ("make", "device"),
+    [
+        (lambda: cuda.core.DeviceMemoryResource(0), "cuda:0"),
+        (cuda.core.ManagedMemoryResource, "cuda_managed:0"),
+        (cuda.core.PinnedMemoryResource, (3, 0)),
+    ],
 )
-def test_a_cuda_core_resource_gives_memory_for_views_and_launches(kind, device):
-    resource, stream = CoreLikeResource(kind), driver.stream()
-    view = dlspan.empty(SHAPE, "float32", resource=resource, stream=stream)
+def test_a_cuda_core_resource_gives_memory_for_views_and_launches(make, device):
+    cuda.core.Device(0).set_current()
+    stream = driver.stream()
+    view = dlspan.empty(SHAPE, "float32", resource=make(), stream=stream)
     assert view.device == dlspan._types.device_pair(device)
-    assert resource.stream == stream
+    assert isinstance(view.exporting_obj, cuda.core.Buffer)
     dlspan.launch(stream, CONFIG, driver.kernel("fill"), view.exporting_obj, COUNT, 4.0)
     double(stream, view, view)
     driver.synchronize(stream)
     assert holds(view, 8)
-
-
-def test_a_kernel_runs_on_a_custom_resources_memory_and_a_framework_takes_it():
-    class Counting(dlspan.DeviceMemoryResource):
-        live = 0
-
-        def allocate(self, size, *, stream=None):
-            self.live += size
-            return super().allocate(size, stream=stream)
-
-        def deallocate(self, ptr, size, *, stream=None):
-            self.live -= size
-            super().deallocate(ptr, size, stream=stream)
-
-    resource, stream, framework = Counting(), driver.stream(), Table()
-    buffer = resource.allocate(8 * COUNT, stream=stream)
-    x, y = (dlspan.StridedMemoryView.from_buffer(buffer, SHAPE, offset=at) for at in (0, 4 * COUNT))
-    x.copy_from(np.full(SHAPE, 3, "float32"))
-    double(stream, x, y)
-    tensor = y.to(framework.array_type)
-    del buffer, x, y
-    driver.synchronize(framework.stream)
-    assert holds(tensor, 6)
-    assert resource.live == 8 * COUNT
-    del tensor
-    assert resource.live == 0
 
 
 def test_memory_is_freed_after_the_work_of_every_stream_that_used_it():
@@ -156,3 +111,33 @@ def test_the_driver_names_the_device_of_an_array_interface(kind, device):
 def test_a_bad_array_interface_is_refused(change, message):
     with pytest.raises(BufferError, match=message):
         dlspan.view(Interface.Array(unordered().__cuda_array_interface__ | change))
+
+
+def test_a_resource_in_cpp_has_its_device_current_and_frees_without_the_gil():
+    source = """
+        #include <cuda.h>
+        #include <dlspan/dlspan.hpp>
+        extern "C" int PyGILState_Check();
+
+        struct Plain : dlspan::MemoryResource {
+          Plain() : MemoryResource({DLS_CUDA, 1}) {}
+          void* allocate(std::size_t bytes, void*) override {
+            CUdeviceptr address = 0;
+            cuMemAlloc(&address, bytes);
+            return reinterpret_cast<void*>(address);
+          }
+          void deallocate(void* data, std::size_t, void*) noexcept override {
+            cuCtxGetDevice(&freed_on);
+            had_gil = PyGILState_Check();
+            cuMemFree(reinterpret_cast<CUdeviceptr>(data));
+          }
+          int freed_on = -1, had_gil = -1;
+        } plain;
+        DLSPAN_EXPORT_AS("resource", "", []() -> dlspan::MemoryResource& { return plain; });
+        DLSPAN_EXPORT_AS("seen", "", [] { return std::pair(plain.freed_on, plain.had_gil); });
+    """
+    lib = dlspan.compile(source, flags=[*HOST_FLAGS, "-O0"], link_flags=["-Wl,-z,undefs"])
+    view = dlspan.empty(3, "int8", resource=lib.resource())
+    assert dlspan.Buffer.from_handle(view.ptr, 3).device_id == 1
+    del view
+    assert lib.seen() == (1, 0)

@@ -11,7 +11,7 @@ import cuda.core
 import ml_dtypes
 import numpy as np
 import pytest
-from cuda.bindings.driver import CUfunction, CUkernel
+from cuda.bindings.driver import CUfunction, CUkernel, CUresult
 from producers import CONFIG, COUNT, cupy, double, driver, holds, peek, unordered
 
 import dlspan
@@ -28,40 +28,12 @@ def received(sizes, *arguments):
     return seen
 
 
-class Kernel:
-    """As cuda.core's, which cannot load on the stand-in."""
-
-    def __init__(self, name):
-        self.handle = CUkernel(driver.kernel(name))
+def kernel_of(name):
+    """cuda.core's object for one of the stand-in's own kernels."""
+    return cuda.core.Kernel.from_handle(driver.kernel(name))
 
 
-class Function:
-    """As CuPy's."""
-
-    linear_launch = None
-
-    def __init__(self, name):
-        self.ptr = driver.function(name)
-
-
-class RawKernel:
-    """As CuPy's, which compiles for the current device."""
-
-    def __init__(self, *name_on_each_device, cooperative=False):
-        self.names = name_on_each_device
-        self.enable_cooperative_groups = cooperative
-
-    @property
-    def kernel(self):
-        return Function(self.names[driver.current_device()])
-
-
-def test_the_imitations_have_the_attributes_of_the_real_kernels():
-    assert cuda.core.Kernel.__name__ == "Kernel"
-    assert hasattr(cuda.core.Kernel, "handle")
-    assert {"kernel", "enable_cooperative_groups"} <= set(dir(cupy.RawKernel))
-    assert {"ptr", "linear_launch"} <= set(dir(cupy.cuda.function.Function))
-    assert not hasattr(cupy.cuda.function.Function, "enable_cooperative_groups")
+FILL = 'extern "C" __global__ void fill(float*, long long, float) {}'
 
 
 VIEWS = {
@@ -78,7 +50,7 @@ def test_a_cupy_array_arrives_as_an_mdspan(layout, index):
     values = np.arange(24, dtype="float32").reshape(4, 6)
     x, y = cupy.asarray(values), cupy.asarray(np.zeros_like(values))
     x_arg, y_arg = (dlspan.view(VIEWS[layout](a)).as_mdspan(layout, index) for a in (x, y))
-    dlspan.launch(0, CONFIG, Kernel(f"scale_{layout}_{index}"), x_arg, 3.0, y_arg)
+    dlspan.launch(0, CONFIG, kernel_of(f"scale_{layout}_{index}"), x_arg, 3.0, y_arg)
     expected = np.zeros_like(values)
     VIEWS[layout](expected)[:] = 3 * VIEWS[layout](values)
     np.testing.assert_array_equal(y.get(), expected)
@@ -87,9 +59,9 @@ def test_a_cupy_array_arrives_as_an_mdspan(layout, index):
 @pytest.mark.parametrize(
     "make",
     [
-        Kernel,
-        Function,
-        RawKernel,
+        kernel_of,
+        lambda name: cupy.RawKernel(FILL, name),
+        lambda name: cupy.RawKernel(FILL, name).kernel,
         driver.kernel,
         driver.function,
         lambda name: CUkernel(driver.kernel(name)),
@@ -113,7 +85,7 @@ def test_what_is_not_a_kernel_is_refused(kernel):
 
 
 def test_the_driver_is_asked_about_a_kernel_object_once():
-    kernel = Kernel("nothing")
+    kernel = kernel_of("nothing")
     dlspan.launch(0, CONFIG, kernel)
     asked = driver.calls("cuKernelGetParamInfo")
     dlspan.launch(0, CONFIG, kernel)
@@ -121,11 +93,11 @@ def test_the_driver_is_asked_about_a_kernel_object_once():
 
 
 def test_a_kernel_that_nobody_holds_is_forgotten():
-    kernel = Kernel("nothing")
+    kernel = kernel_of("nothing")
     alive = weakref.ref(kernel)
     dlspan.launch(0, CONFIG, kernel)
     del kernel
-    dlspan.launch(0, CONFIG, Kernel("nothing"))
+    dlspan.launch(0, CONFIG, kernel_of("nothing"))
     assert alive() is None
 
 
@@ -139,15 +111,39 @@ def test_a_bare_handle_may_come_to_mean_another_kernel():
 
 
 def test_a_raw_kernel_is_resolved_on_each_device():
-    ran = []
-    for name in ("on0", "on1"):
-        driver.add_kernel(name, [], lambda name=name: ran.append(name))
-    kernel = RawKernel("on0", "on1", cooperative=True)
+    kernel, launches = cupy.RawKernel(FILL, "fill", enable_cooperative_groups=True), []
     for device in (1, 0, 1):
-        dlspan.launch(driver.stream(device), CONFIG, kernel)
-        driver.finish()
-    assert ran == ["on1", "on0", "on1"]
-    assert driver.last_launch().cooperative == 1
+        dlspan.launch(driver.stream(device), CONFIG, kernel, None, 0, 0.0)
+        launches.append(driver.last_launch())
+    assert [(each.device, each.cooperative) for each in launches] == [(1, 1), (0, 1), (1, 1)]
+    assert launches[0].function == launches[2].function != launches[1].function
+
+
+def test_a_bare_function_is_never_taken_for_a_kernel():
+    names = ["cuKernelGetFunction", "cuKernelGetName", "cuKernelGetParamInfo"]
+    before = [driver.calls(name) for name in names]
+    dlspan.launch(0, CONFIG, driver.function("nothing"))
+    assert [driver.calls(name) for name in names] == before
+
+
+def test_only_a_launch_that_needs_to_opt_in_does():
+    driver.add_kernel("opting", [], lambda: None)
+    kernel, sets, gets = kernel_of("opting"), [], []
+    for size in (64, 64, 60_000, 60_000, 50_000):
+        before = [driver.calls(f"cuFunc{verb}Attribute") for verb in ("Set", "Get")]
+        dlspan.launch(0, dlspan.LaunchConfig(grid=1, block=1, cluster=8, shmem_size=size), kernel)
+        sets.append(driver.calls("cuFuncSetAttribute") - before[0])
+        gets.append(driver.calls("cuFuncGetAttribute") - before[1])
+    assert (sets, gets[1]) == ([0, 0, 1, 0, 0], 0)
+
+
+def test_a_cluster_size_in_the_kernels_own_code_is_opted_in_to():
+    driver.add_kernel("clustered", [], lambda: None)
+    before = driver.calls("cuFuncSetAttribute")
+    driver.fail_next("cuLaunchKernelEx", CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE)
+    dlspan.launch(0, CONFIG, kernel_of("clustered"))
+    assert driver.calls("cuFuncSetAttribute") == before + 1
+    assert driver.last_launch().name == b"clustered"
 
 
 class Pair(ctypes.Structure):
@@ -224,14 +220,14 @@ def test_a_wrong_argument_is_refused_before_the_launch(size, argument, error, me
 @pytest.mark.parametrize("count", [0, 2, 4])
 def test_a_wrong_number_of_arguments_is_refused(count):
     with pytest.raises(TypeError, match=f"fill takes 3 arguments, but got {count}"):
-        dlspan.launch(0, CONFIG, Kernel("fill"), *[0] * count)
+        dlspan.launch(0, CONFIG, kernel_of("fill"), *[0] * count)
 
 
 def test_a_buffer_is_its_address_and_is_ordered_with_its_stream():
     home, work = driver.stream(), driver.stream()
     buffer = dlspan.DeviceMemoryResource().allocate(4 * COUNT, stream=home)
     driver.fill(home, buffer.handle, COUNT, 100)
-    dlspan.launch(work, CONFIG, Kernel("fill"), buffer, COUNT, 2.0)
+    dlspan.launch(work, CONFIG, kernel_of("fill"), buffer, COUNT, 2.0)
     driver.synchronize(home)
     assert driver.peek(buffer.handle, COUNT, "float32").tolist() == [2] * COUNT
 
@@ -267,7 +263,7 @@ def test_every_field_of_the_config_reaches_the_driver():
         cluster_scheduling_policy_preference="LOAD_BALANCING",
         priority=-1,
     )
-    dlspan.launch(0, config, Kernel("nothing"))
+    dlspan.launch(0, config, kernel_of("nothing"))
     got = driver.last_launch()
     assert [*got.grid, *got.block, *got.cluster] == [4, 3, 1, 4, 5, 6, 2, 1, 1]
     assert (got.shared_bytes, got.cooperative, got.programmatic_serialization) == (128, 1, 1)
@@ -278,14 +274,14 @@ def test_cuda_cores_config_is_read_at_each_launch():
     config = cuda.core.LaunchConfig(grid=(2, 3), block=64, shmem_size=16)
     for grid in ((2, 3, 1), (7, 1, 1)):
         config.grid = grid
-        dlspan.launch(0, config, Kernel("nothing"))
+        dlspan.launch(0, config, kernel_of("nothing"))
         got = driver.last_launch()
         assert (tuple(got.grid), tuple(got.block), got.shared_bytes) == (grid, (64, 1, 1), 16)
         assert (got.cluster[0], got.cooperative, got.priority) == (-1, -1, -1)
 
 
 def test_a_launch_that_cannot_run_is_refused():
-    kernel = Kernel("nothing")
+    kernel = kernel_of("nothing")
     with pytest.raises(ValueError, match=r"block \(2048, 1, 1\)"):
         dlspan.launch(0, dlspan.LaunchConfig(grid=1, block=2048), kernel)
     with pytest.raises(ValueError, match="needs a stream"):

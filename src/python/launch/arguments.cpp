@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "python/view/mdspan.hpp"
+#include "python/view/tensor_map.hpp"
 #include "python/view/view.hpp"
 
 namespace dlspan::python {
@@ -36,13 +37,21 @@ cuda::Argument copy_bytes(PyObject* object, Arena& arena) {
   return {copy, static_cast<std::size_t>(buffer.len)};
 }
 
-cuda::Argument read_buffer_address(PyObject* object, Pointee& pointee, Arena& arena) {
-  static constinit const Constant buffer_parts("dlspan._launch", "buffer_parts");
-  PyObject* parts = arena.make<Ref>(call(buffer_parts, object));
-  StreamRef& stream = arena.make<StreamRef>();
-  if (is_given(item_of(parts, 3))) stream = to_stream(item_of(parts, 3));
-  pointee = {item_of(parts, 0), to_device(item_of(parts, 2)), &stream};
-  return store(to_address(item_of(parts, 1)), arena);
+Pointee pointee_of(PyObject* view) {
+  return {view, view_of(view).tensor.device, &view_of(view).stream};
+}
+
+/// A buffer, or another library's tensor map.
+cuda::Argument read_other(PyObject* object, Pointee& pointee, Arena& arena) {
+  static constinit const Constant argument_parts("dlspan._launch", "argument_parts");
+  PyObject* parts = arena.make<Ref>(call(argument_parts, object));
+  if (is_given(item_of(parts, 1))) {
+    StreamRef& stream = arena.make<StreamRef>();
+    if (is_given(item_of(parts, 3))) stream = to_stream(item_of(parts, 3));
+    pointee = {item_of(parts, 1), to_device(item_of(parts, 2)), &stream};
+  }
+  PyObject* value = item_of(parts, 0);
+  return PyBytes_Check(value) ? copy_bytes(value, arena) : store(to_address(value), arena);
 }
 
 /// The driver does not say whether a parameter is signed, so either range will do.
@@ -72,8 +81,7 @@ float narrow(double value) {
 void read_argument(PyObject* object, cuda::Argument& bytes, Pointee& pointee, Arena& arena) {
   pointee.owner = nullptr;
   if (const MdspanObject* mdspan = as_mdspan(object)) {
-    const View& view = view_of(mdspan->view);
-    pointee = {mdspan->view, view.tensor.device, &view.stream};
+    pointee = pointee_of(mdspan->view);
     bytes = {mdspan->address, mdspan->bytes.bytes().size()};
   } else if (PyBytes_CheckExact(object) || is_c_value(object)) {
     // Before the numbers, since NumPy's float64 is a float, but one with a size.
@@ -82,8 +90,12 @@ void read_argument(PyObject* object, cuda::Argument& bytes, Pointee& pointee, Ar
     bytes = {nullptr, 0};
   } else if (object == Py_None) {
     bytes = store<void*>(nullptr, arena);
+  } else if (is_tensor_map(object)) {
+    const TensorMap& map = arena.make<TensorMap>(tensor_map_of(object));
+    pointee = pointee_of(map.view);
+    bytes = {map.bytes.data(), map.bytes.size()};
   } else {
-    bytes = read_buffer_address(object, pointee, arena);
+    bytes = read_other(object, pointee, arena);
   }
 }
 

@@ -18,8 +18,9 @@ struct Pointee {
   const StreamRef* stream;
 };
 
-/// Takes an mdspan, a buffer, a NumPy scalar, a ctypes object, bytes or None. The results last as
-/// long as `object` and `arena`. A Python number has no size yet, and leaves `bytes.data` null.
+/// Takes an mdspan, a tensor map, a buffer, a NumPy scalar, a ctypes object, bytes or None. The
+/// results last as long as `object` and `arena`. A Python number has no size yet, and leaves
+/// `bytes.data` null.
 void read_argument(PyObject* object, cuda::Argument& bytes, Pointee& pointee, Arena& arena);
 
 /// A Python number for a parameter of `size` bytes. Throws a TypeError if it has no form of that

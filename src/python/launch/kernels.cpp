@@ -44,14 +44,16 @@ std::shared_ptr<const LoadedKernel> to_kernel(PyObject* object, int device) {
   static constinit const Constant kernel_handle("dlspan._launch", "kernel_handle");
   static Cache& cache = *new Cache;
   const auto load = [&](PyObject* address, cuda::HandleKind kind, bool is_cooperative) {
-    return std::make_shared<const LoadedKernel>(LoadedKernel{
-        Ref::borrow(object), device, {to_address(address), kind, device}, is_cooperative});
+    return std::make_shared<const LoadedKernel>(Ref::borrow(object), device, to_address(address),
+                                                kind, is_cooperative);
   };
   if (PyLong_CheckExact(object)) return load(object, cuda::HandleKind::unknown, false);
   if (Entry known = cache.find(object, device)) return known;
 
+  void* context = nullptr;
+  cuda::driver().context_current(&context);
   const cuda::ContextScope scope(device);
-  const Ref handle = call(kernel_handle, object);
+  const Ref handle = call(kernel_handle, object, to_python(device), to_python(context != nullptr));
   Entry entry =
       load(item_of(handle, 0), static_cast<cuda::HandleKind>(to_integer(item_of(handle, 1))),
            is_true(item_of(handle, 3)));

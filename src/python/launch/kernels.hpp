@@ -9,6 +9,12 @@
 namespace dlspan::python {
 
 struct LoadedKernel {
+  LoadedKernel(Ref owner, int on, void* handle, cuda::HandleKind kind, bool cooperates)
+      : object(std::move(owner)),
+        device(on),
+        kernel(handle, kind, on),
+        is_cooperative(cooperates) {}
+
   Ref object;
   int device;
   cuda::Kernel kernel;

@@ -10,6 +10,7 @@
 #include "python/streams/choice.hpp"
 #include "python/streams/ordering.hpp"
 #include "python/view/mdspan.hpp"
+#include "python/view/tensor_map.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -111,13 +112,14 @@ Ref launch(PyObject* /*module*/, const Arguments& arguments) {
 
 void add_launch(PyObject* module) {
   add_mdspan(module);
+  add_tensor_map(module);
   add_launch_config(module);
   static PyMethodDef functions[] = {
       method<launch>(
           "launch",
           "launch(stream, config, kernel, /, *arguments)\n--\n\n"
           "Queues a kernel of cuda.core or CuPy, or a handle to one, on `stream`.\n\n"
-          "The arguments are mdspans, buffers, Python and NumPy scalars and ctypes objects;\n"
+          "The arguments are mdspans, tensor maps, buffers, scalars and ctypes objects;\n"
           "TypeError if their number or sizes are not the kernel's. The launch is ordered with\n"
           "the stream of each view. A `stream` of None is chosen as for a kernel call."),
       {}};

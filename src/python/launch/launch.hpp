@@ -5,7 +5,7 @@
 
 namespace dlspan::python {
 
-/// Adds `launch`, `LaunchConfig` and `Mdspan`.
+/// Adds `launch`, `LaunchConfig`, `Mdspan` and `TensorMap`.
 void add_launch(PyObject* module);
 
 }  // namespace dlspan::python

@@ -93,10 +93,11 @@ Region allocate_region(PyObject* resource, std::size_t bytes, const StreamRef* s
     return allocate_own(resource, *own, bytes,
                         has_stream ? *stream : current_stream(own->device.id));
   }
-  const Ref pair = call(allocate_buffer, resource, to_python(bytes),
+  const Ref made = call(allocate_buffer, resource, to_python(bytes),
                         has_stream ? stream_object(*stream) : none());
-  Region region = region_of(item_of(pair, 0));
-  if (is_given(item_of(pair, 1))) region.stream = to_stream(item_of(pair, 1));
+  Region region = region_of(item_of(made, 0));
+  if (is_given(item_of(made, 1))) region.stream = to_stream(item_of(made, 1));
+  if (is_given(item_of(made, 2))) region.keeper = Ref::borrow(item_of(made, 2));
   return region;
 }
 

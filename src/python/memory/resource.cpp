@@ -3,14 +3,18 @@
 #include <array>
 #include <cstdlib>
 #include <dlspan/memory.hpp>
+#include <optional>
 
 #include "core/tensor/allocation.hpp"
 #include "cuda/context.hpp"
+#include "cuda/hold.hpp"
 #include "cuda/resource.hpp"
+#include "cuda/stream.hpp"
 #include "python/cpython/function.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/capsule.hpp"
 #include "python/interop/convert.hpp"
+#include "python/streams/ordering.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -81,7 +85,63 @@ Ref resource_deallocate(PyObject* /*module*/, const Arguments& arguments) {
   static const Parameters parse("resource_deallocate", {"capsule", "ptr", "size", "stream"}, 4);
   const auto [capsule, ptr, size, stream] = parse(arguments);
   DlsResource& resource = resource_in(capsule);
-  resource.deallocate(&resource, to_address(ptr), to_integer(size), to_address(stream));
+  void* const data = to_address(ptr);
+  const std::int64_t bytes = to_integer(size);
+  void* const handle = to_address(stream);
+  {
+    // cudaFree waits for the device, perhaps behind a Python callback.
+    std::optional<GilRelease> unlocked;
+    if (resource.device != cpu) unlocked.emplace();
+    resource.deallocate(&resource, data, bytes, handle);
+  }
+  return none();
+}
+
+/// The stream that a handle means for memory on `device`, if that is CUDA's and there is a driver.
+std::optional<cuda::Stream> stream_for(PyObject* device, PyObject* handle) {
+  const Device where = to_device(device);
+  const bool is_cudas = is_cuda_memory(where) || where.type == DLS_CUDA_HOST;
+  if (!is_cudas || !cuda::driver_state().problem.empty()) return {};
+  return cuda::Stream{is_cuda_memory(where) ? where.id : cuda::current_device(),
+                      to_address(handle)};
+}
+
+// If there is no such device or stream, these two leave it to the resource to complain.
+
+/// Calls a function with the context of some memory's device and stream current.
+Ref call_on(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("call_on", {"device", "stream", "function"}, 3);
+  const auto [device, handle, function] = parse(arguments);
+  std::optional<cuda::ContextScope> scope;
+  std::optional<cuda::OutsideCapture> outside;
+  try {
+    if (const auto stream = stream_for(device, handle)) {
+      scope.emplace(*stream);
+      outside.emplace();
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+  return call(function);
+}
+
+/// Whether work on the stream would join a capture, or invalidate one.
+Ref meets_capture(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("meets_capture", {"device", "stream"}, 2);
+  const auto [device, handle] = parse(arguments);
+  try {
+    const auto stream = stream_for(device, handle);
+    return to_python(stream &&
+                     (cuda::is_capturing(*stream) || cuda::is_blocked_by_capture(*stream)));
+  } catch (const Error&) {
+    return to_python(false);
+  }
+}
+
+Ref hold(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("hold", {"device", "stream", "owner"}, 3);
+  const auto [device, handle, owner] = parse(arguments);
+  if (const auto stream = stream_for(device, handle))
+    hold_until_done(*stream, Ref::borrow(owner), {});
   return none();
 }
 
@@ -130,6 +190,9 @@ void add_resources(PyObject* module) {
                                     method<resource_device>("resource_device"),
                                     method<resource_allocate>("resource_allocate"),
                                     method<resource_deallocate>("resource_deallocate"),
+                                    method<call_on>("call_on"),
+                                    method<meets_capture>("meets_capture"),
+                                    method<hold>("hold"),
                                     method<locate>("locate"),
                                     method<on_release>("on_release"),
                                     {}};

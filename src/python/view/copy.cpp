@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cuda/copy.hpp"
+#include "cuda/stream.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
 #include "python/streams/choice.hpp"
@@ -30,36 +31,72 @@ struct Side {
   Claim claim;
 };
 
-void copy_on_device(Side& to, Side& from, const StreamRef* requested) {
-  const int device = (is_cuda_memory(to.tensor.device) ? to : from).tensor.device.id;
+/// Runs `work(stream)` without the GIL, ordered with the sides. With `holds_host_sides`, those that
+/// are not in CUDA memory last until it is done.
+void on_device(std::initializer_list<Side*> sides, const StreamRef* requested,
+               bool holds_host_sides, const auto& work) {
+  const auto is_on_device = [](const Side* side) { return is_cuda_memory(side->tensor.device); };
+  const auto* leader = std::ranges::find_if(sides, is_on_device);
+  const int device = leader != sides.end() ? (*leader)->tensor.device.id : cuda::current_device();
   StreamChoice choice(device);
-  for (const Side* side : {&to, &from}) {
+  for (const Side* side : sides) {
     choice.offer(side->tensor.device, side->claim.home);
   }
   const bool ordered = requested == nullptr || requested->handle;
   Ordering ordering(device,
                     ordered && requested != nullptr ? StreamRef(*requested) : choice.choose());
-  for (Side* side : {&to, &from}) {
-    if (ordered) ordering.join(side->object, side->claim, side->tensor.device.id);
+  for (Side* side : sides) {
+    if (!ordered) break;
+    const bool is_held = holds_host_sides && !is_on_device(side);
+    if (is_held) side->claim.home = {ordering.work(), true};
+    ordering.join(side->object, side->claim, is_held ? device : side->tensor.device.id);
   }
   {
     const GilRelease unlocked;
-    cuda::copy(to.tensor, from.tensor, ordering.stream());
+    work(ordering.stream());
   }
   ordering.finish();
 }
 
-Ref copy_from(PyObject* self, const Arguments& arguments) {
-  static const Parameters parse("copy_from", {"other", "stream"}, 1);
-  const auto [other, stream] = parse(arguments);
-  copy_between(self, other, StreamArgument(stream).get());
+/// Returns false, having done nothing, if no stream has a part in the copy.
+bool copy_in_stream(Side& to, Side& from, const StreamRef* stream, std::optional<bool> blocking) {
+  int in_cuda = 0;
+  int pinned = 0;
+  for (const Side* side : {&to, &from}) {
+    in_cuda += int{is_cuda_memory(side->tensor.device)};
+    pinned += int{blocking.has_value() && cuda::is_pinned_memory(side->tensor)};
+  }
+  if (in_cuda + pinned == 0) return false;
+  const bool may_queue = blocking == false && in_cuda + pinned == 2;
+  on_device({&to, &from}, stream, may_queue, [&](cuda::Stream work) {
+    // First too, so that a capture is refused before it gets the copy.
+    if (blocking == true) cuda::synchronize(work);
+    cuda::copy(to.tensor, from.tensor, work, may_queue);
+    if (blocking == true) cuda::synchronize(work);
+  });
+  return true;
+}
+
+template <bool IsDestination>
+Ref copy_with(PyObject* self, const Arguments& arguments) {
+  static const Parameters parse(IsDestination ? "copy_from" : "copy_to",
+                                {"other", "stream", "blocking"}, 1, 2);
+  const auto [other, stream, blocking] = parse(arguments);
+  copy_between(IsDestination ? self : other, IsDestination ? other : self,
+               StreamArgument(stream).get(),
+               is_given(blocking) ? std::optional(is_true(blocking)) : std::nullopt);
   return none();
 }
 
-Ref copy_to(PyObject* self, const Arguments& arguments) {
-  static const Parameters parse("copy_to", {"other", "stream"}, 1);
-  const auto [other, stream] = parse(arguments);
-  copy_between(other, self, StreamArgument(stream).get());
+Ref fill(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("fill", {"view", "value", "stream"}, 3);
+  const auto [view, value, stream] = parse(arguments);
+  const auto bits = static_cast<std::uint32_t>(to_integer(value));
+  const StreamArgument requested(stream);
+  Arena arena;
+  Side to(view, {arena, true, requested.get()});
+  on_device({&to}, requested.get(), true,
+            [&](cuda::Stream work) { cuda::fill(to.tensor, bits, work); });
   return none();
 }
 
@@ -101,16 +138,15 @@ Ref reduce(PyObject* self, PyObject* protocol) {
 
 }  // namespace
 
-void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream) {
+void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream,
+                  std::optional<bool> blocking) {
   Arena arena;
   Side to(destination, {arena, true, stream});
   Side from(source, {arena, false, stream});
-  if (is_cuda_memory(to.tensor.device) || is_cuda_memory(from.tensor.device)) {
-    copy_on_device(to, from, stream);
-  } else if (size_in_bytes(to.tensor) >= large_copy_bytes) {
-    const GilRelease unlocked;
-    copy(to.tensor, from.tensor);
-  } else {
+  const bool is_plain = !blocking && to.tensor.device == cpu && from.tensor.device == cpu;
+  if (is_plain || !copy_in_stream(to, from, stream, blocking)) {
+    std::optional<GilRelease> unlocked;
+    if (size_in_bytes(to.tensor) >= large_copy_bytes) unlocked.emplace();
     copy(to.tensor, from.tensor);
   }
   if (to.reader.tracks_writes) to.reader.mark_written(destination, nullptr);
@@ -134,18 +170,26 @@ Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const Stream
   return result;
 }
 
+void add_fill(PyObject* module) {
+  static PyMethodDef functions[] = {method<fill>("fill"), {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
 void add_copy_methods(TypeParts& parts) {
   parts.methods.insert(
       parts.methods.end(),
       {method<copy_method>("copy",
                            "copy($self, /, order='C', stream=None)\n--\n\n"
                            "A writable copy in new memory. The orders are NumPy's."),
-       method<copy_from>("copy_from",
-                         "copy_from($self, /, other, stream=None)\n--\n\n"
-                         "Sets the elements from any tensor of the same dtype, with broadcasting."),
-       method<copy_to>("copy_to",
-                       "copy_to($self, /, other, stream=None)\n--\n\n"
-                       "Sets any tensor's elements from this view, with broadcasting."),
+       method<copy_with<true>>(
+           "copy_from",
+           "copy_from($self, /, other, stream=None, *, blocking=None)\n--\n\n"
+           "Sets the elements from any tensor of the same dtype, with broadcasting.\n\n"
+           "With `blocking=False` a copy to or from pinned memory is only queued,\n"
+           "and with True even one within a device is waited for."),
+       method<copy_with<false>>("copy_to",
+                                "copy_to($self, /, other, stream=None, *, blocking=None)\n--\n\n"
+                                "Sets any tensor's elements from this view, with broadcasting."),
        method<reduce>("__reduce_ex__")});
 }
 

@@ -23,6 +23,7 @@ void add_copy_methods(TypeParts& parts);
 void add_export_methods(TypeParts& parts);
 void add_memory_methods(TypeParts& parts);
 void add_mdspan_methods(TypeParts& parts);
+void add_tensor_map_methods(TypeParts& parts);
 
 /// Publishes our exchange table on the type, under both names.
 void add_exchange_table(PyTypeObject* type);
@@ -49,8 +50,13 @@ Ref index_view(PyObject* self, PyObject* key);
 /// Some of the values, for `repr`. Empty if they cannot be read at once.
 std::string preview_values(const TensorRef& tensor);
 
-/// Copies between any two tensors, with broadcasting.
-void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream);
+/// Copies between any two tensors, with broadcasting. Unless `blocking` says, only a copy that has
+/// a host side waits for its stream.
+void copy_between(PyObject* destination, PyObject* source, const StreamRef* stream,
+                  std::optional<bool> blocking = {});
+
+/// Adds `fill`, which serves Buffer.
+void add_fill(PyObject* module);
 
 /// A writable copy of a view, on `device`, in a layout such as DLS_LAYOUT_CONTIGUOUS.
 Ref copy_view(PyObject* source, Device device, std::uint8_t layout,

@@ -216,8 +216,9 @@ TypeParts own_parts() {
 void add_view(PyObject* module) {
   // The type points into these tables for good.
   static TypeParts& parts = *new TypeParts(own_parts());
-  for (const auto add : {add_layout_methods, add_value_methods, add_copy_methods,
-                         add_export_methods, add_memory_methods, add_mdspan_methods}) {
+  for (const auto add :
+       {add_layout_methods, add_value_methods, add_copy_methods, add_export_methods,
+        add_memory_methods, add_mdspan_methods, add_tensor_map_methods}) {
     add(parts);
   }
   parts.methods.push_back({});

@@ -38,11 +38,12 @@ class View {
   [[nodiscard]] bool is_described() const;
 
   TensorRef tensor;
+  // The streams come first, to outlive the memory, which may be freed on one of them.
+  StreamRef stream;  ///< Where the data is ready. It has no handle outside CUDA memory.
+  Home producer;     ///< What must happen to the producer on release.
   Ref exporter;
   const Reader* reader = nullptr;  ///< The one that read `exporter`, if any did.
   Keep keep;
-  StreamRef stream;  ///< Where the data is ready. It has no handle outside CUDA memory.
-  Home producer;     ///< What must happen to the producer on release.
 
  private:
   static constexpr int inline_rank = 5;

@@ -1,6 +1,6 @@
 # It is preloaded: its soname makes it the driver, and its symbols come before the real runtime's.
 add_library(cuda_idle MODULE
-  driver.cpp kernels.cpp memory.cpp ../runtime/common.cpp ../runtime/names.cpp)
+  driver.cpp kernels.cpp memory.cpp unsupported.cpp ../runtime/common.cpp ../runtime/names.cpp)
 set_target_properties(cuda_idle PROPERTIES PREFIX "" INTERPROCEDURAL_OPTIMIZATION ON)
 target_link_libraries(cuda_idle PRIVATE cuda_headers ${CMAKE_DL_LIBS})
 target_compile_options(cuda_idle PRIVATE -O2 -ftls-model=initial-exec)

@@ -103,6 +103,7 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* att
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: value = device ? CU_MEMORYTYPE_DEVICE : 0; break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: value = device.value_or(CU_DEVICE_INVALID); break;
       case CU_POINTER_ATTRIBUTE_IS_MANAGED: value = 0; break;
+      case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *static_cast<void**>(data[i]) = nullptr; break;
       default: return counted(CUDA_ERROR_NOT_SUPPORTED);
     }
   }
