@@ -38,8 +38,6 @@ test-cpp: $(BUILD)/installed/test
 	ctest --test-dir $(BUILD)/cmake --output-on-failure --no-tests=error -j $(JOBS)
 
 test-python: $(BUILD)/installed/test build
-	$(configure) -DDLSPAN_TESTS=ON
-	cmake --build $(BUILD)/cmake --target cuda_standin
 	$(pytest) tests/python
 	DLSPAN_NATIVE_READERS=0 $(pytest) tests/python -m readers
 
@@ -49,7 +47,7 @@ test-standin: $(BUILD)/installed/test build
 	$(configure) -DDLSPAN_TESTS=ON
 	cmake --build $(BUILD)/cmake -j $(JOBS) --target cuda_standin
 	$(pytest) tests/standin tests/gpu
-	DLSPAN_NATIVE_READERS=0 $(pytest) tests/standin tests/gpu
+	DLSPAN_NATIVE_READERS=0 $(pytest) tests/standin tests/gpu -m "not slow"
 
 test-packaging: $(BUILD)/installed/test build
 	$(pytest) tests/packaging

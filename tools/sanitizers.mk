@@ -9,6 +9,7 @@ unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/t
 	building/test_compile building/test_macros building/test_stale_code building/test_standalone \
 	building/test_surroundings calls/test_floats devices/test_cuda_compiles \
 	promises/test_dlpack_layout promises/test_docs xla/test_jax_transforms)
+unsanitized_standin_tests := pytorch/test_torch_bindings.py pytorch/test_torch_launches.py
 # AddressSanitizer holds freed memory back, and at -O0 a library exports templates of std.
 unsanitized_cases := frameworks/test_read_tables.py::test_freed_type_is_forgotten \
 	building/test_loading.py::test_library_links_to_neither_python_nor_dlspan
@@ -51,7 +52,7 @@ test-sanitizers-cpp: build-sanitizers
 test-sanitizers-python: build-sanitizers $(sanitized)/c++
 	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/%) \
 		$(unsanitized_cases:%=--deselect=tests/python/%)
-	$(sanitized_pytest) tests/standin
+	$(sanitized_pytest) tests/standin -m "not slow" $(unsanitized_standin_tests:%=--ignore=tests/standin/%)
 
 # The compiler of the tests' kernels. Its flags come last, to override theirs.
 $(sanitized)/c++: tools/sanitizers.mk

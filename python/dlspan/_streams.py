@@ -1,23 +1,25 @@
-"""The CUDA stream that this thread's kernel calls run on."""
+"""The CUDA stream that the kernel calls of this thread or task run on."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
-import threading
 from collections.abc import Iterator
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from dlspan import _core
 from dlspan._types import device_pair
 
 
-class _Chosen(threading.local):
-    def __init__(self) -> None:
-        self.streams: dict[int, object] = {}
+class _Choice(NamedTuple):
+    device: int
+    handle: int
+    stream: object
 
 
-_chosen = _Chosen()
+#: At most one for each device. The extension reads it too.
+chosen_streams: ContextVar[tuple[_Choice, ...]] = ContextVar("chosen_streams", default=())
 
 
 def handle_of(stream: Any) -> int:
@@ -41,9 +43,14 @@ def handle_of(stream: Any) -> int:
     return operator.index(stream)
 
 
+def _choice_for(device: int) -> _Choice | None:
+    return next((each for each in chosen_streams.get() if each.device == device), None)
+
+
 def chosen_object(device: int) -> object:
     """What was passed to the innermost `use_stream` for `device`, or None."""
-    return _chosen.streams.get(device)
+    choice = _choice_for(device)
+    return None if choice is None else choice.stream
 
 
 def _device_id(device: object) -> int:
@@ -56,14 +63,14 @@ def _device_of(stream: object, handle: int) -> int:
     return index if index >= 0 else _core.stream_device(handle)
 
 
-def _choose(device: int, stream: object) -> None:
-    _core.choose_stream(device, None if stream is None else handle_of(stream))
-    _chosen.streams[device] = stream
+def _choose(device: int, choice: _Choice | None) -> None:
+    others = tuple(each for each in chosen_streams.get() if each.device != device)
+    chosen_streams.set(others if choice is None else (choice, *others))
 
 
 @contextlib.contextmanager
 def use_stream(stream: object, device: object = None) -> Iterator[None]:
-    """Runs this thread's kernel calls on `stream` for the length of a `with` block.
+    """Runs the kernel calls of this thread or task on `stream` for the length of a `with` block.
 
     The choice holds for one device: `device`, else the stream's own, which for a default stream
     that names none is the current device.
@@ -72,8 +79,9 @@ def use_stream(stream: object, device: object = None) -> Iterator[None]:
     if handle < 0:
         raise ValueError(f"use_stream needs a stream, not {handle}")
     index = _device_of(stream, handle) if device is None else _device_id(device)
-    previous = chosen_object(index)
-    _choose(index, stream)
+    previous = _choice_for(index)
+    _core.expect_chosen_streams()
+    _choose(index, _Choice(index, handle, stream))
     try:
         yield
     finally:
@@ -81,5 +89,6 @@ def use_stream(stream: object, device: object = None) -> Iterator[None]:
 
 
 def current_stream(device: object = None) -> int:
-    """The handle that `use_stream` chose on this thread for a device, or 0, the default stream."""
-    return _core.current_stream(_core.stream_device(0) if device is None else _device_id(device))
+    """The handle that `use_stream` chose for a device, or 0, the default stream."""
+    choice = _choice_for(_device_id("cuda" if device is None else device))
+    return 0 if choice is None else choice.handle

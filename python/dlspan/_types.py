@@ -129,8 +129,8 @@ dtype_bits = functools.lru_cache(maxsize=256, typed=True)(_parse_dtype)
 class Device(tuple[int, int]):
     """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1".
 
-    `Device(2, 1)` and `Device("cuda:1")` are the same. No hash can serve both the pair and the
-    name, and it has the pair's; look it up among names by `name`.
+    `Device(2, 1)` and `Device("cuda:1")` are the same, and "cuda" names the current device. No hash
+    can serve both the pair and the name, and it has the pair's; look it up among names by `name`.
     """
 
     __slots__ = ()
@@ -174,6 +174,12 @@ CUDA, CUDA_HOST, ROCM_HOST, CUDA_MANAGED, TPU_HOST = 2, 3, 11, 13, 20
 
 def host_can_reach(device: Device) -> bool:
     return device.type in (CPU.type, CUDA_HOST, ROCM_HOST, CUDA_MANAGED, TPU_HOST)
+
+
+def as_in_torch(current: int) -> int:
+    """PyTorch's current CUDA device if it uses any, and otherwise `current`, the driver's."""
+    cuda = sys.modules.get("torch.cuda")
+    return int(cuda.current_device()) if cuda and cuda.is_initialized() else current
 
 
 def device_pair(device: Any) -> Device:

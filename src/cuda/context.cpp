@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <dlspan/error.hpp>
+#include <utility>
 
 #include "core/tensor/device.hpp"
 
@@ -31,25 +32,49 @@ void* current_context() {
   return context;
 }
 
+// The count spares the usual call, which pushes nothing, the cost of a thread's own variable.
+std::atomic<int> pushed_count = 0;
+constinit thread_local const ContextScope* innermost_pushed = nullptr;
+
 }  // namespace
 
 ContextScope::ContextScope(int device) : ContextScope(Stream{device}) {}
 
 ContextScope::ContextScope(Stream stream) {
   void* const current = current_context();
-  void* wanted = current;
-  if (!stream.is_default()) {
+  void* wanted = nullptr;
+  if (stream.is_default()) {
+    const Entry entry = entry_behind(current);
+    const bool serves = entry.context != nullptr && entry.device == stream.device;
+    wanted = serves ? entry.context : primary_context(stream.device);
+  } else {
     driver().stream_context(stream.handle, &wanted);
-  } else if (current == nullptr || entered_device() != stream.device) {
-    wanted = primary_context(stream.device);
   }
-  pushed_ = wanted != current;
-  if (pushed_) driver().context_push(wanted);
+  if (wanted != current) push(wanted, current);
 }
 
-ContextScope::~ContextScope() {
-  void* popped = nullptr;
-  if (pushed_) driver().context_pop.unchecked(&popped);
+ContextScope::Entry ContextScope::entry_behind(void* current) {
+  if (pushed_count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    // Unless code inside that scope has made another context current.
+    if (innermost_pushed != nullptr && innermost_pushed->pushed_ == current) {
+      return innermost_pushed->entry_;
+    }
+  }
+  return {current, current != nullptr ? entered_device() : 0};
+}
+
+void ContextScope::push(void* wanted, void* current) {
+  entry_ = entry_behind(current);
+  driver().context_push(wanted);
+  pushed_ = wanted;
+  outer_ = std::exchange(innermost_pushed, this);
+  pushed_count.fetch_add(1, std::memory_order_relaxed);
+}
+
+void ContextScope::pop() noexcept {
+  pushed_count.fetch_sub(1, std::memory_order_relaxed);
+  innermost_pushed = outer_;
+  driver().context_pop.unchecked(&pushed_);
 }
 
 void check_device(int device) {
@@ -67,7 +92,9 @@ int entered_device() {
   return device;
 }
 
-int current_device() { return current_context() == nullptr ? 0 : entered_device(); }
+int current_device() {
+  return may_have_context() && current_context() != nullptr ? entered_device() : 0;
+}
 
 int device_of(Stream stream) {
   if (stream.is_default()) return stream.device;

@@ -9,7 +9,7 @@
 namespace dlspan::cuda {
 
 /// A stream's handle. It owns nothing. Handles 0 and 1 both name the legacy default stream and 2
-/// names the calling thread's default stream; every device has its own of these.
+/// names the calling thread's default stream; every context has its own of these.
 struct Stream {
   int device = 0;
   void* handle = nullptr;
@@ -26,9 +26,12 @@ struct Stream {
 
 /// Makes a context current on this thread, and afterwards restores the caller's, or the lack of
 /// one.
+///
+/// Every context has default streams of its own, a green one too. Those that callers mean belong to
+/// the context on entry: the one that was current before the outermost scope.
 class ContextScope {
  public:
-  /// Keeps a current context that is on `device`, and otherwise takes the device's primary context,
+  /// Takes the context on entry if that is on `device`, and otherwise the device's primary context,
   /// which the frameworks share. A device that does not exist is a ValueError.
   explicit ContextScope(int device);
 
@@ -37,10 +40,24 @@ class ContextScope {
 
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope();
+  ~ContextScope() {
+    if (pushed_ != nullptr) pop();
+  }
 
  private:
-  bool pushed_ = false;
+  struct Entry {
+    void* context;
+    int device;
+  };
+
+  static Entry entry_behind(void* current);
+  void push(void* wanted, void* current);
+  void pop() noexcept;
+
+  void* pushed_ = nullptr;
+  // These two are set only with `pushed_`.
+  Entry entry_;
+  const ContextScope* outer_;
 };
 
 /// Lets this thread make calls that a graph capture would otherwise forbid, and be invalidated by,
@@ -62,7 +79,7 @@ void check_device(int device);
 /// The device of this thread's current context, which it must have, as within a ContextScope.
 int entered_device();
 
-/// The same, or 0 if it has none.
+/// The same, or 0 if it has none. That needs no driver.
 int current_device();
 
 /// The device that a stream was created on. A default stream's is its `device` field.

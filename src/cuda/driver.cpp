@@ -76,6 +76,13 @@ bool is_driver_in_process() noexcept {
   return find_loaded_function<void()>("libcuda.so.1", "cuInit") != nullptr;
 }
 
+bool may_have_context() noexcept {
+  if (detail::usable_driver.load(std::memory_order_relaxed) != nullptr) return true;
+  auto* ask = find_loaded_function<cu::Result(void**)>("libcuda.so.1", "cuCtxGetCurrent");
+  void* context = nullptr;
+  return ask != nullptr && ask(&context) == cu::success && context != nullptr;
+}
+
 const Driver& detail::load_driver() {
   const Library& loaded = library();
   if (!loaded.state.problem.empty()) [[unlikely]] {

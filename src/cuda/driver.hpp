@@ -181,6 +181,9 @@ const DriverState& driver_state() noexcept;
 /// Whether anyone in this process has loaded libcuda.so.1. Asking does not load it.
 bool is_driver_in_process() noexcept;
 
+/// False proves that this thread has no context. Asking neither loads nor initialises the driver.
+bool may_have_context() noexcept;
+
 namespace detail {
 inline std::atomic<const Driver*> usable_driver = nullptr;
 const Driver& load_driver();

@@ -1,13 +1,9 @@
 #include "cuda/stream.hpp"
 
-#include <algorithm>
 #include <dlspan/error.hpp>
-#include <vector>
 
 namespace dlspan::cuda {
 namespace {
-
-thread_local std::vector<Stream> chosen;
 
 void wait_for(Stream waiter, Stream awaited) {
   const ContextScope awaited_scope(awaited);
@@ -52,19 +48,6 @@ void synchronize(Stream stream) {
   }
   const OutsideCapture outside;
   driver().stream_synchronize(stream.handle);
-}
-
-std::optional<void*> chosen_stream(int device) noexcept {
-  const auto found = std::ranges::find(chosen, device, &Stream::device);
-  return found == chosen.end() ? std::nullopt : std::optional(found->handle);
-}
-
-std::optional<void*> choose_stream(int device, std::optional<void*> handle) {
-  const std::optional<void*> previous = chosen_stream(device);
-  std::erase_if(chosen, [device](Stream stream) { return stream.device == device; });
-  if (handle) chosen.push_back({device, *handle});
-  detail::chosen_count += int{handle.has_value()} - int{previous.has_value()};
-  return previous;
 }
 
 void EventDeleter::operator()(void* event) const noexcept {

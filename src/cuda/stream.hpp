@@ -1,9 +1,7 @@
-// Ordering between streams, and the stream that a thread has chosen.
+// Ordering between streams.
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <optional>
 
 #include "cuda/context.hpp"
 
@@ -12,7 +10,6 @@ namespace dlspan::cuda {
 namespace detail {
 void fence_before(Stream work, Stream home);
 void fence_after(Stream work, Stream home);
-inline std::atomic<int> chosen_count = 0;
 }  // namespace detail
 
 /// Makes what is queued on `work` from now on wait for what is now on `home`, the stream on which a
@@ -37,17 +34,6 @@ bool is_capturing(Stream stream);
 /// Blocks until the work now on `stream` is done. While it is being captured that is a
 /// RuntimeError, which leaves the capture valid.
 void synchronize(Stream stream);
-
-/// False proves that this thread has chosen none, without the cost of a thread's own variable.
-inline bool has_chosen_streams() {
-  return detail::chosen_count.load(std::memory_order_relaxed) != 0;
-}
-
-/// The handle that this thread has chosen for work on `device`, if any. It needs no driver.
-std::optional<void*> chosen_stream(int device) noexcept;
-
-/// Sets or clears that choice and returns the previous one, for the caller to restore.
-std::optional<void*> choose_stream(int device, std::optional<void*> handle);
 
 struct EventDeleter {
   void operator()(void* event) const noexcept;

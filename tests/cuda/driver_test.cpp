@@ -4,7 +4,6 @@
 #include <cuda.h>
 
 #include <string_view>
-#include <thread>
 #include <type_traits>
 
 #include "cuda/hold.hpp"
@@ -140,15 +139,7 @@ TEST(NoDriver, EqualStreamsNeedNone) {
   EXPECT_NE((Stream{0, nullptr}), (Stream{0, CU_STREAM_PER_THREAD}));
 }
 
-TEST(NoDriver, ChosenStreamIsPerThreadAndPerDevice) {
-  int stream = 0;
-  EXPECT_EQ(choose_stream(1, &stream), std::nullopt);
-  EXPECT_EQ(chosen_stream(0), std::nullopt);
-  std::thread([] { EXPECT_EQ(chosen_stream(1), std::nullopt); }).join();
-  EXPECT_EQ(choose_stream(1, nullptr), &stream);
-  EXPECT_EQ(choose_stream(1, std::nullopt), std::optional<void*>(nullptr));
-  EXPECT_EQ(chosen_stream(1), std::nullopt);
-}
+TEST(NoDriver, TheCurrentDeviceIsTheFirst) { EXPECT_EQ(current_device(), 0); }
 
 }  // namespace
 }  // namespace dlspan::cuda

@@ -44,6 +44,19 @@ inline Stream new_stream(int device = 0, unsigned flags = CU_STREAM_NON_BLOCKING
   return {device, handle};
 }
 
+/// A stream of a new green context on device 0.
+inline Stream new_green_stream() {
+  CUdevResource resource;
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx context = nullptr;
+  CUstream handle = nullptr;
+  ok(cuDeviceGetDevResource(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
+  ok(cuDevResourceGenerateDesc(&description, &resource, 1));
+  ok(cuGreenCtxCreate(&context, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  ok(cuGreenCtxStreamCreate(&handle, context, CU_STREAM_NON_BLOCKING, 0));
+  return {0, handle};
+}
+
 /// Zeroed memory that lasts for the whole run.
 template <class T>
 T* allocate(std::size_t count, Device device = {DLS_CUDA, 0}) {

@@ -30,6 +30,27 @@ TEST_F(Context, ScopeRestoresTheCallersContext) {
   EXPECT_EQ(pushes.count(), 0);
 }
 
+TEST_F(Context, DefaultStreamsBelongToTheContextOnEntry) {
+  CUcontext own = nullptr;
+  ok(cuCtxCreate(&own, nullptr, 0, 0));
+  for (const Stream stream : {work, new_stream(1)}) {
+    const ContextScope outer(stream);
+    const ContextScope middle(1);
+    const ContextScope inner(Stream{0, nullptr});
+    EXPECT_EQ(current_context(), own);
+  }
+  {
+    // Code inside a scope that makes a context current enters anew.
+    const ContextScope outer(1);
+    on_device(0, [] {
+      const ContextScope inner(0);
+      EXPECT_EQ(current_context(), primary_context(0));
+      return CUDA_SUCCESS;
+    });
+  }
+  ok(cuCtxDestroy(own));
+}
+
 TEST_F(Context, MissingDeviceIsRefused) {
   for (const int device : {-1, 2}) {
     EXPECT_TRUE(raises(DLS_VALUE_ERROR, "reports 2 devices", [&] { ContextScope{device}; }));
@@ -91,6 +112,7 @@ TEST_F(Fence, WithoutTheSecondWaitTheReadIsLate) {
 TEST_F(Fence, OrdersEveryKindOfStreamOnBothDevices) {
   const std::array streams{home,
                            new_stream(1),
+                           new_green_stream(),
                            Stream{0, nullptr},
                            Stream{1, CU_STREAM_LEGACY},
                            Stream{0, CU_STREAM_PER_THREAD},

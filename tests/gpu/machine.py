@@ -23,10 +23,9 @@ SLOW = 200_000_000
 
 
 def compile_cuda(source):
-    """A library whose launches reach the stand-in, where that is in use."""
-    if not ON_STANDIN:
-        return dlspan.compile(source, flags=["-arch=native"])
-    return dlspan.compile(source, flags=["-arch=sm_90"], link_flags=["-cudart=shared"])
+    if ON_STANDIN:
+        return driver.compile_cuda(source)
+    return dlspan.compile(source, flags=["-arch=native"])
 
 
 def _kernel(name, *instances):

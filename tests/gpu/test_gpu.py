@@ -68,6 +68,7 @@ def test_a_kernel_sees_numpys_elements_in_every_layout(device, stream, layout, i
     np.testing.assert_array_equal(to_host(out), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["its own call", "object", "function", "handle"])
 def test_a_raw_kernel_of_cupy_takes_mdspans(way):
     out = cupy.zeros(VALUES.shape, "float32")
@@ -110,35 +111,6 @@ def test_the_drivers_parameter_sizes_are_checked(device, stream):
 
 
 # Memory
-
-
-def test_kernels_run_on_a_custom_resources_memory_and_pytorch_takes_it(device, stream):
-    class FromCupy(dlspan.MemoryResource):
-        is_host_accessible, is_device_accessible, device_id = False, True, 0
-
-        def __init__(self):
-            self.live = set()
-
-        def allocate(self, size, *, stream=None):
-            self.live.add(ptr := cupy.cuda.runtime.malloc(size))
-            return dlspan.Buffer.from_handle(ptr, size, mr=self, stream=stream)
-
-        def deallocate(self, ptr, size, *, stream=None):
-            self.live.remove(ptr)
-            cupy.cuda.runtime.free(ptr)
-
-    resource = FromCupy()
-    buffer = resource.allocate(3 * VALUES.nbytes, stream=stream)
-    a, b, c = dlspan.StridedMemoryView.from_buffer(buffer, (3, *VALUES.shape))
-    a.copy_from(VALUES)
-    x, y = a.as_mdspan(), b.as_mdspan()
-    dlspan.launch(stream, CONFIG, scale_kernel(x, y), x, 2.0, y)
-    c.copy_from(b)
-    tensor, address = c.to("torch"), c.ptr
-    assert tensor.data_ptr() == torch.from_dlpack(c).data_ptr() == address
-    del buffer, a, b, c, x, y
-    np.testing.assert_array_equal(tensor.cpu(), 2 * VALUES)
-    assert len(resource.live) == 1
 
 
 @hardware

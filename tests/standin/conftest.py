@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from producers import PRODUCERS, driver
+from cuda_standin import driver
+from producers import PRODUCERS
 
 import dlspan
 from cuda_headers import HOST_FLAGS

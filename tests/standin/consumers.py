@@ -1,9 +1,8 @@
 """Ways to queue y = 2 * x on the stream `work`, where x is any array and y a view."""
 
-from producers import (
-    cupy,
-    double,
-)
+import torch
+from cuda_standin import require_torch
+from producers import cupy, double
 
 import dlspan
 
@@ -41,3 +40,11 @@ def by_cupy_import(lib, work, x, y):
     with cupy.cuda.Stream.from_external(Protocol(work)):
         array = view.to("cupy")
     double(work, dlspan.view(array, stream=-1), y)
+
+
+def by_torch_import(lib, work, x, y):
+    require_torch()
+    view = dlspan.view(x)
+    with torch.cuda.stream(torch.cuda.ExternalStream(work)):
+        tensor = view.to("torch")
+    double(work, dlspan.view(tensor, stream=-1), y)

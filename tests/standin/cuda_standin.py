@@ -23,6 +23,7 @@ from ctypes import byref, c_char_p, c_int, c_long, c_size_t, c_uint, c_void_p, p
 import numpy as np
 import pytest
 
+import dlspan
 from optional_cupy import HAS_CUPY
 
 _HostFunction = ctypes.CFUNCTYPE(None, c_void_p)
@@ -198,6 +199,10 @@ class Standin:
         """Ignore the `n`th wait for an event from now, counting from 1. With 0 ignore none."""
         self._library.standin_drop_wait(n)
 
+    def drop_waits_from(self, n):
+        """Ignore that one and all later ones."""
+        self._library.standin_drop_waits_from(n)
+
     # Graphs
 
     def capture(self, stream, record):
@@ -234,6 +239,11 @@ class Standin:
         array = (c_size_t * len(sizes))(*sizes)
         callback = self._callback(_KernelBody, unpack)
         self._library.standin_add_kernel(name.encode(), callback, array, c_size_t(len(sizes)))
+
+    @staticmethod
+    def compile_cuda(source):
+        """A kernel library whose `<<<>>>` reaches the stand-in. A static runtime cannot start."""
+        return dlspan.compile(source, flags=["-arch=sm_90"], link_flags=["-cudart=shared"])
 
     def function(self, name):
         """The CUfunction of a kernel from kernels.cpp or `add_kernel`, or None."""

@@ -5,7 +5,8 @@ import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_int, c_int64, c_uint32, c_void_p, py_object
 
 import numpy as np
-from cuda_standin import driver
+import torch
+from cuda_standin import driver, require_torch
 
 import dlspan
 from optional_cupy import HAS_CUPY, import_cupy
@@ -87,8 +88,21 @@ class Cupy(Producer):
         return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
+class Torch(Producer):
+    array_type = torch.Tensor
+
+    def __init__(self):
+        super().__init__()
+        require_torch()
+        self.enter_context(torch.cuda.stream(stream := torch.cuda.Stream()))
+        self.stream = stream.cuda_stream
+
+    def wrap(self, view):
+        return torch.from_dlpack(view)
+
+
 class Interface(Producer):
-    """As Numba: the stream is in __cuda_array_interface__."""
+    """Any library whose stream is in __cuda_array_interface__."""
 
     array_type = dlspan.StridedMemoryView
 
@@ -126,7 +140,7 @@ OUR_TABLE = _Table.from_address(dlspan.StridedMemoryView.__c_dlpack_exchange_api
 
 
 class Table(Producer):
-    """As PyTorch: an exchange table, with a current stream and an allocator of its own."""
+    """Any other library with an exchange table, with a stream and an allocator of its own."""
 
     def __init__(self):
         super().__init__()
@@ -168,7 +182,7 @@ class Table(Producer):
 
 
 class Streamless(Producer):
-    """As JAX: it names no stream, orders the one that it is given, and frees memory at once."""
+    """Any library with only `__dlpack__`. It orders the stream that it gets, and frees at once."""
 
     class Array:
         def __init__(self, view):
@@ -187,4 +201,4 @@ class Streamless(Producer):
         return self.Array(dlspan.view(view, stream=self.stream))
 
 
-PRODUCERS = {"view": Views, "cupy": Cupy, "table": Table, "interface": Interface}
+PRODUCERS = {"view": Views, "cupy": Cupy, "torch": Torch, "table": Table, "interface": Interface}

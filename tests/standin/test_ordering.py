@@ -1,9 +1,8 @@
 """Work is ordered with each tensor's stream, and each test fails without its fence."""
 
-import sys
-import types
+import ctypes
 import weakref
-from ctypes import byref, c_void_p
+from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from producers import (
     Cupy,
     Streamless,
     Table,
+    Torch,
     cupy,
     double,
     driver,
@@ -26,10 +26,17 @@ from producers import (
 )
 
 import dlspan
-from consumers import by_call, by_copy, by_cupy_import, by_launch, by_view_on_the_stream
+from consumers import (
+    by_call,
+    by_copy,
+    by_cupy_import,
+    by_launch,
+    by_torch_import,
+    by_view_on_the_stream,
+)
 from cuda_headers import HOST_FLAGS
 
-CONSUMERS = [by_call, by_launch, by_view_on_the_stream, by_copy, by_cupy_import]
+CONSUMERS = [by_call, by_launch, by_view_on_the_stream, by_copy, by_cupy_import, by_torch_import]
 fenced = pytest.mark.parametrize("fenced", [True, False], ids=["fenced", "fence_dropped"])
 
 
@@ -48,7 +55,7 @@ def test_work_waits_for_the_producer(lib, producer, consume, fenced):
 @pytest.mark.parametrize("consume", CONSUMERS)
 def test_the_producer_waits_for_the_work(lib, producer, consume, fenced):
     work, x, y = driver.stream(), producer.array(3), unordered()
-    driver.drop_wait(0 if fenced else 2)
+    driver.drop_waits_from(0 if fenced else 2)
     consume(lib, work, x, y)
     producer.fill(x, 100)
     driver.synchronize(producer.stream)
@@ -57,7 +64,7 @@ def test_the_producer_waits_for_the_work(lib, producer, consume, fenced):
 
 
 @fenced
-@pytest.mark.parametrize("kind", [Cupy, Table])
+@pytest.mark.parametrize("kind", [Cupy, Torch, Table])
 @pytest.mark.parametrize("name", ["add", "quadruple"])
 def test_a_result_is_ready_on_its_frameworks_stream(lib, kind, name, fenced):
     with kind() as producer, dlspan.use_stream(driver.stream()):
@@ -79,7 +86,7 @@ def test_a_failed_call_still_fences_what_it_queued(lib, producer):
     assert holds(y, 6)
 
 
-@pytest.mark.parametrize("kind", [Cupy, Table])
+@pytest.mark.parametrize("kind", [Cupy, Torch, Table])
 def test_work_on_the_tensors_own_stream_makes_no_event_and_never_blocks(lib, kind):
     with kind() as producer:
         x, y = producer.array(), producer.array()
@@ -184,23 +191,6 @@ def test_a_streamless_producer_is_held_until_the_work_is_done(lib, consume):
     assert holds(y, 6)
 
 
-def test_jax_is_never_given_minus_one_which_it_would_take_for_a_handle(monkeypatch):
-    class ArrayImpl(Streamless.Array):
-        def __dlpack__(self, stream=None):
-            streams.append(stream)
-            return super().__dlpack__(stream)
-
-    monkeypatch.setitem(sys.modules, "jax._src.array", types.SimpleNamespace(ArrayImpl=ArrayImpl))
-    streams, work, y = [], driver.stream(), unordered()
-    x = ArrayImpl(unordered(3))
-    view = dlspan.view(x, stream=-1)
-    double(work, view, y)
-    driver.synchronize(work)
-    assert (view.readonly, view.stream, holds(y, 6)) == (True, None, True)
-    assert (dlspan.view(x).stream, dlspan.view(x, stream=work).stream) == (0, work)
-    assert streams == [None, 1, work]
-
-
 # Exports
 
 
@@ -258,6 +248,14 @@ def test_the_table_exports_only_on_the_current_stream():
         assert OUR_TABLE.export(view, byref(out)) == 0
         OUR_TABLE.stream_of(2, 0, byref(out))
     assert out.value == view.stream
+
+
+def test_the_table_tells_the_chosen_stream_to_a_caller_without_the_gil():
+    address = ctypes.cast(OUR_TABLE.stream_of, c_void_p).value
+    stream_of, out = ctypes.CFUNCTYPE(c_int, c_int, c_int, c_void_p)(address), c_void_p()
+    with dlspan.use_stream(chosen := driver.stream()):
+        assert (stream_of(2, 0, byref(out)), out.value) == (0, chosen)
+        assert (stream_of(2, 1, byref(out)), out.value) == (0, None)
 
 
 def test_the_cuda_array_interface_names_the_views_stream():

@@ -5,8 +5,12 @@ import threading
 import types
 import weakref
 
+import cuda.core
 import numpy as np
 import pytest
+import torch
+from cuda.bindings.driver import CUstream
+from cuda_standin import require_torch
 from producers import (
     COUNT,
     SHAPE,
@@ -26,14 +30,12 @@ from optional_cupy import needs_cupy
 
 
 def test_a_stream_may_be_any_kind_of_object():
-    from cuda.bindings.driver import CUstream
-
-    class TorchLike:
-        cuda_stream = driver.stream()
-
-    handle, own = driver.stream(), cupy.cuda.Stream()
-    kinds = {handle: [handle, Protocol(handle), CUstream(handle), np.int64(handle)]}
-    kinds |= {own.ptr: [own], TorchLike.cuda_stream: [TorchLike()]}
+    require_torch()
+    handle, of_cupy, of_torch = driver.stream(), cupy.cuda.Stream(), torch.cuda.Stream()
+    generic = torch.Stream(of_torch.stream_id, of_torch.device_index, of_torch.device_type)
+    of_core = cuda.core.Stream.from_handle(handle)
+    kinds = {handle: [handle, of_core, Protocol(handle), CUstream(handle), np.int64(handle)]}
+    kinds |= {of_cupy.ptr: [of_cupy], of_torch.cuda_stream: [of_torch, generic]}
     for expected, streams in kinds.items():
         for stream in streams:
             assert on_stream(stream).stream == expected
@@ -69,7 +71,8 @@ def test_the_choice_is_per_thread_and_per_device_and_nests():
 
 
 def test_pytorchs_default_stream_is_chosen_for_its_own_device():
-    default_of_second = types.SimpleNamespace(cuda_stream=0, device_index=1)
+    require_torch()
+    default_of_second = torch.cuda.default_stream(1)
     with dlspan.use_stream(driver.stream()), dlspan.use_stream(driver.stream(device=1)):
         first = dlspan.current_stream(0)
         with dlspan.use_stream(default_of_second):

@@ -119,7 +119,7 @@ Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* s
   RequestedTensor tensor(type, rank, shape);
   if (has(type, DLS_TYPE_ON_DEVICE)) {
     const std::optional<int> first = caller_.work ? caller_.device.id : caller_.first_device();
-    tensor.device = {DLS_CUDA, first ? *first : cuda::current_device()};
+    tensor.device = {DLS_CUDA, first ? *first : current_device()};
   }
   return caller_.allocate(tensor, tensor.needed, true);
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "cuda/context.hpp"
 #include "python/cpython/function.hpp"
 
 namespace dlspan::python {
@@ -35,8 +36,16 @@ Ref device_name(PyObject* /*module*/, PyObject* pair) {
   return to_python(to_string(from_pair(pair)));
 }
 
+std::optional<Device> device_named(std::string_view name) {
+  std::optional<Device> device = parse_device(name);
+  if (device && is_cuda_memory(*device) && name.find(':') == std::string_view::npos) {
+    device->id = current_device();
+  }
+  return device;
+}
+
 Ref parse_device_name(PyObject* /*module*/, PyObject* name) {
-  const auto device = parse_device(to_text(name));
+  const auto device = device_named(to_text(name));
   return device ? make_tuple(to_python(device->type), to_python(device->id)) : none();
 }
 
@@ -64,9 +73,16 @@ DType to_dtype(PyObject* object) {
   return dtype;
 }
 
+int current_device() {
+  // When PyTorch goes back to device 0 and that has no context yet, it does not tell the driver.
+  static constinit const Constant as_in_torch("dlspan._types", "as_in_torch");
+  const int device = cuda::current_device();
+  return device == 0 ? 0 : static_cast<int>(to_integer(call(as_in_torch, to_python(device))));
+}
+
 Device to_device(PyObject* object) {
   if (PyUnicode_CheckExact(object)) {
-    if (const auto device = parse_device(to_text(object))) return *device;
+    if (const auto device = device_named(to_text(object))) return *device;
   }
   return from_pair(PyTuple_Check(object) ? Ref::borrow(object) : call(device_pair, object));
 }

@@ -40,6 +40,9 @@ inline DType cached_dtype(PyObject* object) {
   return entry.object == object ? entry.dtype : DType{};
 }
 
+/// The CUDA device that "cuda" names: PyTorch's current one, or without PyTorch the driver's.
+int current_device();
+
 /// Takes a name such as "cuda:1", a (type, id) pair, or a framework's device.
 Device to_device(PyObject* object);
 

@@ -1,13 +1,14 @@
 #include "python/interop/stream.hpp"
 
-#include "cuda/stream.hpp"
+#include "cuda/context.hpp"
 #include "python/cpython/function.hpp"
+#include "python/interop/convert.hpp"
 
 namespace dlspan::python {
 namespace {
 
 constinit const Constant stream_handle("dlspan._streams", "handle_of");
-constinit const Constant chosen_object("dlspan._streams", "chosen_object");
+constinit const Constant chosen_streams("dlspan._streams", "chosen_streams");
 
 /// Most stream objects have the protocol's method, and so need no detour through Python code.
 std::int64_t handle_of(PyObject* stream) {
@@ -23,21 +24,16 @@ std::int64_t handle_of(PyObject* stream) {
   return to_integer(call(stream_handle, stream));
 }
 
-Ref choose_stream(PyObject* /*module*/, const Arguments& arguments) {
-  static const Parameters parse("choose_stream", {"device", "handle"}, 2);
-  const auto [device, handle] = parse(arguments);
-  cuda::choose_stream(static_cast<int>(to_integer(device)),
-                      is_given(handle) ? std::optional(to_address(handle)) : std::nullopt);
+// It is never undone, since a task keeps the choice of the block that started it.
+Ref expect_chosen_streams(PyObject* /*module*/, const Arguments& /*none*/) {
+  detail::expects_chosen_streams.store(true, std::memory_order_relaxed);
   return none();
 }
 
-Ref current_handle(PyObject* /*module*/, PyObject* device) {
-  return to_python(cuda::chosen_stream(static_cast<int>(to_integer(device))).value_or(nullptr));
-}
-
 Ref stream_device(PyObject* /*module*/, PyObject* handle) {
-  if (!cuda::driver_state().problem.empty()) return to_python(0);
-  return to_python(cuda::device_of({cuda::current_device(), to_address(handle)}));
+  const cuda::Stream stream{current_device(), to_address(handle)};
+  const bool can_ask = !stream.is_default() && cuda::driver_state().problem.empty();
+  return to_python(can_ask ? cuda::device_of(stream) : stream.device);
 }
 
 }  // namespace
@@ -51,9 +47,17 @@ StreamRef to_stream(PyObject* object) {
 }
 
 StreamRef chosen_stream(int device) {
-  const std::optional<void*> handle = cuda::chosen_stream(device);
-  if (!handle || cuda::Stream{device, *handle}.is_default()) return {handle, {}};
-  return {handle, call(chosen_object, to_python(device))};
+  if (!has_chosen_streams()) return {};
+  PyObject* value = nullptr;
+  checked(PyContextVar_Get(chosen_streams, nullptr, &value));
+  const Ref choices = Ref::steal(value);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(choices.get()); ++i) {
+    PyObject* choice = item_of(choices, i);
+    if (to_integer(item_of(choice, 0)) != device) continue;
+    const cuda::Stream stream{device, to_address(item_of(choice, 1))};
+    return {stream.handle, stream.is_default() ? Ref() : Ref::borrow(item_of(choice, 2))};
+  }
+  return {};
 }
 
 StreamRef current_stream(int device) {
@@ -63,8 +67,7 @@ StreamRef current_stream(int device) {
 }
 
 void add_streams(PyObject* module) {
-  static PyMethodDef functions[] = {method<choose_stream>("choose_stream"),
-                                    method<current_handle>("current_stream"),
+  static PyMethodDef functions[] = {method<expect_chosen_streams>("expect_chosen_streams"),
                                     method<stream_device>("stream_device"),
                                     {}};
   checked(PyModule_AddFunctions(module, functions));

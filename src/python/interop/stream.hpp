@@ -1,6 +1,7 @@
 // CUDA streams, to and from Python.
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "python/cpython/ref.hpp"
@@ -28,7 +29,16 @@ inline Ref protocol_number(void* handle) {
   return handle != nullptr ? to_python(handle) : to_python(1);
 }
 
-/// What `use_stream` chose for `device` on this thread. It has no handle if nothing did.
+namespace detail {
+inline std::atomic<bool> expects_chosen_streams = false;
+}  // namespace detail
+
+/// False proves that `use_stream` has chosen none. It needs no GIL.
+inline bool has_chosen_streams() {
+  return detail::expects_chosen_streams.load(std::memory_order_relaxed);
+}
+
+/// What `use_stream` chose for `device` in this thread or task. It has no handle if nothing did.
 StreamRef chosen_stream(int device);
 
 /// The same, or else the default stream.

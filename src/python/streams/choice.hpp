@@ -36,7 +36,7 @@ class StreamChoice {
   /// Call it once. With neither, it is the current stream of `fallback`, which may be null, or the
   /// default one.
   [[nodiscard, gnu::always_inline]] StreamRef&& choose(const Framework* fallback = nullptr) {
-    if (cuda::has_chosen_streams()) [[unlikely]] {
+    if (has_chosen_streams()) [[unlikely]] {
       if (StreamRef chosen = chosen_stream(device_); chosen.handle) {
         is_unanimous_ &= !leader_.handle || leader_.handle == chosen.handle;
         leader_ = std::move(chosen);

@@ -21,7 +21,7 @@ const View& exportable(void* object) {
   const int device = view.tensor.device.id;
   if (view.stream.handle &&
       cuda::Stream{device, *view.stream.handle} !=
-          cuda::Stream{device, cuda::chosen_stream(device).value_or(nullptr)}) {
+          cuda::Stream{device, chosen_stream(device).handle.value_or(nullptr)}) {
     fail(DLS_BUFFER_ERROR,
          "the view is ready on another stream than the current one, and the exchange table orders "
          "nothing; make the call under dlspan.use_stream(view.stream)");
@@ -103,14 +103,18 @@ int borrow_tensor(void* object, DlsTensor* out) {
 }
 
 int work_stream(std::int32_t device_type, std::int32_t device_id, void** out) {
-  if (out == nullptr) {
-    // Some callers ask for the stream without the GIL.
-    const GilAcquire gil;
-    return guarded([&] { present(out, "the output pointer"); });
+  // Some callers ask without the GIL. A thread that Python has never seen has chosen nothing.
+  const bool may_be_chosen = has_chosen_streams() && is_cuda_memory({device_type, device_id}) &&
+                             PyGILState_GetThisThreadState() != nullptr;
+  if (out != nullptr && !may_be_chosen) {
+    *out = nullptr;
+    return 0;
   }
-  *out = is_cuda_memory({device_type, device_id}) ? cuda::chosen_stream(device_id).value_or(nullptr)
-                                                  : nullptr;
-  return 0;
+  const GilAcquire gil;
+  return guarded([&] {
+    present(out, "the output pointer");
+    *out = chosen_stream(device_id).handle.value_or(nullptr);
+  });
 }
 
 constinit DlsExchangeTable table{

@@ -10,7 +10,6 @@ import torch
 
 import dlspan
 from extensions import extension
-from support import ROOT, run_python
 
 pytestmark = pytest.mark.readers
 
@@ -209,42 +208,3 @@ def test_held_span_lets_go_at_the_end_of_its_scope(module):
     assert module.sum_each(make, 3) == 6
     with pytest.raises(TypeError, match="has dtype float64"):
         module.sum_each(lambda: np.ones(2), 1)
-
-
-def test_device_spans_are_ordered_on_the_stand_in_driver():
-    run_python(
-        """
-        import sys
-        sys.path.append("../python")
-        import numpy as np
-        import pytest
-        import dlspan
-        from cuda_standin import driver
-        from extensions import extension
-
-        def vector(stream, device="cuda:0"):
-            return dlspan.empty(4, "float32", device=device, stream=stream)
-
-        for module in map(extension, ["with_nanobind", "with_pybind11"]):
-            work, other, chosen = driver.stream(), driver.stream(), driver.stream()
-            x, y = vector(work), vector(other)
-            assert module.kind(x) == "device"
-
-            driver.fill(other, y.ptr, 4, 7)
-            result, device, stream = module.on_device(x, y)
-            assert (str(result.device), result.stream, device, stream) == ("cuda:0", work, 0, work)
-            driver.synchronize(work)
-            assert driver.peek(y.ptr, 4, np.float32).tolist() == [7] * 4
-
-            driver.fill(chosen, y.ptr, 4, 8)
-            with dlspan.use_stream(chosen):
-                assert module.on_device(x, y)[2] == chosen
-            driver.synchronize(other)
-            assert driver.peek(y.ptr, 4, np.float32).tolist() == [8] * 4
-
-            with pytest.raises(ValueError, match="but another is on cuda"):
-                module.on_device(x, vector(driver.stream(1), "cuda:1"))
-        driver.finish()
-        """,
-        cwd=ROOT / "tests/standin",
-    )

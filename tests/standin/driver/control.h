@@ -18,6 +18,9 @@ void standin_fail_next(const char* name, CUresult error);
 /// Ignores the `n`th cuStreamWaitEvent from now, counting from 1. With 0 it ignores none.
 void standin_drop_wait(int n);
 
+/// The same for that one and all later ones, until the next call of either function.
+void standin_drop_waits_from(int n);
+
 /// Whether cuMemcpy2DAsync within device memory fails, as the driver's documentation allows.
 void standin_refuse_device_pitches(int refuse);
 

@@ -19,6 +19,7 @@ auto& events = immortal<std::set<CUevent>>();
 // Keyed by no thread for the legacy stream.
 auto& default_streams = immortal<std::map<std::pair<CUcontext, std::thread::id>, CUstream>>();
 int waits_until_drop = 0;
+bool keeps_dropping = false;
 
 /// Calls `visit` on `work` after all that it waits for, and marks each as done, until `visit`
 /// returns false. Iterative, since a queue can be long.
@@ -159,6 +160,13 @@ using namespace standin;
 void standin_drop_wait(int n) {
   const std::scoped_lock lock(mutex());
   waits_until_drop = n;
+  keeps_dropping = false;
+}
+
+void standin_drop_waits_from(int n) {
+  const std::scoped_lock lock(mutex());
+  waits_until_drop = n;
+  keeps_dropping = true;
 }
 
 void standin_finish() {
@@ -251,7 +259,7 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
     require(Flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_NOT_SUPPORTED);
     CUstream stream = find_stream(hStream);
     const bool dropped = waits_until_drop == 1;
-    if (waits_until_drop > 0) --waits_until_drop;
+    if (waits_until_drop > (keeps_dropping ? 1 : 0)) --waits_until_drop;
     if (!dropped) wait(stream, find_event(hEvent)->position);
   });
 }

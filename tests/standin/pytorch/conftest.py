@@ -6,6 +6,8 @@ import pytest
 import torch
 from cuda_standin import require_torch
 
+import dlspan.torch
+
 
 @pytest.fixture(autouse=True)
 def _no_collection():
@@ -32,3 +34,8 @@ def side_stream(device):
     stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream), torch.cuda.device(0):
         yield stream
+
+
+@pytest.fixture(params=["direct", "operator"])
+def bind(request):
+    return dlspan.torch.register if request.param == "operator" else lambda kernel: kernel

@@ -1,5 +1,9 @@
 """A call on PyTorch's tensors runs on PyTorch's current stream, which needs no ordering."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from producers import holds, no_events_and_no_blocking
@@ -12,11 +16,6 @@ def stream(request, device):
     if request.param == "side_stream":
         return request.getfixturevalue("side_stream")
     return torch.cuda.default_stream(device)
-
-
-@pytest.fixture(params=["direct", "operator"])
-def bind(request):
-    return dlspan.torch.register if request.param == "operator" else lambda kernel: kernel
 
 
 def test_call_gets_the_current_stream_of_its_tensors_device(lib, bind, x, stream):
@@ -48,3 +47,16 @@ def test_call_on_a_chosen_stream_is_ordered_both_ways_and_never_waits(lib, bind,
     assert not holds(x, 3)
     x.fill_(100)
     assert y.tolist() == [6] * 4
+
+
+@pytest.mark.slow
+def test_current_device_is_pytorchs_where_it_has_not_told_the_driver():
+    script = """
+from cuda_standin import driver
+import torch, dlspan
+torch.empty(1, device="cuda:1")
+print(driver.current_device(), torch.cuda.current_device(), dlspan.empty(1, "int8", "cuda").device)
+"""
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | paths)
+    assert output.split() == [b"1", b"0", b"cuda:0"]
