@@ -23,23 +23,24 @@ def check_dtype(dtype: DType) -> None:
         raise BufferError(f"JAX would narrow {dtype}; set jax_enable_x64, or use a narrower dtype")
 
 
-def host_device_of(*tensors: object) -> int | None:
+def host_device_of(*tensors: Any) -> int | None:
     """Which of JAX's CPU devices these are on, or were viewed on. A committed array decides."""
-    arrays: list[Any] = [each for each in map(_origin, tensors) if isinstance(each, jax.Array)]
-    for array in sorted(arrays, key=lambda array: not array.committed):
-        device, *others = array.sharding.addressable_devices
-        if device.platform == "cpu" and not others:
-            return _host_devices().index(device)
-    return None
-
-
-def _origin(tensor: object) -> object:
-    while isinstance(tensor, StridedMemoryView):
-        tensor = tensor.exporting_obj
-    return tensor
+    found: int | None = None
+    for tensor in tensors:
+        while isinstance(tensor, StridedMemoryView):
+            tensor = tensor.exporting_obj
+        if not isinstance(tensor, jax.Array):
+            continue
+        devices: set[Any] = tensor.sharding.device_set
+        if len(devices) == 1 and (device := next(iter(devices))).platform == "cpu":
+            if tensor.committed:
+                return int(device.local_hardware_id)
+            found = device.local_hardware_id if found is None else found
+    return found
 
 
 def _host_devices() -> list[Any]:
+    """By their hardware ids."""
     try:
         return list(jax.local_devices(backend="cpu"))
     except RuntimeError:  # JAX_PLATFORMS has left it out.
@@ -51,7 +52,7 @@ class _OnHostDevice:
 
     def __init__(self, source: StridedMemoryView, host_device: int) -> None:
         self.__dlpack__ = source.__dlpack__
-        self._device = source.__dlpack_device__()[0], _host_devices()[host_device].local_hardware_id
+        self._device = source.__dlpack_device__()[0], host_device
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
