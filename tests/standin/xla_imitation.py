@@ -12,12 +12,11 @@ It keeps to what XLA does with memory:
 
 import contextlib
 import ctypes
+import importlib
 import itertools
 from ctypes import CFUNCTYPE, c_size_t, c_void_p, py_object
 from unittest import mock
 
-import jax
-import jax.dlpack
 import numpy as np
 from cuda_standin import driver
 
@@ -141,8 +140,7 @@ class Xla(contextlib.ExitStack):
         self.refuses_custom_calls = False
 
     def __enter__(self):
-        import dlspan.jax._exchange  # noqa: F401 (it tries the real CPU backend as it loads)
-
+        importlib.import_module("dlspan.jax._exchange")  # It tries the real CPU backend.
         for name, replacement in {
             "jax._src.array.ArrayImpl": Array,
             "jax.default_device": self._use_device,

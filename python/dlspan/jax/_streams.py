@@ -25,24 +25,28 @@ jax.ffi.register_ffi_target(_TARGET, stream_handler, platform="CUDA")
 
 def compute_stream(ordinal: int) -> int:
     """For memory that JAX is about to get, which nothing else could release safely."""
-    try:
-        devices = jax.local_devices(backend="cuda")
-    except RuntimeError as error:
-        raise BufferError(f"JAX cannot take this tensor: {error}") from None
-    for device in devices:
-        if device.local_hardware_id == ordinal:
-            answer = _answer(device, retry=True)
-            if isinstance(answer, str):
-                raise BufferError(f"JAX does not tell its stream on cuda:{ordinal}: {answer}")
-            return answer
-    raise BufferError(f"JAX cannot take this tensor: it has no device cuda:{ordinal}")
+    device = _find_device(ordinal)
+    if device is None:
+        raise BufferError(f"JAX cannot take this tensor: it has no device cuda:{ordinal}")
+    answer = _answer(device, retry=True)
+    if isinstance(answer, str):
+        raise BufferError(f"JAX does not tell its stream on cuda:{ordinal}: {answer}")
+    return answer
 
 
-def export_in_order(array: Any) -> tuple[object, int] | None:
+def export_in_order(array: Any, ordinal: int) -> tuple[object, int] | None:
     """A capsule and the compute stream, on which it is ready. None if JAX does not tell."""
-    (device,) = array.devices()
-    answer = _answer(device, retry=False)
-    return None if isinstance(answer, str) else (array.__dlpack__(stream=answer), answer)
+    device = _find_device(ordinal)
+    answer = None if device is None else _answer(device, retry=False)
+    return (array.__dlpack__(stream=answer), answer) if isinstance(answer, int) else None
+
+
+def _find_device(ordinal: int) -> Any:
+    try:
+        devices: list[Any] = jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return None
+    return next((each for each in devices if each.local_hardware_id == ordinal), None)
 
 
 def _answer(device: Any, *, retry: bool) -> int | str:

@@ -35,7 +35,7 @@ class JaxReader final : public Reader {
                             request.arena);
       }
       const bool may_ask = device.type == DLS_CUDA && imported_type("jax", "Array");
-      const Ref pair = may_ask ? call(export_in_order, object) : none();
+      const Ref pair = may_ask ? call(export_in_order, object, to_python(device.id)) : none();
       if (!is_given(pair)) return read_dlpack(object, tensor, claim, request);
       // XLA frees and donates in the order of that stream, so a fence can stand in for a hold,
       // which would make donation fail.
