@@ -25,7 +25,7 @@ SLOW = 200_000_000
 def compile_cuda(source):
     if ON_STANDIN:
         return driver.compile_cuda(source)
-    return dlspan.compile(source, flags=["-arch=native"])
+    return dlspan.compile(source, arch="native")
 
 
 def _kernel(name, *instances):

@@ -281,9 +281,14 @@ def test_pytorch_captures_and_replays_a_call_with_its_results(lib, stream, joine
 # Documentation
 
 
-@hardware
-def test_the_docs_programs_run():
-    programs = re.findall(r"(?s)```python gpu\n(.*?)```", (ROOT / "docs/cuda.md").read_text())
-    assert programs
-    for program in programs:
-        exec(program, {})
+PROGRAMS = [
+    pytest.param(program, id=page.name, marks=[hardware] if "__global__" in program else [])
+    for page in sorted((ROOT / "docs").glob("*.md"))
+    for program in re.findall(r"(?s)```python gpu\n(.*?)```", page.read_text())
+]
+assert PROGRAMS
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_docs_programs_run(program):
+    exec(program, {})

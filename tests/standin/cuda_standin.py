@@ -243,7 +243,7 @@ class Standin:
     @staticmethod
     def compile_cuda(source):
         """A kernel library whose `<<<>>>` reaches the stand-in. A static runtime cannot start."""
-        return dlspan.compile(source, flags=["-arch=sm_90"], link_flags=["-cudart=shared"])
+        return dlspan.compile(source, arch="sm_90", link_flags=["-cudart=shared"])
 
     def function(self, name):
         """The CUfunction of a kernel from kernels.cpp or `add_kernel`, or None."""
