@@ -52,7 +52,8 @@ test-sanitizers-cpp: build-sanitizers
 test-sanitizers-python: build-sanitizers $(sanitized)/c++
 	$(sanitized_pytest) tests/python $(unsanitized_tests:%=--ignore=tests/python/%) \
 		$(unsanitized_cases:%=--deselect=tests/python/%)
-	$(sanitized_pytest) tests/standin -m "not slow" $(unsanitized_standin_tests:%=--ignore=tests/standin/%)
+	$(sanitized_pytest) tests/standin -m "not slow" -k "not profiler" \
+		$(unsanitized_standin_tests:%=--ignore=tests/standin/%)
 
 # The compiler of the tests' kernels. Its flags come last, to override theirs.
 $(sanitized)/c++: tools/sanitizers.mk

@@ -1,6 +1,8 @@
 """Work is ordered with each tensor's stream, and each test fails without its fence."""
 
 import ctypes
+import sys
+import types
 import weakref
 from ctypes import byref, c_int, c_void_p
 from pathlib import Path
@@ -189,6 +191,23 @@ def test_a_streamless_producer_is_held_until_the_work_is_done(lib, consume):
     lib.where(y)
     assert alive() is None
     assert holds(y, 6)
+
+
+def test_a_jax_that_tells_no_stream_is_never_given_minus_one(monkeypatch):
+    class ArrayImpl(Streamless.Array):
+        def __dlpack__(self, stream=None):
+            streams.append(stream)
+            return super().__dlpack__(stream)
+
+    monkeypatch.setitem(sys.modules, "jax._src.array", types.SimpleNamespace(ArrayImpl=ArrayImpl))
+    streams, work, y = [], driver.stream(), unordered()
+    x = ArrayImpl(unordered(3))
+    view = dlspan.view(x, stream=-1)
+    double(work, view, y)
+    driver.synchronize(work)
+    assert (view.readonly, view.stream, holds(y, 6)) == (True, None, True)
+    assert (dlspan.view(x).stream, dlspan.view(x, stream=work).stream) == (0, work)
+    assert streams == [None, 1, work]
 
 
 # Exports
