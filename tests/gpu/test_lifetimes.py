@@ -66,12 +66,24 @@ def test_a_replay_never_overwrites_what_its_call_gave_back_to_a_pool(lib, device
         "returned": lambda x: lib.transpose(lib.transpose(lib.quadruple(x))),
     }[dropped]
     x, stream = make(VALUES), cupy.cuda.Stream(non_blocking=True)
-    [make(VALUES) for _ in range(8)]  # The pool cannot grow during the capture.
     device.sync()
     with dlspan.use_stream(stream), capturing(stream) as captured:
         y = record(x)
     check_replay_spares_new_arrays(make, captured.graph, stream, device)
     assert_array_equal(to_host(y), 4 * VALUES)
+
+
+@pytest.mark.parametrize(("name", "factor"), [("twice", 2), ("quadruple", 4)])
+def test_a_pool_may_grow_during_a_capture_that_it_does_not_know_of(lib, device, pool, name, factor):
+    x, stream = cupy.asarray(VALUES), cupy.cuda.Stream(non_blocking=True)
+    device.sync()
+    before = pool.total_bytes()
+    with dlspan.use_stream(stream), capturing(stream) as captured:
+        y = lib[name](x)
+    assert pool.total_bytes() > before
+    captured.graph.launch(stream)
+    stream.synchronize()
+    assert_array_equal(to_host(y), factor * VALUES)
 
 
 def test_cupys_pool_gets_scratch_back_only_when_the_graph_goes(lib, device, pool):

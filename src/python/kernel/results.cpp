@@ -53,14 +53,13 @@ void allocate_outputs(const Checker& call, PythonCaller& caller) try {
     made.framework = &framework;
     output->owner = &made;
     output->device = on_device ? caller.device : cpu;
-    made.array = framework.create(*output, output->needed);
+    made.array = work != nullptr ? work->create(framework, *output, output->needed)
+                                 : framework.create(*output, output->needed);
     if (!made.array) {
       framework.check(*output);
       made.memory = work != nullptr ? work->allocate(framework, *output, output->needed, call.arena)
                                     : framework.allocate(*output, output->needed, {});
       output->data = made.memory->tensor.data;
-    } else if (work != nullptr) {
-      work->adopt(framework, made.array);
     }
   }
 } catch (const std::exception&) {

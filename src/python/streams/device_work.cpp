@@ -1,10 +1,21 @@
 #include "python/streams/device_work.hpp"
 
+#include <optional>
+
 #include "cuda/stream.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/capsule.hpp"
 
 namespace dlspan::python {
+namespace {
+
+/// Lets a pool grow while the stream of `use_stream` is being captured, which the pool cannot know.
+std::optional<cuda::OutsideCapture> allow_growth(cuda::Stream work) {
+  if (work.is_legacy() || !has_chosen_streams()) return {};
+  return std::optional<cuda::OutsideCapture>(std::in_place);
+}
+
+}  // namespace
 
 DeviceWork::DeviceWork(int device, StreamRef&& work)
     : ContextScope(cuda::Stream{device, work.handle.value_or(nullptr)}),
@@ -27,8 +38,16 @@ DeviceWork::Kept DeviceWork::join_pool(const Framework& framework) {
   return is_other ? Kept::until_finish : Kept::not_at_all;
 }
 
+Ref DeviceWork::create(const Framework& framework, TensorRef& tensor, Requirement needed) {
+  const auto outside = allow_growth(stream());
+  Ref array = framework.create(tensor, needed);
+  if (array && join_pool(framework) == Kept::for_graph) hold(array);
+  return array;
+}
+
 Owned DeviceWork::allocate(const Framework& framework, const TensorRef& tensor, Requirement needed,
                            Arena& arena) {
+  const auto outside = allow_growth(stream());
   Owned owned = framework.allocate(tensor, needed, work());
   const Kept kept = join_pool(framework);
   if (kept == Kept::not_at_all) return owned;

@@ -23,10 +23,8 @@ class DeviceWork : cuda::ContextScope, public Ordering {
   /// own stream still uses. Returns how long that memory must be kept from the pool.
   Kept join_pool(const Framework& framework);
 
-  /// `join_pool` for a new array that outlives this object.
-  void adopt(const Framework& framework, PyObject* array) {
-    if (join_pool(framework) == Kept::for_graph) hold(array);
-  }
+  /// `Framework::create`, for an array that outlives this object.
+  Ref create(const Framework& framework, TensorRef& tensor, Requirement needed);
 
   /// Device memory that the function may drop at any time. `arena` must outlive this object.
   Owned allocate(const Framework& framework, const TensorRef& tensor, Requirement needed,
