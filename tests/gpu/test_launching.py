@@ -12,7 +12,7 @@ import dlspan
 
 KERNELS = {
     "cuda.core": fresh_kernel,
-    "cupy": lambda name: cupy.RawKernel(SOURCE, name, options=("-std=c++17",)),
+    "cupy": lambda name, *flags: cupy.RawKernel(SOURCE, name, options=("-std=c++17", *flags)),
 }
 
 
@@ -76,6 +76,7 @@ def test_cupy_still_works_in_a_thread_where_we_loaded_its_kernel(stream):
     def in_a_fresh_thread():
         dlspan.launch(stream, one_thread(shmem_size=4), kernel, out.ptr, 1)
         assert int(bindings.cuCtxGetCurrent()[1]) == 0
+        KERNELS["cupy"]("through_shared", "-DANOTHER_MODULE").compile()
         stream.sync()
         kernel((1,), (1,), (cupy.uint64(out.ptr), cupy.int32(2)), shared_mem=8)
         cupy.cuda.Stream.null.synchronize()
