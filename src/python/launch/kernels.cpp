@@ -15,8 +15,9 @@ class Cache {
   Entry find(PyObject* object, int device) {
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!has_gil) lock.lock();
+    if (last_ != nullptr && (*last_)->object == object && (*last_)->device == device) return *last_;
     for (auto [next, end] = entries_.equal_range(object); next != end; ++next) {
-      if (next->second->device == device) return next->second;
+      if (next->second->device == device) return *(last_ = &next->second);
     }
     return nullptr;
   }
@@ -25,6 +26,7 @@ class Cache {
   void add(Entry entry) {
     std::vector<Entry> unused;  // Dropping one runs Python code, so it waits for the unlock.
     const std::scoped_lock lock(mutex_);
+    last_ = nullptr;
     for (const auto& [object, held] : entries_) {
       if (std::cmp_equal(Py_REFCNT(object), entries_.count(object))) unused.push_back(held);
     }
@@ -36,6 +38,7 @@ class Cache {
  private:
   std::mutex mutex_;
   std::unordered_multimap<PyObject*, Entry> entries_;
+  const Entry* last_ = nullptr;  // The last one found.
 };
 
 }  // namespace

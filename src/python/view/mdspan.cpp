@@ -47,10 +47,16 @@ PyTypeObject* instance_type() {
   static constinit const Constant cupy_name("cupy");
   static constinit const Constant argument_base("dlspan._cupy", "argument_base");
   if (PyTypeObject* type = type_beside_cupy.load(std::memory_order_acquire)) return type;
-  if (checked(PyDict_Contains(PyImport_GetModuleDict(), cupy_name)) == 0 ||
-      !imported_type("cupy", "RawKernel")) {
+  // An import of CuPy adds hundreds of modules, so an unchanged count spares the search.
+  static constinit std::atomic<Py_ssize_t> modules_without_cupy = -1;
+  PyObject* modules = PyImport_GetModuleDict();
+  const Py_ssize_t count = PyDict_Size(modules);
+  if (count == modules_without_cupy.load(std::memory_order_relaxed)) return plain_type;
+  if (checked(PyDict_Contains(modules, cupy_name)) == 0) {
+    modules_without_cupy.store(count, std::memory_order_relaxed);
     return plain_type;
   }
+  if (!imported_type("cupy", "RawKernel")) return plain_type;
   const Ref base = call(argument_base);
   return type_beside_cupy =
              is_given(base) ? make_subclass(make_tuple(as_object(public_type), base)) : plain_type;
