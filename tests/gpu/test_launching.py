@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import cupy
 import pytest
 from cuda.bindings import driver as bindings
+from cuda.core import Device
 from hopper import SOURCE, fresh_kernel, require_hopper
 from machine import to_host, zeros
 
 import dlspan
+from dlspan._build import gpus
+from dlspan._cli import info
 
 KERNELS = {
     "cuda.core": fresh_kernel,
@@ -84,3 +87,9 @@ def test_cupy_still_works_in_a_thread_where_we_loaded_its_kernel(stream):
     with ThreadPoolExecutor(1) as thread:
         thread.submit(in_a_fresh_thread).result()
     assert to_host(out)[0] == 2
+
+
+def test_the_default_architectures_are_those_of_the_devices():
+    numbers = sorted({int(each.arch) for each in Device.get_all_devices()})
+    assert gpus.visible() == tuple(f"sm_{number}" for number in numbers)
+    assert f"({', '.join(gpus.visible())})" in info._driver()

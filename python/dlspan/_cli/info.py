@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dlspan import _core, _diagnostics
+from dlspan._build.gpus import visible
 
 # A framework's package, the module and name of its array type, and whether it has a native reader.
 _FRAMEWORKS = [
@@ -55,4 +56,5 @@ def _driver() -> str:
     problem, version, devices = _diagnostics.driver_state()
     if problem:
         return f"no usable driver: {problem}"
-    return f"driver for CUDA {version // 1000}.{version % 1000 // 10}, devices: {devices}"
+    found = f"driver for CUDA {version // 1000}.{version % 1000 // 10}, devices: {devices}"
+    return f"{found} ({', '.join(visible())})" if devices else found
