@@ -53,7 +53,8 @@ void rmsnorm_backward(dlspan::Context& ctx, Span<const T> grad_y, Span<const T> 
 
 DLSPAN_EXPORT_AS("rmsnorm", "x[..., d], weight[d], eps = 1e-6 -> y[..., d]",
                  "Scales each row to a root mean square of 1, then by the weight.", rmsnorm<float>,
-                 rmsnorm<double>, rmsnorm<bfloat16>);
+                 rmsnorm<double>, rmsnorm<bfloat16>, dlspan::backward("rmsnorm_backward"),
+                 dlspan::autocast("promote"), dlspan::vectorized);
 
 DLSPAN_EXPORT_AS("rmsnorm_backward",
                  "grad_y[..., d], x[..., d], weight[d], eps -> grad_x[..., d], grad_weight[d]",

@@ -12,7 +12,7 @@ import dlspan
 Parameters = dict[str, jax.Array]
 
 library = dlspan.compile(Path(__file__).with_name("rmsnorm.cpp"))
-rmsnorm = dlspan.jax.register(library.rmsnorm, library.rmsnorm_backward, vectorized=True)
+rmsnorm = dlspan.jax.register(library.rmsnorm)
 
 
 def train(norm: Callable[[jax.Array, jax.Array], jax.Array], steps: int = 200) -> list[float]:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 import dlspan
 
 lib = dlspan.compile(Path(__file__).with_name("rmsnorm.cpp"))
-rmsnorm = dlspan.torch.register(lib.rmsnorm, backward=lib.rmsnorm_backward)
+# The export names its backward, so lib.rmsnorm would do too. This is its torch.ops operator.
+rmsnorm = dlspan.torch.register(lib.rmsnorm)
 
 
 class RMSNorm(nn.Module):

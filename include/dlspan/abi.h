@@ -158,6 +158,14 @@ typedef struct DlsFunction {
 /// Bits of DlsExport::flags.
 enum { DLS_EXPORT_KEEPS_GIL = 1 };
 
+/// Bits of DlsExport::promises, which a caller that does not know them ignores.
+enum {
+  /// Results and writes depend on the arguments alone.
+  DLS_PROMISE_PURE = 1,
+  /// It and its backward treat each index of a leading `...` on its own.
+  DLS_PROMISE_VECTORIZED = 2
+};
+
 /// One DLSPAN_EXPORT. Exports that share a name are one overload set.
 typedef struct DlsExport {
   uint32_t size;
@@ -170,6 +178,11 @@ typedef struct DlsExport {
   uint32_t line;
   uint32_t function_count;
   const DlsFunction* const* functions;
+  /// What frameworks may assume. Any of these three implies DLS_PROMISE_PURE. Of the exports that
+  /// share a name, one is enough to say each, and no two may differ in a string.
+  uint64_t promises;
+  const char* backward;  ///< The name of another export, or null. Backwards form no circle.
+  const char* autocast;  ///< "float32", "lower", "promote", or null.
 } DlsExport;
 
 /// What a library's one entry point, `const DlsLibrary* dlspan_library(void)`, returns.

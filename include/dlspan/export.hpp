@@ -18,6 +18,37 @@ DLSPAN_HIDDEN inline constexpr KeepGil keep_gil;
 
 namespace detail {
 
+/// What an option of an export adds to its DlsExport.
+struct Declaration {
+  unsigned promises;
+  const char* backward;
+  const char* autocast;
+};
+
+}  // namespace detail
+
+/// The kernel's results and writes depend on its arguments alone, so PyTorch and JAX may record and
+/// trace its calls. Each of the next three options implies this one.
+DLSPAN_HIDDEN inline constexpr detail::Declaration pure{DLS_PROMISE_PURE, nullptr, nullptr};
+
+/// Names the export that gives this one's gradients.
+DLSPAN_HIDDEN constexpr detail::Declaration backward(const char* name) {
+  return {DLS_PROMISE_PURE, name, nullptr};
+}
+
+/// What floating-point inputs become under `torch.autocast`: "float32", its "lower" precision, or
+/// the widest among them for "promote".
+DLSPAN_HIDDEN constexpr detail::Declaration autocast(const char* policy) {
+  return {DLS_PROMISE_PURE, nullptr, policy};
+}
+
+/// The kernel and its backward treat each index of a leading `...` on its own, so `vmap` may make
+/// one call of the whole batch.
+DLSPAN_HIDDEN inline constexpr detail::Declaration vectorized{
+    DLS_PROMISE_PURE | DLS_PROMISE_VECTORIZED, nullptr, nullptr};
+
+namespace detail {
+
 DLSPAN_HIDDEN inline DlsLibrary this_library{sizeof(DlsLibrary), DLS_ABI_VERSION, nullptr};
 
 /// Adds itself to this library's exports.
@@ -28,8 +59,19 @@ class DLSPAN_HIDDEN DlspanExport {
   template <class... Items>
   [[gnu::noinline]] DlspanExport(const char* file, unsigned line, const char* name,
                                  const char* signature, Items... items) noexcept
-      : entry_{sizeof(DlsExport), 0, this_library.exports, name, signature, nullptr, file, line, 0,
-               pointers_} {
+      : entry_{sizeof(DlsExport),
+               0,
+               this_library.exports,
+               name,
+               signature,
+               nullptr,
+               file,
+               line,
+               0,
+               pointers_,
+               0,
+               nullptr,
+               nullptr} {
     (add(items), ...);
     this_library.exports = &entry_;
   }
@@ -39,6 +81,11 @@ class DLSPAN_HIDDEN DlspanExport {
  private:
   void add(const char* doc) { entry_.doc = doc; }
   void add(KeepGil /*option*/) { entry_.flags |= DLS_EXPORT_KEEPS_GIL; }
+  void add(Declaration option) {
+    entry_.promises |= option.promises;
+    if (option.backward != nullptr) entry_.backward = option.backward;
+    if (option.autocast != nullptr) entry_.autocast = option.autocast;
+  }
 
   template <class Function>
   void add(Function function) {
@@ -73,12 +120,12 @@ extern "C" __attribute__((weak, visibility("default"))) const DlsLibrary* dlspan
 #define DLSPAN_DETAIL_UNIQUE(counter) DLSPAN_DETAIL_JOIN(dlspan_export_, counter)
 
 /// Exports one or more functions under one name and signature, as an overload set. A docstring and
-/// `dlspan::keep_gil` may stand among them.
+/// the options above may stand among them.
 #define DLSPAN_EXPORT_AS(name, signature, ...)                                              \
   static ::dlspan::DlspanExport DLSPAN_DETAIL_UNIQUE(__COUNTER__)(__FILE__, __LINE__, name, \
                                                                   signature, __VA_ARGS__)
 
-/// Exports a function under its own name. A docstring and `dlspan::keep_gil` may follow.
+/// Exports a function under its own name. A docstring and options may follow.
 #define DLSPAN_EXPORT(function, signature, ...) \
   DLSPAN_EXPORT_AS(#function, signature, function __VA_OPT__(, ) __VA_ARGS__)
 

@@ -1,8 +1,10 @@
-"""Matches a backward kernel to its forward kernel by name, for any framework."""
+"""Matches a backward to its forward kernel by name, for any framework."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, NoReturn
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from dlspan._core import Kernel
 from dlspan._signature import TENSORS, Type, inputs_of, results_of
@@ -18,55 +20,103 @@ class Source(NamedTuple):
 
 
 class Backward(NamedTuple):
-    kernel: Kernel
+    name: str
     arguments: dict[str, Source]
     """What to pass, by keyword. Any other parameter keeps its default."""
     gradients: dict[str, str]
     """For each result in order, by its name, the forward input whose gradient it is."""
 
+    def by_input(self, returned: Any) -> dict[str, Any]:
+        """What a backward in Python returned, by the input whose gradient each is."""
+        if hasattr(returned, "_asdict"):
+            returned = returned._asdict()
+        if not isinstance(returned, Mapping):
+            values = returned if isinstance(returned, tuple) else (returned,)
+            if len(values) != len(self.gradients):
+                raise TypeError(
+                    f"{self.name} returned {len(values)} values, but a backward returns a tuple of "
+                    f"{', '.join(self.gradients)}, or a dict with some of those keys"
+                )
+            returned = dict(zip(self.gradients, values, strict=True))
+        for name in returned.keys() - self.gradients.keys():
+            raise TypeError(
+                f"{self.name} returned {name}, which is none of {', '.join(self.gradients)}"
+            )
+        return {self.gradients[name]: each for name, each in returned.items() if each is not None}
 
-def bind_backward(forward: Kernel, backward: Kernel) -> Backward:
+
+class _MisfitError(Exception):
+    pass
+
+
+def bind_backward(forward: Kernel, backward: Callable[..., Any]) -> Backward:
     """Raises a TypeError that says why, if `backward` cannot be the backward of `forward`."""
-    if not isinstance(backward, Kernel):
-        raise TypeError(f"backward must be a dlspan.Kernel, not {type(backward).__name__}")
+    if not callable(backward):
+        found = type(backward).__name__
+        raise TypeError(f"backward must be a dlspan.Kernel or a function, not {found}")
+    name = getattr(backward, "__name__", type(backward).__name__)
+    inputs = {_PREFIX + n: each for n, each in inputs_of(forward).items() if each.kind in TENSORS}
+    try:
+        _check_unchanged(forward)
+        if isinstance(backward, Kernel):
+            _check_unchanged(backward)
+            arguments, results = _bind_kernel(forward, backward), _results(backward, inputs)
+        else:
+            arguments, results = _bind_function(forward, backward), list(inputs)
+    except _MisfitError as reason:
+        raise TypeError(f"{name} cannot be the backward of {forward.__name__}: {reason}") from None
+    return Backward(name, arguments, {each: each.removeprefix(_PREFIX) for each in results})
 
-    def refuse(reason: str) -> NoReturn:
-        raise TypeError(
-            f"{backward.__name__} cannot be the backward of {forward.__name__}: {reason}"
-        )
 
-    for kernel in (forward, backward):
-        for name, type_ in inputs_of(kernel).items():
-            if type_.writable:
-                refuse(f"{kernel.__name__} changes its input {name} in place")
+def _check_unchanged(kernel: Kernel) -> None:
+    for name, type_ in inputs_of(kernel).items():
+        if type_.writable:
+            raise _MisfitError(f"{kernel.__name__} changes its input {name} in place")
 
+
+def _match(forward: Kernel, is_required: dict[str, bool]) -> dict[str, tuple[Source, Type]]:
+    """What is offered for each of a backward's parameters."""
     offered = _offered(forward)
-    parameters = {each.name: each for each in backward._description.parameters}
-    arguments = {}
-    for name, wanted in inputs_of(backward).items():
-        if name not in offered:
-            if parameters[name].required or name.startswith(_PREFIX):
-                refuse(f"it takes {name}, which is none of {', '.join(offered)}")
-            continue
-        arguments[name], given = offered[name]
-        if given.kind != wanted.kind:
-            refuse(f"it takes {name} as {wanted.kind}, but would be given {given.kind}")
-        if given.optional and not wanted.optional:
-            refuse(f"{name} may be None, so it must be optional")
-    if all(source.role != "gradient" for source in arguments.values()):
-        refuse(f"it takes no {_PREFIX}<output>")
+    for name, required in is_required.items():
+        if name not in offered and (required or name.startswith(_PREFIX)):
+            raise _MisfitError(f"it takes {name}, which is none of {', '.join(offered)}")
+    taken = {name: offered[name] for name in is_required if name in offered}
+    if all(source.role != "gradient" for source, _ in taken.values()):
+        raise _MisfitError(f"it takes no {_PREFIX}<output>")
+    return taken
 
-    inputs = {_PREFIX + name: each for name, each in inputs_of(forward).items()}
-    inputs = {name: each for name, each in inputs.items() if each.kind in TENSORS}
+
+def _bind_function(forward: Kernel, backward: Callable[..., Any]) -> dict[str, Source]:
+    parameters = inspect.signature(backward).parameters
+    for name, each in parameters.items():
+        if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise _MisfitError(f"its arguments are given by name, which {name} cannot be")
+    is_required = {name: each.default is each.empty for name, each in parameters.items()}
+    return {name: source for name, (source, _) in _match(forward, is_required).items()}
+
+
+def _bind_kernel(forward: Kernel, backward: Kernel) -> dict[str, Source]:
+    parameters, wanted = backward._description.parameters, inputs_of(backward)
+    taken = _match(forward, {each.name: each.required for each in parameters if not each.output})
+    for name, (_, given) in taken.items():
+        if given.kind != wanted[name].kind:
+            kind = wanted[name].kind
+            raise _MisfitError(f"it takes {name} as {kind}, but would be given {given.kind}")
+        if given.optional and not wanted[name].optional:
+            raise _MisfitError(f"{name} may be None, so it must be optional")
+    return {name: source for name, (source, _) in taken.items()}
+
+
+def _results(backward: Kernel, inputs: dict[str, Type]) -> list[str]:
     results = results_of(backward)
     if not results:
-        refuse(f"it has no output {_PREFIX}<input>")
+        raise _MisfitError(f"it has no output {_PREFIX}<input>")
     for name, result in results.items():
         if name not in inputs:
-            refuse(f"its output {name} is none of {', '.join(inputs)}")
-        if result.kind != inputs[name].kind:
-            refuse(f"its output {name} is {result.kind}, but the input is {inputs[name].kind}")
-    return Backward(backward, arguments, {name: name.removeprefix(_PREFIX) for name in results})
+            raise _MisfitError(f"its output {name} is none of {', '.join(inputs)}")
+        if result.kind != (kind := inputs[name].kind):
+            raise _MisfitError(f"its output {name} is {result.kind}, but the input is {kind}")
+    return list(results)
 
 
 def _offered(forward: Kernel) -> dict[str, tuple[Source, Type]]:

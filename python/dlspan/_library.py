@@ -10,11 +10,12 @@ import copy
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dlspan._core import Kernel, LoadError, load_kernels
+from dlspan._native import declare, from_fields, registrations_of, set_options
 
 
 class File:
@@ -41,9 +42,11 @@ class File:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def reduce(self, kernels: Iterable[Kernel], **more: str) -> tuple[Any, ...]:
+    def reduce(self, kernels: Collection[Kernel], **more: str) -> tuple[Any, ...]:
         state: dict[str, object] = {"path": str(self.path), "sha256": self.sha256, **more}
         state["release_gil"] = {kernel.__name__: kernel.release_gil for kernel in kernels}
+        if registered := {each.__name__: r for each in kernels if (r := registrations_of(each))}:
+            state["registered"] = registered
         if self.code is not None:
             state["code"] = self.code
         elif import_path := self.import_path():
@@ -68,8 +71,10 @@ class Library:
 
     def __init__(self, path: str | os.PathLike[str], *, module: str | None = None) -> None:
         self.__file, kernels = _open(path if isinstance(path, File) else _locate(path, module))
-        # Copies, so that each library has its own `release_gil` settings.
+        # Copies, so that each library has its own `release_gil` settings and registrations.
         self.__dict__.update({kernel.__name__: copy.copy(kernel) for kernel in kernels})
+        for kernel in self.__dict__.values():
+            declare(kernel, self.__dict__)
 
     def __getitem__(self, name: str) -> Kernel:
         kernel: Kernel = self.__dict__[name]
@@ -147,6 +152,9 @@ def rebuild(state: dict[str, Any]) -> Library | Kernel:
     for name, release_gil in state["release_gil"].items():
         if name in vars(library):
             library[name].release_gil = release_gil
+    for name, registrations in state.get("registered", {}).items():
+        for framework, fields in registrations.items() if name in vars(library) else ():
+            set_options(library[name], framework, from_fields(fields))
     return library[state["kernel"]] if "kernel" in state else library
 
 
@@ -179,10 +187,26 @@ def _open(file: File) -> _Opened:
         kernels, code = load_kernels(file)
         # Pickles and compiled programs trust the digest to be that of the code that runs.
         file.identify(code)
+        _check_backwards(kernels)
         opened = _loaded.setdefault(file.key, (file, kernels))
     if file.module is not None:
         _of_modules[file.module, file.name] = opened[0]
     return opened
+
+
+def _check_backwards(kernels: Collection[Kernel]) -> None:
+    declared = [(each, each._declaration[0]) for each in kernels if each._declaration]
+    if not any(backward for _, backward in declared):
+        return
+    from dlspan._backward import bind_backward
+
+    by_name = {each.__name__: each for each in kernels}
+    for kernel, backward in declared:
+        try:
+            if backward:
+                bind_backward(kernel, by_name[backward])
+        except TypeError as error:
+            raise LoadError(f"{kernel.path}: {error}") from None
 
 
 def _import_roots() -> list[Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import re
 from typing import Any, NamedTuple, cast
 
 from dlspan._core import Kernel
@@ -128,6 +129,15 @@ def results_of(kernel: Kernel) -> dict[str, Type]:
     unnamed = [f"result{i}" if first.returns_tuple else "result" for i in range(len(first.results))]
     names = description.result_names[len(outputs) :] or description.returned_names or unnamed
     return outputs | dict(zip(names, first.results, strict=True))
+
+
+def takes_batch(description: Description) -> set[int]:
+    """The parameters that gain a first axis when a batch joins `...`. None do if one cannot."""
+    patterns = [each.pattern for each in description.parameters]
+    having = {i for i, each in enumerate(patterns) if re.search(r"\.\.\.[,\]]", each)}
+    leads = all(re.search(r"\[\.\.\.(,[^\[]*)?\]$", patterns[i]) for i in having)
+    ranks = {each.parameters[i].rank for each in description.overloads for i in having}
+    return having if leads and None in ranks else set()
 
 
 def python_signature(kernel: Kernel) -> inspect.Signature:

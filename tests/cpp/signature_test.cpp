@@ -28,7 +28,7 @@ Kernel load(const std::vector<std::string>& signatures, const std::vector<DlsFun
   entries.reserve(signatures.size());
   for (const std::string& signature : signatures) {
     entries.push_back({sizeof(DlsExport), 0, nullptr, "f", signature.c_str(), nullptr, "f.cpp", 7,
-                       static_cast<std::uint32_t>(pointers.size()), pointers.data()});
+                       static_cast<std::uint32_t>(pointers.size()), pointers.data(), 0, nullptr, nullptr});
     exports.push_back(&entries.back());  // NOLINT(performance-inefficient-vector-operation)
   }
   return {"f", exports};

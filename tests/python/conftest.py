@@ -1,6 +1,7 @@
 import pytest
 
-from support import FRAMEWORKS
+import dlspan
+from support import FRAMEWORKS, kernels
 
 
 @pytest.fixture(params=FRAMEWORKS.values(), ids=FRAMEWORKS)
@@ -18,3 +19,11 @@ def cache(tmp_path, monkeypatch):
     """An empty cache of compiled libraries."""
     monkeypatch.setenv("DLSPAN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def declared():
+    """Kernel objects that no other test has registered or warned about."""
+    library = dlspan.load(kernels("declared"))
+    library.take_call_count()
+    return library

@@ -51,3 +51,11 @@ def run_python(script, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
+
+
+def rand(*shape, grad=False):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=grad)
+
+
+def compiled(function, backend="aot_eager"):
+    return torch.compile(function, backend=backend, fullgraph=True, dynamic=True)

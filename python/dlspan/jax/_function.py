@@ -3,47 +3,89 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from dlspan._backward import Source, bind_backward
+from dlspan._backward import Backward, Source, bind_backward
 from dlspan._core import Kernel
+from dlspan._native import Options, backward_options, complete, set_options, with_options
 from dlspan._signature import result_type, results_of
 from dlspan._xla import name_arguments
 from dlspan.jax._call import Call, Target, split
-from dlspan.jax._primitive import call_p, vary_together
+from dlspan.jax._primitive import call_p
+from dlspan.jax._sharding import gather, vary_together
 
 
 def register(
-    kernel: Kernel, backward: Kernel | None = None, *, vectorized: bool = False
+    kernel: Kernel, backward: Callable[..., Any] | None = None, *, vectorized: bool = False
 ) -> Function:
     """Makes a function of `kernel` that runs under `jit`, `vmap` and, with `backward`, `grad`.
 
     It returns the arguments that the kernel changes in place, then the kernel's own results.
-    Arguments that are not tensors are static.
+    Arguments that are not tensors are static. From then on `kernel(...)` itself can be traced too.
+    The same arguments give the same function again, and default to those of the kernel's export.
 
     Args:
-        backward: takes any of the inputs, the outputs and `grad_<output>`, by name. Its outputs
-            are `grad_<input>`.
+        backward: a kernel, its `Function`, or a Python function. It takes any of the inputs, the
+            outputs and `grad_<output>`, by name, and gives `grad_<input>`.
         vectorized: promises that both kernels treat each index of a leading `...` on its own, so
             that `vmap` may make one call of the whole batch instead of a loop.
 
     Raises:
         TypeError: XLA cannot express the kernel, or `backward` does not fit it.
     """
-    return Function(kernel, backward, vectorized)
+    if isinstance(backward, Function):
+        inner, its_backward, is_vectorized = backward._recipe
+        backward = with_options(inner, "jax", Options(its_backward, is_vectorized))
+    options = complete(kernel, Options(backward, vectorized))
+    function = function_for(kernel, options)
+    set_options(kernel, "jax", options)
+    return function
+
+
+def function_for(kernel: Kernel, options: Options) -> Function:
+    if options.side_effects:
+        raise TypeError(
+            f"{kernel.__name__} cannot be a JAX function: it was registered with side effects, and "
+            "XLA may drop or merge calls"
+        )
+    return Function(kernel, options.backward, options.vectorized)
+
+
+# JAX keeps a compiled program for each function object, so equal ones must be the same.
+_functions: dict[object, Function] = {}
 
 
 class Function:
     """What `register` returns."""
 
-    def __init__(self, kernel: Kernel, backward: Kernel | None, vectorized: bool) -> None:
+    def __new__(
+        cls, kernel: Kernel, backward: Callable[..., Any] | None, vectorized: bool
+    ) -> Function:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"expected a dlspan.Kernel, got {type(kernel).__name__}")
+        binding = None if backward is None else bind_backward(kernel, backward)
+        inner = backward
+        if isinstance(backward, Kernel):
+            inner = function_for(backward, backward_options(Options(backward, vectorized), "jax"))
+        key = cls, kernel._description.address, inner, bool(vectorized)
+        if key in _functions:
+            return _functions[key]
+        self = super().__new__(cls)
+        self._describe(kernel, backward, vectorized)
+        self._gradient = _Gradient(self, binding, inner) if binding and inner else None
+        return _functions.setdefault(key, self)
+
+    def _describe(
+        self, kernel: Kernel, backward: Callable[..., Any] | None, vectorized: bool
+    ) -> None:
         self._recipe = (kernel, backward, vectorized)
+        self._gradient: _Gradient | None = None
         self._target = target = Target(kernel, vectorized)
         self.__name__ = target.name
         self.__doc__ = kernel.__doc__
@@ -58,7 +100,6 @@ class Function:
         for name in own[len(own) - len(target.overloads[0].results) :]:
             self._names.append(f"{name}_" if name in self._names else name)
             self._fields.append(self._names[-1])
-        self._gradient = None if backward is None else _Gradient(self, backward)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._run(name_arguments(self._target.kernel, *args, **kwargs))
@@ -76,7 +117,7 @@ class Function:
     def _run(self, given: dict[str, Any]) -> dict[str, Any]:
         scalars, tensors = split(self._target, given)
         call = Call(self._target, scalars, tensors)
-        operands = vary_together(jax.tree.leaves(tensors))
+        operands = vary_together([gather(each) for each in jax.tree.leaves(tensors)])
         if self._gradient is None:
             return self._name_results(call, call_p.bind(*operands, call=call))
         return self._name_results(call, self._gradient.run(call, *operands))
@@ -86,22 +127,22 @@ class Function:
 
 
 class _Gradient:
-    """The forward call, with the backward kernel as its custom VJP."""
+    """The forward call, with the backward as its custom VJP."""
 
-    def __init__(self, forward: Function, backward: Kernel) -> None:
-        kernel, _, vectorized = forward._recipe
+    def __init__(self, forward: Function, binding: Backward, backward: Callable[..., Any]) -> None:
         self.forward = forward
-        self.binding = bind_backward(kernel, backward)
-        self.backward = Function(backward, None, vectorized)
-        self.optional = {name for name, each in results_of(backward).items() if each.optional}
-        for name, each in results_of(kernel).items():
-            if name in self.binding.arguments and not each.kind.startswith("tensor"):
+        self.binding = binding
+        self.backward = backward
+        for name, each in results_of(forward._target.kernel).items():
+            if name in binding.arguments and not each.kind.startswith("tensor"):
                 raise TypeError(
-                    f"{backward.__name__} cannot be the backward of {kernel.__name__} in JAX: it "
+                    f"{binding.name} cannot be the backward of {forward.__name__} in JAX: it "
                     f"takes the returned value {name}, which is not known when the call is traced"
                 )
-        self.run = jax.custom_vjp(self._call, nondiff_argnums=(0,))
-        self.run.defvjp(self._record, self._pull_back, symbolic_zeros=True)
+        rule = jax.custom_vjp(self._call, nondiff_argnums=(0,))
+        rule.defvjp(self._record, self._pull_back, symbolic_zeros=True)
+        # Outside `jit`, shard_map takes no rule that knows which cotangents are zero.
+        self.run = jax.jit(rule, static_argnums=0)
 
     @staticmethod
     def _call(call: Call, *operands: Any) -> Any:
@@ -121,7 +162,7 @@ class _Gradient:
             if name not in self.binding.gradients.values():
                 raise NotImplementedError(
                     f"{self.forward.__name__}() cannot be differentiated with respect to {name}: "
-                    f"{self.backward.__name__} has no output grad_{name}; add one, or pass {name} "
+                    f"{self.binding.name} has no output grad_{name}; add one, or pass {name} "
                     "through jax.lax.stop_gradient"
                 )
         operands = [each.value for each in primals]
@@ -132,11 +173,16 @@ class _Gradient:
         }
         sources = self.binding.arguments.items()
         saved = {name: known[role][of] for name, (role, of) in sources if role != "gradient"}
-        # The keys of a dict are the part of a residual that stays static.
-        return results, (saved, dict.fromkeys(wanted))
+        # Shapes say what is wanted. JAX keeps one structure of residuals for all the ways in which
+        # it differentiates a traced call, so the keys of a dict could be another way's.
+        marks = {
+            of: np.empty((0, int(of in wanted)), bool) for of in self.binding.gradients.values()
+        }
+        return results, (saved, marks)
 
     def _pull_back(self, call: Call, residuals: Any, cotangents: Any) -> tuple[Any, ...]:
-        saved, wanted = residuals
+        saved, marks = residuals
+        wanted = [name for name, mark in marks.items() if mark.shape[-1]]
         names = self.forward._names
         given = saved | {
             names[i]: value
@@ -149,17 +195,33 @@ class _Gradient:
             elif any(_is_live(each) for each in jax.tree.leaves(cotangent)):
                 raise NotImplementedError(
                     f"{self.forward.__name__}() cannot be differentiated through {name}: "
-                    f"{self.backward.__name__} takes no grad_{name}; add it, or pass {name} "
+                    f"{self.binding.name} takes no grad_{name}; add it, or pass {name} "
                     "through jax.lax.stop_gradient"
                 )
-        gradients = self.binding.gradients
-        results = self.backward._run(given | {n: gradients[n] in wanted for n in self.optional})
-        found = {of: results[name] for name, of in gradients.items() if of in wanted}
+        found = self._gradients(given, wanted)
         flat: list[Any] = []
         for name, part in self._name_inputs(call, range(call.structure.num_leaves)).items():
             count = len(jax.tree.leaves(part))
-            flat += map(jnp.conj, jax.tree.leaves(found[name])) if name in found else [None] * count
+            flat += (
+                map(jnp.conj, jax.tree.leaves(found[name])) if name in wanted else [None] * count
+            )
         return tuple(flat)
+
+    def _gradients(self, given: dict[str, Any], wanted: Collection[str]) -> dict[str, Any]:
+        """Runs the backward. The gradients are by input."""
+        binding = self.binding
+        if isinstance(self.backward, Function):
+            outputs = results_of(self.backward._target.kernel)
+            asked = {n: of in wanted for n, of in binding.gradients.items() if outputs[n].optional}
+            results = self.backward._run(given | asked)
+            return {of: results[name] for name, of in binding.gradients.items()}
+        found = binding.by_input(self.backward(**given))
+        for name in set(wanted) - set(found):
+            raise NotImplementedError(
+                f"{self.forward.__name__}() cannot be differentiated with respect to {name}: "
+                f"{binding.name} gave no grad_{name}"
+            )
+        return found
 
 
 def _is_inexact(array: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,13 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from dlspan._signature import takes_batch
 from dlspan._xla import cpu_handler, cuda_handler
 from dlspan.jax._call import Call, owners
+from dlspan.jax._sharding import gather, scatter_batch
 
 # The number changes with the form of the custom call, which stored programs contain.
 _HANDLER = "dlspan_call_1"
-_LEADING_ELLIPSIS = re.compile(r"\[\.\.\.(,[^\[]*)?\]$")
 
 call_p: Any = Primitive("dlspan_call")
 call_p.multiple_results = True
@@ -66,32 +66,33 @@ def _lower(platform: str, context: Any, *operands: Any, call: Call) -> Any:
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[Any, ...]:
     pairs = enumerate(zip(operands, axes, strict=True))
     mapped = {i: jnp.moveaxis(x, axis, 0) for i, (x, axis) in pairs if axis is not None}
+    first = next(iter(mapped.values()))
+    mapped = {i: gather(x) for i, x in mapped.items()}
 
     def run(replacements: dict[int, Any]) -> Any:
         return call_p.bind(*(replacements.get(i, x) for i, x in enumerate(operands)), call=call)
 
     whole = _as_one_call(call, operands, mapped) if call.target.vectorized else None
     results = jax.lax.map(run, mapped) if whole is None else run(whole)
-    return results, [0] * len(results)
+    return [scatter_batch(each, first) for each in results], [0] * len(results)
 
 
 def _as_one_call(call: Call, operands: Sequence[Any], mapped: dict[int, Any]) -> Any:
     """The operands that gain an axis when the batch joins `...`, or None if it cannot."""
-    parameters = call.target.parameters
-    takes_batch = {i for i, each in enumerate(parameters) if _LEADING_ELLIPSIS.search(each.pattern)}
+    joining = takes_batch(call.target.kernel._description)
     inputs = owners(call.structure)
     outputs = owners(call.result_structure)
-    if not takes_batch >= {*outputs, *(inputs[i] for i in mapped)}:
+    if not joining >= {*outputs, *(inputs[i] for i in mapped)}:
         return None
     size = len(next(iter(mapped.values())))
     whole = {
         i: mapped[i] if i in mapped else jnp.broadcast_to(x, (size, *x.shape))
         for i, x in enumerate(operands)
-        if inputs[i] in takes_batch
+        if inputs[i] in joining
     }
     try:
         call.trace([whole.get(i, x) for i, x in enumerate(operands)])
-    except ValueError:  # A span has a fixed rank, or `...` also stands elsewhere.
+    except ValueError:  # The overload's span cannot take one more axis.
         return None
     return whole
 
@@ -100,8 +101,8 @@ def _differentiate(primals: Any, tangents: Any, *, call: Call) -> tuple[Any, ...
     results = call_p.bind(*primals, call=call)
     if any(jnp.issubdtype(each.dtype, jnp.inexact) for each in results):
         raise NotImplementedError(
-            f"{call.target.name}() cannot be differentiated: it has no backward kernel; give "
-            "dlspan.jax.register one, or pass its inputs through jax.lax.stop_gradient"
+            f"{call.target.name}() cannot be differentiated: it has no backward; give its export "
+            "or dlspan.jax.register one, or pass its inputs through jax.lax.stop_gradient"
         )
     return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
 
@@ -114,13 +115,3 @@ mlir.register_lowering(call_p, functools.partial(_lower, "cpu"), platform="cpu")
 mlir.register_lowering(call_p, functools.partial(_lower, "cuda"), platform="cuda")
 jax.ffi.register_ffi_target(_HANDLER, cpu_handler, platform="cpu")
 jax.ffi.register_ffi_target(_HANDLER, cuda_handler, platform="CUDA")
-
-
-def vary_together(operands: list[Any]) -> list[Any]:
-    """Under shard_map, casts the operands to vary over the same mesh axes."""
-    varying = [jax.typeof(each).manual_axis_type.varying for each in operands]
-    union = frozenset().union(*varying)
-    return [
-        each if axes == union else jax.lax.pcast(each, tuple(sorted(union - axes)), to="varying")
-        for each, axes in zip(operands, varying, strict=True)
-    ]

@@ -4,44 +4,47 @@ Autograd sees only tensors that stand alone. So a node works on leaves: the kern
 its results, with each list of tensors spread out.
 """
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import _C
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch._ops import OpOverload
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
-from dlspan._backward import Backward
+from dlspan._native import GRADIENT, STAND_IN, TANGENT, TRACER
 from dlspan._signature import TENSORS, Type
-from dlspan.torch._layout import conform
-from dlspan.torch._no_gradient import Overwritten, no_gradient
-from dlspan.torch._schema import Schema
-
-_CPU = _C.DispatchKeySet(_C.DispatchKey.CPU).add(_C.DispatchKey.AutogradCPU)
-_CUDA = _C.DispatchKeySet(_C.DispatchKey.CUDA).add(_C.DispatchKey.AutogradCUDA)
-# The dispatch keys of calls where nothing stands between autograd and the kernel.
-_PLAIN = frozenset(keys.raw_repr() for keys in (_CPU, _CUDA, _CPU | _CUDA))
+from dlspan.torch._derivative import Derivative
+from dlspan.torch._no_gradient import check_writable, mark_overwritten, no_gradient
+from dlspan.torch._schema import Schema, tensors_in
 
 # For each input and result in turn, the length of its list of tensors, or None if it is one leaf.
 _Lengths = tuple[int | None, ...]
 
 
-class Derivative(NamedTuple):
-    """A backward kernel, as bound to its forward kernel and as an operator."""
+class _Levels(threading.local):
+    """How many of torch.func's levels are recording the call that this thread is in."""
 
-    binding: Backward
-    schema: Schema
-    operator: OpOverload
+    above = 0
+
+
+_levels = _Levels()
 
 
 class _Places:
     """Where each input and result lies among the leaves, and what a node does with each leaf."""
 
     def __init__(self, schema: Schema, derivative: Derivative | None, lengths: _Lengths) -> None:
+        self.kernel = schema.kernel.__name__
+        self.derivative = derivative
         types = schema.inputs | schema.results
         self.lengths = dict(zip(types, lengths, strict=True))
         self.indices: dict[str, range] = {}
@@ -56,13 +59,17 @@ class _Places:
         given = derivative.binding.gradients.values() if derivative else ()
         self.saved = self.all(name for name in taken if types[name].kind in TENSORS)
         self.scalars = self.all(name for name in taken if types[name].kind not in TENSORS)
-        self.constant = self.all(name for name in schema.results if seeds and name not in seeds)
+        unseeded = [name for name in schema.results if seeds and name not in seeds]
+        # The backward uses these, so a second derivative would be wrong to hold them constant.
+        self.statistics = [n for n in unseeded if n in taken and types[n].kind in TENSORS]
+        self.constant = self.all(name for name in unseeded if name not in self.statistics)
         self.excuses = {
             index: _excuse(schema, derivative, name)
             for name, each in schema.inputs.items()
             if each.kind in TENSORS and name not in given
             for index in self.indices[name]
         }
+        self.is_usual = not (self.statistics or self.constant or self.excuses)
 
     def all(self, names: Iterable[str]) -> list[int]:
         return [index for name in names for index in self.indices[name]]
@@ -73,146 +80,182 @@ class _Places:
 
 
 class Autograd:
-    def __init__(
-        self,
-        operator: OpOverload,
-        schema: Schema,
-        implementation: Callable[..., Any],
-        derivative: Derivative | None,
-    ) -> None:
-        self.operator = operator
+    def __init__(self, overload: OpOverload, schema: Schema, derivative: Derivative | None) -> None:
+        self.overload = overload
         self.schema = schema
-        self.implementation = implementation
-        self.derivative = derivative
+        self.call_directly = schema.implementation(0)
+        self.call_unless_watched = schema.implementation(GRADIENT | TANGENT | TRACER | STAND_IN)
         self.places = functools.lru_cache(64)(functools.partial(_Places, schema, derivative))
         types = schema.inputs | schema.results
         has_lists = any(each.kind == "tensor_list" for each in types.values())
         self.fixed_places = None if has_lists else self.places((None,) * len(types))
+        self.has_one_result = len(schema.results) == 1
+        self.is_usual = bool(
+            self.fixed_places and not self.fixed_places.statistics and not schema.written
+        )
         # A node is named after its class.
-        node: Any = type(schema.kernel.__name__, (_Node,), {})
-        self.apply = node.apply
+        steps = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
+        bases = torch.autograd.Function, _SingleLevelFunction
+        nodes: list[Any] = [type(schema.kernel.__name__, (base,), steps) for base in bases]
+        self.apply, self.apply_at_level = (each.apply for each in nodes)
 
-    def dispatch(self, keys: _C.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        tracked = _C.is_grad_enabled() and _C._any_requires_grad(*args, **kwargs)
-        if tracked or forward_ad._current_level >= 0:
-            return self.record(keys, args, kwargs)
-        return self.run(keys, args, kwargs)
-
-    def run(self, keys: _C.DispatchKeySet, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         # A second trip through the dispatcher would double the cost of a call.
-        if keys.raw_repr() in _PLAIN:
-            return self.implementation(*args, **kwargs)
+        result = self.call_unless_watched(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        tracked = _C.is_grad_enabled() and _C._any_requires_grad(*args, **kwargs)
+        if not tracked and forward_ad._current_level < 0:
+            return self.redispatch(*args, **kwargs)
+        if not _C._are_functorch_transforms_active():
+            return self.record(self.apply, self.call_below, args, kwargs)
+        with enable_single_level_autograd_function():
+            return self.record(self.apply_at_level, self.call_next_level, args, kwargs)
+
+    def call_below(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.call_unless_watched(*args, **kwargs)
+        return self.redispatch(*args, **kwargs) if result is NotImplemented else result
+
+    def call_next_level(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A node turns both modes off, but the levels below must record too.
+        _levels.above += 1
+        try:
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+                return self.redispatch(*args, **kwargs)
+        finally:
+            _levels.above -= 1
+
+    def redispatch(self, /, *args: Any, **kwargs: Any) -> Any:
+        with _C._AutoDispatchBelowAutograd():
+            results = self.overload(*args, **kwargs)
         if self.schema.written:
             # The kernel bumps the versions of what it is given, which may not be these.
             torch.autograd.graph.increment_version(self.written(args, kwargs))
-        with _C._AutoDispatchBelowAutograd():
-            return self.operator.redispatch(keys & _C._after_autograd_keyset, *args, **kwargs)
+        return results
 
     def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-        arguments, inputs = self.schema.bind(args, kwargs), self.schema.inputs
-        values = [arguments[name] for name in self.schema.written]
-        leaves = _spread(values, [inputs[name] for name in self.schema.written], [])
-        return [tensor for tensor in leaves if tensor is not None]
+        arguments = self.schema.bind(args, kwargs)
+        return tensors_in(arguments[name] for name in self.schema.written)
 
-    def record(self, keys: _C.DispatchKeySet, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def record(
+        self,
+        apply: Callable[..., Any],
+        run: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """Makes the call by `run`, inside a node."""
         schema = self.schema
-        if _C._are_functorch_transforms_active():
-            raise NotImplementedError(
-                f"{schema.kernel.__name__} cannot be differentiated under torch.func; "
-                "use torch.autograd.grad"
-            )
         inputs = schema.input_values(args, kwargs)
+        if self.is_usual:
+            return apply(*inputs, (self, run, args, kwargs, None))
         lengths: list[int | None] = []
-        if self.fixed_places is None:
-            inputs = _spread(inputs, schema.inputs.values(), lengths)
-        if schema.written:
-            # These come first, so that PyTorch refuses a leaf before the kernel changes it.
-            for tensor in self.written(args, kwargs):
-                Overwritten.apply(tensor, _excuse(schema, None, ""), *inputs)
-        results = self.apply(*inputs, (self, keys, args, kwargs, lengths))
-        if self.fixed_places is not None:
-            return results
-        places, leaves = self.places(tuple(lengths)), (*inputs, *results)
+        inputs = _spread(inputs, schema.inputs.values(), lengths)
+        written = self.written(args, kwargs) if schema.written else []
+        check_writable(schema.kernel.__name__, written)
+        leaves = [*inputs, *apply(*inputs, (self, run, args, kwargs, lengths))]
+        mark_overwritten(written, inputs, _excuse(schema, None, ""))
+        places = self.places(tuple(lengths))
+        if not _levels.above and apply is self.apply:
+            for index in places.all(places.statistics):
+                leaves[index] = None if leaves[index] is None else leaves[index].detach()
         return schema.pack([places.value(name, leaves) for name in schema.results])
 
 
-class _Node(torch.autograd.Function):
-    """Takes the leaves of the inputs and then the call, and gives the leaves of the results."""
+def _forward(ctx: Any, *arguments: Any) -> Any:
+    """Takes the leaves of the inputs and then the call. Gives the results, or their leaves."""
+    autograd, run, args, kwargs, lengths = arguments[-1]
+    returned = run(*args, **kwargs)
+    results = (returned,) if autograd.has_one_result else returned or ()
+    places = autograd.fixed_places
+    if lengths is not None:
+        returned = results = tuple(_spread(results, autograd.schema.results.values(), lengths))
+        places = autograd.places(tuple(lengths))
+    leaf = (arguments[:-1] + results).__getitem__
+    if places.saved:
+        ctx.save_for_backward(*map(leaf, places.saved))
+    unusual = None if places.is_usual else _note_unusual(ctx, places, leaf, results)
+    ctx.state = places, [*map(leaf, places.scalars)], unusual
+    return returned
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        autograd, keys, args, kwargs, lengths = arguments[-1]
-        returned = autograd.run(keys, args, kwargs)
-        results, places = autograd.schema.unpack(returned), autograd.fixed_places
-        if places is None:
-            results = tuple(_spread(results, autograd.schema.results.values(), lengths))
-            returned, places = results, autograd.places(tuple(lengths))
-        leaves = arguments[:-1] + results
-        if places.saved:
-            ctx.save_for_backward(*map(leaves.__getitem__, places.saved))
-        if places.constant:
-            constant = map(leaves.__getitem__, places.constant)
-            ctx.mark_non_differentiable(*filter(torch.is_tensor, constant))
-        missing = {}
-        for index, why in places.excuses.items():
-            if ctx.needs_input_grad[index]:
-                missing[index] = no_gradient(why, leaves[index])
-        ctx.state = autograd.derivative, places, [*map(leaves.__getitem__, places.scalars)], missing
-        return returned
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        derivative, places, scalars, missing = ctx.state
-        needed = ctx.needs_input_grad
-        gradients = {index: stand_in(grads) for index, stand_in in missing.items()}
-        if derivative is not None:
-            kept = zip(places.saved + places.scalars, [*ctx.saved_tensors, *scalars], strict=True)
-            seeds = dict(enumerate(grads, len(needed) - 1))
-            gradients |= _differentiate(derivative, places, dict(kept), seeds, needed)
-        return tuple(gradients.get(index) if each else None for index, each in enumerate(needed))
+def _note_unusual(
+    ctx: Any, places: _Places, leaf: Callable[[int], Any], results: Sequence[Any]
+) -> tuple[dict[int, Any], list[Any]]:
+    """What stands in for the gradients that inputs lack, and for those that no result was given."""
+    ctx.mark_non_differentiable(*filter(torch.is_tensor, map(leaf, places.constant)))
+    needed = ctx.needs_input_grad
+    missing = {i: no_gradient(why, leaf(i)) for i, why in places.excuses.items() if needed[i]}
+    if not places.statistics:
+        return missing, []
+    ctx.set_materialize_grads(False)
+    return missing, [
+        functools.partial(torch.zeros, each.shape, dtype=each.dtype, device=each.device)
+        if torch.is_tensor(each)
+        else None
+        for each in results
+    ]
+
+
+def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+    places, scalars, unusual = ctx.state
+    missing, zeros = unusual or ({}, [])
+    needed = ctx.needs_input_grad
+    gradients = {index: stand_in(grads) for index, stand_in in missing.items()}
+    if places.derivative is not None:
+        seeds = dict(enumerate(grads, len(needed) - 1))
+        if zeros:
+            _complete_seeds(places, seeds, zeros)
+        kept = zip(places.saved + places.scalars, [*ctx.saved_tensors, *scalars], strict=True)
+        gradients |= _differentiate(places, places.derivative, dict(kept), seeds, needed)
+    return tuple(gradients.get(index) if each else None for index, each in enumerate(needed))
+
+
+def _complete_seeds(places: _Places, seeds: dict[int, Any], zeros: list[Any]) -> None:
+    for name in places.statistics:
+        if any(seeds[index] is not None for index in places.indices[name]):
+            raise RuntimeError(
+                f"{places.kernel} cannot be differentiated through {name}, as a second derivative "
+                f"must be: its backward takes {name}, but no grad_{name}"
+            )
+    unused = places.all(places.statistics) + places.constant
+    for (index, seed), make in zip(list(seeds.items()), zeros, strict=True):
+        if seed is None and make is not None and index not in unused:
+            seeds[index] = make()
 
 
 def _differentiate(
-    derivative: Derivative,
     places: _Places,
+    derivative: Derivative,
     leaves: dict[int, Any],
     seeds: dict[int, Any],
     needed: Sequence[bool],
 ) -> dict[int, Any]:
-    """Runs the backward kernel. `seeds` and the result are gradients, by their leaf's index."""
-    binding, schema, operator = derivative
-    arguments = {}
-    for name, source in binding.arguments.items():
-        if source.role == "gradient":
-            arguments[name] = _conformed(places.value(source.name, seeds), schema.types[name])
-        else:
-            arguments[name] = places.value(source.name, leaves)
-    for name, input_ in binding.gradients.items():
-        if schema.results[name].optional:
-            arguments[name] = any(needed[index] for index in places.indices[input_])
+    """Runs the backward. `seeds` and the result are gradients, by their leaf's index."""
+    binding = derivative.binding
+    arguments = {
+        name: places.value(source.name, seeds if source.role == "gradient" else leaves)
+        for name, source in binding.arguments.items()
+    }
+    wanted = [n for n in binding.gradients.values() if any(needed[i] for i in places.indices[n])]
+    results = derivative.run(arguments, wanted)
     gradients: dict[int, Any] = {}
-    results = schema.unpack(operator(**arguments))
-    for input_, result in zip(binding.gradients.values(), results, strict=True):
-        items = result if isinstance(result, list) else [result]
-        gradients.update(zip(places.indices[input_], items, strict=False))
+    for name in wanted:
+        result, indices = results.get(name), places.indices[name]
+        items = [result] if places.lengths[name] is None else result or ()
+        gradients.update(zip(indices, items, strict=False))
+        if len(items) != len(indices) or any(needed[i] and gradients[i] is None for i in indices):
+            raise RuntimeError(
+                f"{places.kernel} has no gradient for {name}: {binding.name} gave no grad_{name}"
+            )
     return gradients
-
-
-def _conformed(grad: Any, types: list[Type]) -> Any:
-    """Autograd chooses a gradient's strides, so no caller could mend them."""
-    if isinstance(grad, list):
-        return [_conformed(each, types) for each in grad]
-    if grad is None or all(each.layout == "strided" and not each.row_alignment for each in types):
-        return grad
-    fitting = (t for t in types if t.on_device == grad.is_cuda and t.dtype in (None, grad.dtype))
-    return conform(grad, next(fitting, types[0]))
 
 
 def _spread(values: Iterable[Any], types: Iterable[Type], lengths: list[int | None]) -> list[Any]:
     """The leaves of the values. Their lengths are added to `lengths`."""
     leaves: list[Any] = []
     for value, type_ in zip(values, types, strict=True):
-        is_list = type_.kind == "tensor_list" and value is not None
+        is_list = type_.kind == "tensor_list" and isinstance(value, list | tuple)
         lengths.append(len(value) if is_list else None)
         leaves += value if is_list else [value]
     return leaves
@@ -221,8 +264,8 @@ def _spread(values: Iterable[Any], types: Iterable[Type], lengths: list[int | No
 def _excuse(schema: Schema, derivative: Derivative | None, input_: str) -> str:
     name = schema.kernel.__name__
     if derivative is not None:
-        backward = derivative.schema.kernel.__name__
+        backward = derivative.binding.name
         return f"{name} has no gradient for {input_}: {backward} has no output grad_{input_}"
     if schema.written:
         return f"{name} has no gradient: it changes an input, so it cannot have a backward"
-    return f"{name} has no gradient: it was registered without a backward kernel"
+    return f"{name} has no gradient: it was declared or registered without a backward"

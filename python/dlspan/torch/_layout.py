@@ -16,22 +16,34 @@ def empty(
     shape: Sequence[Size], type_: Type, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
     """A tensor with the strides that a kernel call gives a new one of this type."""
+    return torch.empty_strided(shape, _strides(shape, type_, dtype), dtype=dtype, device=device)
+
+
+def _strides(shape: Sequence[Size], type_: Type, dtype: torch.dtype) -> list[Size]:
     step = 1 if type_.layout == "column_major" else -1
     lengths = list(shape[::step])
     if type_.row_alignment and lengths:
         lengths[0] = _padded_row(lengths, type_, dtype.itemsize)
-    strides, stride = [], 1
+    strides: list[Size] = []
+    stride: Size = 1
     for length in lengths:
         strides.append(stride)
         stride *= torch.sym_max(length, 1)
-    return torch.empty_strided(shape, strides[::step], dtype=dtype, device=device)
+    return strides[::step]
 
 
-def conform(tensor: torch.Tensor, type_: Type) -> torch.Tensor:
-    """The tensor, or a copy of it, in the layout of `type_`."""
+def conform(tensor: torch.Tensor, types: Sequence[Type]) -> torch.Tensor:
+    """The tensor, or a copy of it, in the layout of a parameter with these types by overload."""
+    if all(each.layout == "strided" and not each.row_alignment for each in types):
+        return tensor
+    fitting = (
+        t for t in types if t.on_device == tensor.is_cuda and t.dtype in (None, tensor.dtype)
+    )
+    type_ = next(fitting, types[0])
     if type_.row_alignment:
         # An address is unknown while tracing, so only a new tensor is sure to be aligned.
-        return empty(tensor.shape, type_, tensor.dtype, tensor.device).copy_(tensor)
+        strides = _strides(tensor.shape, type_, tensor.dtype)
+        return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
     if type_.layout == "column_major":
         backwards = list(range(tensor.ndim))[::-1]
         return tensor.permute(backwards).contiguous().permute(backwards)

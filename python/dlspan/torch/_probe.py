@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -131,6 +132,41 @@ def _probe() -> tuple[int, ...]:
     return (impl, *tensor_fields, data, guarded, storage_object, version)
 
 
+def _bits(*keys: str) -> int:
+    sets = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, each)) for each in keys)
+    return functools.reduce(operator.or_, (each.raw_repr() for each in sets))
+
+
+def _ordinary_keys() -> int:
+    """The dispatch keys of plain, dense tensors on the host and on CUDA."""
+    backends = ("CPU", "CUDA")
+    names = [prefix + each for each in backends for prefix in ("", "Autograd", "Autocast")]
+    return _bits("ADInplaceOrView", *names)
+
+
+def _thread_fields() -> tuple[int, ...]:
+    """The fields of TorchThread::Fields, or none.
+
+    A thread has two words: how the keys that it includes and excludes differ from the default.
+    """
+    try:
+        c10 = ctypes.PyDLL("libc10.so", os.RTLD_NOLOAD)
+        words = (ctypes.c_uint64 * 2).in_dll(c10, "_ZN3c104impl26raw_local_dispatch_key_setE")
+    except (OSError, ValueError):
+        return ()
+
+    harmless, autocast = _bits("ADInplaceOrView"), _bits("AutocastCPU", "AutocastCUDA")
+    agrees = list(words) == [0, 0]
+    with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.Python):
+        agrees &= list(words) == [_bits("Python"), 0]
+    with torch.inference_mode():
+        agrees &= words[0] == harmless and not words[1] & autocast
+    torch.set_autocast_enabled("cpu", True)  # for this thread, which is about to end
+    agrees &= list(words) == [0, _bits("AutocastCPU")]
+    torch.set_autocast_enabled("cpu", False)
+    return (harmless, autocast) if agrees else ()
+
+
 def _autograd_functions() -> tuple[int, int]:
     """The addresses of `TensorImpl::requires_grad` and `GradMode::is_enabled`, or zeros."""
     try:
@@ -179,12 +215,12 @@ def _owner_fields() -> tuple[int, ...]:
 
 @functools.cache
 def offsets() -> tuple[object, ...] | None:
-    """TorchLayout's offsets, its functions and its pins' fields, or None if they are unknown."""
+    """TorchLayout's offsets, its functions and the fields of pins and threads, or None."""
     found: list[tuple[object, ...]] = []
 
     def run() -> None:
         with contextlib.suppress(Exception):
-            found.append((*_probe(), *_autograd_functions(), _owner_fields()))
+            found.append((*_probe(), *_autograd_functions(), _owner_fields(), _thread_fields()))
 
     # PyTorch's modes (fake tensors, inference, vmap, tracing) all belong to a thread, and the
     # caller may be inside any of them.
@@ -210,3 +246,4 @@ def _find_allocators() -> tuple[Any, Any]:
 
 
 empty_strided_cpu, empty_strided_cuda = _find_allocators()
+ORDINARY_KEYS = _ordinary_keys()

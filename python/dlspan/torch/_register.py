@@ -1,108 +1,135 @@
-"""Defining an operator, and choosing its name."""
+"""Which operator a kernel gets, and under which name."""
 
 # mypy: allow-untyped-calls
 
 from __future__ import annotations
 
 import functools
-import hashlib
-import inspect
 import itertools
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from dlspan._backward import bind_backward
-from dlspan._core import Kernel, __version__
-from dlspan.torch._autograd import Autograd, Derivative
-from dlspan.torch._fake import fake
-from dlspan.torch._schema import Schema
+from dlspan._core import Kernel
+from dlspan._native import (
+    Options,
+    backward_options,
+    complete,
+    from_fields,
+    set_options,
+    with_options,
+)
+from dlspan.torch._autocast import POLICIES
+from dlspan.torch._operator import Definition, Operator
 
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# By operator name: what it runs, and the library whose end would undefine it.
-_registered: dict[str, tuple[object, torch.library.Library]] = {}
+_by_name: dict[str, Operator] = {}
 
 
 def register(
-    kernel: Kernel, backward: Kernel | None = None, *, name: str | None = None
+    kernel: Kernel,
+    backward: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    autocast: str | None = None,
+    vectorized: bool = False,
+    side_effects: bool = False,
 ) -> OpOverload:
-    """Makes a PyTorch operator of a kernel. The same arguments give the same operator again.
+    """Makes a PyTorch operator of a kernel, which from then on also serves `kernel(...)` itself.
+
+    The same arguments give the same operator again. Its attribute `backward` is the backward's
+    operator. `backward`, `autocast` and `vectorized` default to those of the kernel's export.
 
     Args:
         kernel: its signature gives the schema, the mutation marks and the fake implementation.
-        backward: takes, by name, any of the kernel's inputs, its outputs and `grad_<output>`, and
-            has the outputs `grad_<input>`. Without one, a backward pass raises.
-        name: "namespace::name". By default it is the kernel's own with a suffix, in `dlspan`.
+        backward: a kernel, its operator, or a Python function. It takes, by name, any of the
+            kernel's inputs, its outputs and `grad_<output>`, and gives `grad_<input>`. Without one,
+            a backward pass raises.
+        name: "namespace::name". By default it is the kernel's own with a suffix, in `dlspan`. A new
+            build of the kernel takes the name over.
+        autocast: what floating-point inputs become under `torch.autocast`: "float32", its "lower"
+            precision, or the widest among them for "promote".
+        vectorized: promises that both kernels treat each index of a leading `...` on its own, so
+            that `vmap` may make one call of the whole batch instead of a loop.
+        side_effects: no compiler may drop a call, or merge two.
 
     Raises:
         TypeError: PyTorch cannot express the kernel, or `backward` does not fit it.
-        ValueError: `name` is malformed, or belongs to another kernel.
+        ValueError: `autocast` or `name` is malformed, or the name belongs to another kernel.
     """
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"expected a dlspan.Kernel, got {type(kernel).__name__}")
+    options = Options(_as_backward(backward), vectorized, bool(side_effects), autocast, name)
+    options = complete(kernel, options)
     if name is not None and not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError(f"an operator's name looks like 'namespace::name', not {name!r}")
-    derivative = None
-    if backward is not None:
-        derivative = Derivative(
-            bind_backward(kernel, backward), Schema(backward), register(backward)
-        )
-    schema = Schema(kernel)
-    backward_name = derivative.operator.name() if derivative else ""
-    identity = schema.description.address, backward_name
+    if options.autocast is not None and options.autocast not in POLICIES:
+        raise ValueError(f"autocast is one of {', '.join(map(repr, POLICIES))}, not {autocast!r}")
     with _lock:
-        for each in _default_names(schema, backward_name) if name is None else [name]:
-            if each not in _registered:
-                _registered[each] = identity, _define(each, schema, derivative)
-            if _registered[each][0] == identity:
-                return _lookup(each)
-    raise ValueError(f"{name} is registered already, with another kernel or backward")
+        definition = _definition(kernel, options)
+        holder = _by_name.get(name) if name else None
+        if holder is not None and holder.definition.identity != definition.identity:
+            if holder.definition.schema.kernel.__name__ != kernel.__name__:
+                raise ValueError(f"{name} is registered already, with another kernel")
+            _define(holder.name, definition, holder)
+        operator = _find(definition)
+        set_options(kernel, "torch", options)
+    return operator.overload
 
 
-def _default_names(schema: Schema, backward_name: str) -> Iterator[str]:
-    """Disk caches of compiled graphs know an operator by name, so it covers all they rest on."""
-    facts = __version__, schema.kernel.path, schema.description._replace(address=0), backward_name
-    name = (
-        f"dlspan::{schema.kernel.__name__}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:8]}"
-    )
-    yield name
-    yield from (f"{name}_{count}" for count in itertools.count(2))
+def operator_for(kernel: Kernel, options: Options) -> Operator:
+    """As `register`, but it takes no name from another build, and leaves the kernel as it is."""
+    with _lock:
+        return _find(_definition(kernel, options))
 
 
-def _define(name: str, schema: Schema, derivative: Derivative | None) -> torch.library.Library:
-    namespace, short = name.split("::")
-    library = torch.library.Library(namespace, "FRAGMENT")
-    tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-    library.define(short + schema.text, tags=tags)
-    implementation = schema.implementation()
-    autograd = Autograd(_lookup(name), schema, implementation, derivative)
-    for function in (implementation, Autograd.dispatch):
-        _hide_from_dynamo(function)
-    library.impl(short, implementation, "CompositeExplicitAutograd")
-    library.impl(short, autograd.dispatch, "Autograd", with_keyset=True)
-    torch.library.register_fake(name, functools.partial(fake, schema), lib=library)
-    return library
+def rebuild(kernel: Kernel, fields: dict[str, Any]) -> OpOverload:
+    """Stored pickles name this."""
+    return operator_for(kernel, from_fields(fields)).overload
 
 
-def _lookup(name: str) -> OpOverload:
-    namespace, short = name.split("::")
-    operator: OpOverload = getattr(getattr(torch.ops, namespace), short).default
+def _as_backward(backward: Callable[..., Any] | None) -> Callable[..., Any] | None:
+    """An operator of ours stands for its kernel, with its options."""
+    operator = _by_name.get(backward.name()) if isinstance(backward, OpOverload) else None
+    if operator is None:
+        return backward
+    return with_options(operator.definition.schema.kernel, "torch", operator.definition.options)
+
+
+def _definition(kernel: Kernel, options: Options) -> Definition:
+    if options.backward is None:
+        return Definition(kernel, options, None, None)
+    binding = bind_backward(kernel, options.backward)
+    if not isinstance(options.backward, Kernel):
+        return Definition(kernel, options, binding, None)
+    backward = operator_for(options.backward, backward_options(options, "torch"))
+    return Definition(kernel, options, binding, backward)
+
+
+def _find(definition: Definition) -> Operator:
+    """The operator under the first of its names that is free, or its own already."""
+    default = f"dlspan::{definition.schema.kernel.__name__}_{definition.digest[:8]}"
+    names = [*filter(None, [definition.options.name]), default]
+    for name in itertools.chain(names, (f"{default}_{count}" for count in itertools.count(2))):
+        operator = _by_name.get(name) or _define(name, definition, None)
+        if operator.definition.identity == definition.identity:
+            break
     return operator
 
 
-def _hide_from_dynamo(function: Callable[..., Any]) -> None:
-    """After a graph break Dynamo would compile it, and `torch.compiler.disable` is slow."""
-    if inspect.isfunction(function):
-        skip = eval_frame._FrameAction.SKIP
-        eval_frame.set_code_exec_strategy(
-            function.__code__, eval_frame._FrameExecStrategy(skip, skip)
-        )
+def _define(name: str, definition: Definition, earlier: Operator | None) -> Operator:
+    operator = _by_name[name] = Operator(name, definition, earlier)
+    for overload in operator.handles:
+        vars(overload)["__reduce_ex__"] = functools.partial(_reduce, operator)
+    return operator
+
+
+def _reduce(operator: Operator, protocol: int) -> tuple[Any, ...]:
+    definition = operator.definition
+    return rebuild, (definition.schema.kernel, definition.options._asdict())

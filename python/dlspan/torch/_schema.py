@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -33,13 +33,19 @@ def torch_dtype(dtype: object) -> torch.dtype:
     return found
 
 
+def tensors_in(values: Iterable[Any]) -> list[Any]:
+    """What the values of some tensor parameters hold, with lists spread out and None left out."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in values)
+    return [item for items in lists for item in items if item is not None]
+
+
 class Schema:
     """An operator's arguments are the kernel's inputs, then a flag for each optional output.
 
     Raises a TypeError if the kernel cannot be an operator.
     """
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, side_effects: bool) -> None:
         self.kernel = kernel
         self.description = kernel._description
         self.inputs = inputs_of(kernel)
@@ -53,8 +59,11 @@ class Schema:
         self._defaults: dict[str, Any] = {}
         # The defaults that a schema cannot spell. There they are None.
         self._unspelled: dict[str, Any] = {}
-        self._check_traceable()
+        self._check_traceable(side_effects)
         self.text = f"({', '.join(self._arguments())}) -> ({', '.join(self._returns())})"
+        # By the number of arguments that came by position, the inputs that follow them.
+        defaults = [self._defaults.get(name) for name in self.inputs]
+        self._rest = [tuple(defaults[count:]) for count in range(len(defaults) + 1)]
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by name. The dispatcher leaves out those that equal their defaults."""
@@ -66,14 +75,17 @@ class Schema:
         return arguments
 
     def input_values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-        """The kernel's inputs in order."""
-        if len(args) == len(self.inputs) and not self._unspelled:
-            return args
-        return [*map(self.bind(args, kwargs).__getitem__, self.inputs)]
+        """The kernel's inputs in order. One that is missing is None."""
+        if not kwargs and not self._unspelled:
+            return (*args, *self._rest[len(args)])
+        return [*map(self.bind(args, kwargs).get, self.inputs)]
 
-    def implementation(self) -> Callable[..., Any]:
-        """Calls the kernel as the dispatcher does. Most kernels need no Python in between."""
-        call: Callable[..., Any] = self.kernel
+    def implementation(self, heeded: int) -> Callable[..., Any]:
+        """Calls the kernel as the dispatcher does. Most kernels need no Python in between.
+
+        If any of the `heeded` is watching, it makes no call and returns NotImplemented.
+        """
+        call = functools.partial(self.kernel._call, heeded)
         if not all(map(self._decides_framework, self.description.overloads)):
             call = functools.partial(call, like=torch.Tensor)
         unwraps = len(self.results) <= 1 and self.description.overloads[0].returns_tuple
@@ -85,6 +97,8 @@ class Schema:
 
         def adapted(*args: Any, **kwargs: Any) -> Any:
             result = call(**self.bind(args, kwargs))
+            if result is NotImplemented:
+                return result
             if returns_tensor:
                 self._check_declared_types(result if isinstance(result, tuple) else (result,))
             return self.pack(result) if unwraps else result
@@ -118,9 +132,12 @@ class Schema:
     def _refuse(self, reason: str) -> NoReturn:
         raise TypeError(f"{self.kernel.__name__} cannot be a PyTorch operator: {reason}")
 
-    def _check_traceable(self) -> None:
-        if not self.results and not self.written:
-            self._refuse("it has no result and changes no input, so a compiler would drop it")
+    def _check_traceable(self, side_effects: bool) -> None:
+        if not self.results and not self.written and not side_effects:
+            self._refuse(
+                "it has no result and changes no input, so a compiler would drop it; register it "
+                "with side_effects=True"
+            )
         for name, result in self.results.items():
             if self.written and result.kind != "tensor":
                 self._refuse(
@@ -165,8 +182,9 @@ class Schema:
             types = self.types[name]
             if index >= len(self.description.parameters):
                 self._check_returned(name, types)
-            # As in PyTorch's own operators, an absent Tensor is None without being marked so.
-            optional = types[0].optional and types[0].kind != "tensor"
+            # Tracing takes no `Tensor?` from an operator that changes an input. There, as in
+            # PyTorch's own operators, an absent one is None without being marked so.
+            optional = types[0].optional and not self.written
             # A float or a bool cannot be symbolic, but a Scalar can.
             text = _type_name(types).format("")
             text = "Scalar" if text in ("float", "bool") else text
@@ -189,7 +207,12 @@ class Schema:
 
 
 def _type_name(types: list[Type]) -> str:
-    return "Scalar" if len({each.kind for each in types}) > 1 else _TYPE_NAMES[types[0].kind]
+    kind = types[0].kind
+    if any(each.kind != kind for each in types):
+        return "Scalar"
+    # A SymInt is signed.
+    is_wide = kind in ("int", "int_list") and any(each.dtype == "uint64" for each in types)
+    return _TYPE_NAMES[kind].replace("SymInt", "Scalar" if is_wide else "SymInt")
 
 
 def _literal(value: object, type_name: str) -> str | None:

@@ -321,7 +321,7 @@ std::string without_spaces(std::string_view text) {
 }  // namespace
 
 Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> exports)
-    : name(std::move(exported_name)), signature(exports[0]->signature) {
+    : name(std::move(exported_name)), signature(exports[0]->signature), promises(name, exports) {
   const DlsExport* current = nullptr;
   try {
     for (const DlsExport* entry : exports) {

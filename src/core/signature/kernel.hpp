@@ -15,6 +15,7 @@
 #include "core/signature/equation.hpp"
 #include "core/signature/parser.hpp"
 #include "core/signature/plan.hpp"
+#include "core/signature/promises.hpp"
 
 namespace dlspan {
 
@@ -111,6 +112,8 @@ struct Kernel {
   /// Remembers which overload a set of dtypes and devices chose.
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
   mutable std::atomic<std::uint64_t> last_choice = 0;
+
+  Promises promises;
 };
 
 }  // namespace dlspan

@@ -33,6 +33,22 @@ const DlsLibrary& open_table(const std::string& path, std::string* contents) {
   return *table;
 }
 
+using Sets = std::map<std::string, std::vector<const DlsExport*>>;
+
+/// Follows the chain of backwards, which must end.
+void check_backward(const Sets& sets, const Library& library, const Kernel& first) {
+  const Kernel* kernel = &first;
+  for (std::size_t steps = 0; !kernel->promises.backward.empty(); ++steps) {
+    const Kernel* next = library.find(kernel->promises.backward);
+    if (next == nullptr || steps == sets.size()) {
+      fail(DLS_LOAD_ERROR, place_of(*sets.at(kernel->name).front()), ": ", kernel->name,
+           ": its backward, ", kernel->promises.backward,
+           next == nullptr ? ", is not exported by this library" : ", leads back to it");
+    }
+    kernel = next;
+  }
+}
+
 struct Registry {
   std::mutex mutex;
   std::map<const DlsLibrary*, Library> libraries;
@@ -50,12 +66,13 @@ const Library& Library::load(const std::filesystem::path& path, std::string* con
 
 Library::Library(const DlsLibrary& table) {
   const std::vector<const DlsExport*> exports = checked_exports(table);
-  std::map<std::string, std::vector<const DlsExport*>> sets;
+  Sets sets;
   for (const DlsExport* entry : exports) sets[name_of(*entry)].push_back(entry);
   for (const DlsExport* entry : exports) {
     const auto& set = sets[name_of(*entry)];
     if (set.front() == entry) kernels_.emplace_back(name_of(*entry), set);
   }
+  for (const Kernel& kernel : kernels_) check_backward(sets, *this, kernel);
 }
 
 const Kernel* Library::find(std::string_view name) const {

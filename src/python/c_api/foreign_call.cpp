@@ -12,8 +12,8 @@ namespace {
 Kernel compile(const char* name, const char* text, const DlsFunction* function) {
   std::ranges::for_each(std::span(function->parameters, function->parameter_count),
                         check_tensor_type);
-  const DlsExport entry{sizeof(DlsExport), 0,         nullptr, name, text,
-                        nullptr,           "declare", 1,       1,    &function};
+  const DlsExport entry{sizeof(DlsExport), 0, nullptr, name,   text, nullptr, "declare", 1, 1,
+                        &function,         0, nullptr, nullptr};
   const DlsExport* entries[] = {&entry};
   try {
     return {name, entries};

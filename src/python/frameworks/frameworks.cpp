@@ -28,11 +28,16 @@ const Reader* tensorflow_reader(PyTypeObject* type) {
   return reader != nullptr && dlpack_reader(type) != nullptr ? reader : nullptr;
 }
 
+const Reader* jax_tracer_reader(PyTypeObject* type) {
+  static constinit const Constant call("dlspan.jax._watched", "call");
+  return tracer_reader(type, "jax._src.core", "Tracer", call);
+}
+
 constexpr Registration frameworks[] = {
     {"numpy", numpy_reader, numpy_framework},    {"torch", torch_reader, torch_framework},
     {"jax", jax_reader, jax_framework, "Array"}, {"cupy", cupy_reader, cupy_framework},
     {"pyarrow", pyarrow_reader, nullptr},        {"tensorflow", tensorflow_reader, nullptr},
-    {"dlspan", view_reader, view_framework},
+    {"jax", jax_tracer_reader, nullptr},         {"dlspan", view_reader, view_framework},
 };
 
 }  // namespace

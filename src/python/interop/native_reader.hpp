@@ -14,14 +14,14 @@ class NativeReader : public Reader {
  public:
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     Glimpse seen;
-    bool is_cleared = false;
-    return self().glimpse(object, seen, writes) &&
-           (!writes || self().admits_write(object, is_cleared)) &&
-           copy_glimpse(seen, tensor, arena);
+    return self().glimpse(object, seen, writes) && copy_glimpse(seen, tensor, arena);
   }
 
   const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
-                         Checker& checker) const final {
+                         Checker& checker, Watchers heeded) const final {
+    if (self().is_thread_watched(heeded)) [[unlikely]] {
+      return rule;
+    }
     return bind_run<true>(rule, objects, room, checker);
   }
 
@@ -30,9 +30,10 @@ class NativeReader : public Reader {
     return self().glimpse(object, seen, false) ? kind_of(seen.dtype, seen.device) : 0;
   }
 
-  /// `Self` may hide this, to decline writes that need a closer look. It may set `is_cleared` once
-  /// it has checked what holds for all of a call's tensors.
-  static bool admits_write(PyObject* /*object*/, bool& /*is_cleared*/) { return true; }
+  /// `Self` may hide these two, so that `bind` declines what needs a closer look. `admits` may set
+  /// `is_cleared` once it knows that the rest of the call's tensors need none.
+  static bool is_thread_watched(Watchers /*heeded*/) { return false; }
+  static bool admits(PyObject* /*object*/, bool& /*is_cleared*/) { return true; }
 
  private:
   friend Self;
@@ -64,7 +65,7 @@ class NativeReader : public Reader {
       } else if (!checker.bind(*rule, seen, *room, room->axes, strides)) {
         break;
       }
-      if (rule->written && !self().admits_write(object, is_cleared)) [[unlikely]] {
+      if (!self().admits(object, is_cleared)) [[unlikely]] {
         break;
       }
       ++room;

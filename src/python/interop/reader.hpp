@@ -1,6 +1,7 @@
 // A reader turns one kind of Python object into a tensor description.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "core/call/check.hpp"
@@ -12,6 +13,7 @@
 #include "python/interop/convert.hpp"
 #include "python/interop/pin.hpp"
 #include "python/interop/stream.hpp"
+#include "python/interop/watchers.hpp"
 
 namespace dlspan::python {
 
@@ -84,9 +86,19 @@ class Reader {
 
   /// `borrow` and `Checker::bind` in one pass, for the tensor of `rule` and those of the same type
   /// that follow it in the plan's `singles`. `room` is parallel to those. It returns the first rule
-  /// that it leaves: for another type, because it declines, or because the answer is no.
+  /// that it leaves: for another type, because it declines, because the answer is no, or because
+  /// one of the `heeded` may be watching.
   virtual const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
-                                 Checker& checker) const;
+                                 Checker& checker, Watchers heeded) const;
+
+  /// Which of the `heeded` are watching a call that has these objects. It runs none of their hooks.
+  [[nodiscard]] virtual Watchers watchers(std::span<PyObject* const> /*objects*/,
+                                          Watchers /*heeded*/) const {
+    return 0;
+  }
+
+  /// If it finds watchers: the `call(kernel, watchers, args, kwargs)` that then takes a call over.
+  [[nodiscard]] virtual PyObject* watched_call() const { return nullptr; }
 
   /// The `kind_of` what `borrow` would give, or 0 if that is not cheap to tell.
   [[nodiscard]] virtual std::uint64_t kind(PyObject* /*object*/) const { return 0; }

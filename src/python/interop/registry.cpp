@@ -23,14 +23,18 @@ unsigned version_of(PyTypeObject* type) {
   return type->tp_version_tag;
 }
 
-const Reader& first_to_claim(PyTypeObject* type) {
-  for (const Registration& each : registrations) {
-    if (const Reader* reader = each.reader(type)) return *reader;
-  }
+const Reader& protocol_reader(PyTypeObject* type) {
   for (const auto protocol : protocols) {
     if (const Reader* reader = protocol(type)) return *reader;
   }
   return instance_reader();
+}
+
+const Reader& first_to_claim(PyTypeObject* type) {
+  for (const Registration& each : registrations) {
+    if (const Reader* reader = each.reader(type)) return *reader;
+  }
+  return protocol_reader(type);
 }
 
 class RefusingReader final : public Reader {
@@ -45,6 +49,29 @@ class RefusingReader final : public Reader {
 
  private:
   const char* reason_;
+};
+
+class TracerReader final : public Reader {
+ public:
+  TracerReader(const Reader* by_protocol, const Constant* call) noexcept
+      : Reader(by_protocol->name), by_protocol_(*by_protocol), call_(*call) {}
+
+  // The tracer's own refusal says the most.
+  void read(PyObject* object, TensorRef& tensor, Claim& claim,
+            const Request& request) const override {
+    by_protocol_.read(object, tensor, claim, request);
+  }
+
+  [[nodiscard]] Watchers watchers(std::span<PyObject* const> /*objects*/,
+                                  Watchers heeded) const override {
+    return heeded & watcher::stand_in;
+  }
+
+  [[nodiscard]] PyObject* watched_call() const override { return call_; }
+
+ private:
+  const Reader& by_protocol_;
+  const Constant& call_;
 };
 
 std::string all_names() {
@@ -63,7 +90,7 @@ Ref reader_name(PyObject* /*module*/, PyObject* type) {
 }  // namespace
 
 const TensorRule* Reader::bind(const TensorRule* rule, Objects /*objects*/, RoomyReading* /*room*/,
-                               Checker& /*checker*/) const {
+                               Checker& /*checker*/, Watchers /*heeded*/) const {
   return rule;
 }
 
@@ -99,6 +126,12 @@ const Framework& to_framework(PyObject* target) {
 
 const Reader& refusing_reader(const char* name, const Framework* owner, const char* reason) {
   return interned<RefusingReader>(name, owner, reason);
+}
+
+const Reader* tracer_reader(PyTypeObject* type, const char* module, const char* name,
+                            const Constant& watched_call) {
+  if (!is_subclass(type, module, name)) return nullptr;
+  return &interned<TracerReader>(&protocol_reader(type), &watched_call);
 }
 
 bool is_subclass(PyTypeObject* type, const char* module, const char* name) {

@@ -62,6 +62,10 @@ bool overrides(PyTypeObject* type, PyObject* base, const char* name);
 /// For a subclass whose meaning is more than its memory. `reason` follows the name of its type.
 const Reader& refusing_reader(const char* name, const Framework* owner, const char* reason);
 
+/// For a subclass of `module.name`, which stands for a tensor in a trace; else null.
+const Reader* tracer_reader(PyTypeObject* type, const char* module, const char* name,
+                            const Constant& watched_call);
+
 /// The one `T` for these constructor arguments. It is never destroyed.
 template <class T, class... Key>
 const T& interned(Key... key) {

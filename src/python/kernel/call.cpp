@@ -7,6 +7,7 @@
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/results.hpp"
 #include "python/kernel/source.hpp"
+#include "python/kernel/watched.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -31,7 +32,7 @@ int default_device(PyObject* like) {
       if (is_cuda_memory(device)) return device.id;
     }
   }
-  return cuda::current_device();
+  return current_device();
 }
 
 void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& caller) try {
@@ -53,29 +54,38 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
   return value.size != 0 || call.bind(rule, operand_of(value));
 }
 
-/// Reads the tensors from `rule` on, and binds each at once. Returns whether all passed.
-[[gnu::noinline]] bool bind_rest(const TensorRule* rule, TensorSource& source, Checker& call,
-                                 RoomyReading* room) {
+/// `watched` leaves the rest of the tensors unread.
+enum class Binding { failed, passed, watched };
+
+/// Reads the tensors from `rule` on, and binds each at once.
+[[gnu::noinline]] Binding bind_rest(const TensorRule* rule, TensorSource& source, Checker& call,
+                                    RoomyReading* room, Watchers heeded) {
   bool is_bound = true;
   const std::span rules = call.plan.singles();
   while (rule != std::to_address(rules.end())) {
-    const TensorRule* left = source.bind(rule, room + (rule - rules.data()), call);
-    if (left == rule) is_bound &= read_then_bind(*left++, source, call);
+    const TensorRule* left = source.bind(rule, room + (rule - rules.data()), call, heeded);
+    if (left == rule) {
+      if (heeded != 0 && source.is_watched(rule->parameter, heeded)) return Binding::watched;
+      is_bound &= read_then_bind(*left++, source, call);
+    }
     rule = left;
   }
-  return is_bound;
+  return is_bound ? Binding::passed : Binding::failed;
 }
 
-[[gnu::always_inline]] inline bool bind_tensors(TensorSource& source, Checker& call,
-                                                RoomyReading* room) {
-  const TensorRule* left = source.bind(call.plan.singles().data(), room, call);
+[[gnu::always_inline]] inline Binding bind_tensors(TensorSource& source, Checker& call,
+                                                   RoomyReading* room, Watchers heeded) {
+  const TensorRule* left = source.bind(call.plan.singles().data(), room, call, heeded);
   if (left->parameter >= source.objects().count && left->parameter >= call.kernel.input_count)
       [[likely]] {
     Gatherer(call.kernel, source, call.values, call.arena).leave_out(left->parameter);
-    return true;
+    return Binding::passed;
   }
-  return bind_rest(left, source, call, room);
+  return bind_rest(left, source, call, room, heeded);
 }
+
+/// What a call gives when it was not made, because it is watched.
+Ref unmade() { return Ref::borrow(Py_NotImplemented); }
 
 [[gnu::always_inline]] inline const DlsValue* invoke(const KernelState& state, const Call& call,
                                                      const TensorSource& source,
@@ -103,7 +113,7 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
 }
 
 [[gnu::always_inline]] inline Ref make_call(const KernelState& state, Objects objects,
-                                            const Like& like, Arena& arena) {
+                                            const Like& like, Watchers heeded, Arena& arena) {
   const Kernel& kernel = state.kernel;
   std::array<DlsValue, max_parameters> values;
   std::array<RoomyReading, KernelState::max_bound> room;
@@ -115,9 +125,17 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
   if (plan == nullptr) {
     gatherer().read_dtypes();
     if (state.binds_as_it_reads) plan = source.foresee(values.data());
+    if (plan == nullptr && heeded != 0 && find_watchers(kernel, objects, heeded).watchers != 0) {
+      return unmade();
+    }
   }
   Checker call({kernel, plan != nullptr ? *plan : gatherer().read_tensors(), values.data(), arena});
-  bool is_bound = plan != nullptr && bind_tensors(source, call, room.data());
+  const Binding binding =
+      plan != nullptr ? bind_tensors(source, call, room.data(), heeded) : Binding::failed;
+  if (binding == Binding::watched) [[unlikely]] {
+    return unmade();
+  }
+  bool is_bound = binding == Binding::passed;
   if (state.has_scalars) {
     gatherer().read_scalars(call.plan);
     is_bound = is_bound && (kernel.sizing_scalars.empty() || call.bind_scalars());
@@ -138,10 +156,10 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
 }
 
 [[gnu::noinline]] PyObject* call_in_order(const KernelState& state, Objects objects,
-                                          const Like& like) {
+                                          const Like& like, Watchers heeded) {
   Arena arena;
   try {
-    return make_call(state, objects, like, arena).release();
+    return make_call(state, objects, like, heeded, arena).release();
   } catch (const std::exception&) {
     raise_current();
   }
@@ -151,31 +169,68 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
   return nullptr;
 }
 
-[[gnu::noinline]] PyObject* call_with_keywords(const KernelState& state,
-                                               const Arguments& arguments) {
-  const Kernel& kernel = state.kernel;
+/// A call's arguments in the order of the parameters, and then `like`.
+struct Arranged {
+  Arranged(const KernelState& state, const Arguments& arguments)
+      : objects{slots.data(), state.kernel.parameter_count} {
+    arrange(state.kernel.name, state.names, state.kernel.positional_count, arguments, slots.data());
+  }
+
   std::array<PyObject*, max_parameters + 1> slots;
-  Like like{};
-  const int status = guarded([&] {
-    arrange(kernel.name, state.names, kernel.positional_count, arguments, slots.data());
-    if (PyObject* object = slots[kernel.parameter_count]; is_given(object)) {
-      like = {object, &framework_of_like(kernel, object)};
+  Objects objects;
+};
+
+[[gnu::noinline]] PyObject* call_with_keywords(const KernelState& state, const Arguments& arguments,
+                                               Watchers heeded) {
+  return guarded([&] {
+    const Arranged arranged(state, arguments);
+    Like like{};
+    if (PyObject* object = arranged.slots[arranged.objects.count]; is_given(object)) {
+      like = {object, &framework_of_like(state.kernel, object)};
     }
+    return Ref::steal(call_in_order(state, arranged.objects, like, heeded));
   });
-  return status == 0 ? call_in_order(state, {slots.data(), kernel.parameter_count}, like) : nullptr;
+}
+
+[[gnu::always_inline]] inline PyObject* attempt(const KernelState& state,
+                                                const Arguments& arguments, Watchers heeded) {
+  static constexpr Like no_like{};
+  if (arguments.keywords == nullptr && arguments.positional <= state.kernel.positional_count)
+      [[likely]] {
+    return call_in_order(state, {arguments.values, arguments.positional}, no_like, heeded);
+  }
+  return call_with_keywords(state, arguments, heeded);
+}
+
+[[gnu::noinline]] PyObject* hand_over(PyObject* self, const Arguments& arguments) {
+  return guarded([&] {
+    const Ref unmade = Ref::steal(Py_NotImplemented);
+    const KernelState& state = state_of(self);
+    const Arranged arranged(state, arguments);
+    const Sighting sighting = find_watchers(state.kernel, arranged.objects, state.heeded);
+    // Another thread may have stopped the profiler since.
+    return sighting.watchers != 0 ? call_watched(self, sighting, arguments)
+                                  : Ref::steal(attempt(state, arguments, 0));
+  });
 }
 
 }  // namespace
 
 PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
                       PyObject* keywords) {
-  static constexpr Like no_like{};
   const KernelState& state = state_of(self);
   const Py_ssize_t positional = PyVectorcall_NARGS(count);
-  if (keywords == nullptr && positional <= state.kernel.positional_count) [[likely]] {
-    return call_in_order(state, {values, positional}, no_like);
-  }
-  return call_with_keywords(state, {values, positional, keywords});
+  PyObject* result =
+      attempt(state, {values, positional, keywords}, state.heeded.load(std::memory_order_relaxed));
+  return result != Py_NotImplemented ? result : hand_over(self, {values, positional, keywords});
+}
+
+Ref call_unless_watched(PyObject* self, const Arguments& arguments) {
+  if (arguments.positional == 0) fail_missing("_call", "heeded");
+  const auto heeded = static_cast<Watchers>(to_integer(arguments.values[0]));
+  return Ref::steal(attempt(state_of(self),
+                            {arguments.values + 1, arguments.positional - 1, arguments.keywords},
+                            heeded));
 }
 
 }  // namespace dlspan::python

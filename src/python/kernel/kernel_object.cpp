@@ -14,6 +14,7 @@ constinit const Constant make_result_type("dlspan._signature", "result_type");
 constinit const Constant make_signature("dlspan._signature", "python_signature");
 constinit const Constant make_doc("dlspan._signature", "docstring");
 constinit const Constant reduce_kernel("dlspan._library", "reduce_kernel");
+constinit const Constant find_bridge("dlspan.torch._watched", "bridge_of");
 
 PyTypeObject* kernel_type = nullptr;
 /// For kernels that are a module's functions. `inspect` knows a function by its `__get__`, which on
@@ -68,12 +69,50 @@ int set_release_gil(PyObject* self, PyObject* value, void* /*closure*/) {
   });
 }
 
+/// None, or the backward's name, whether it is vectorized, and the policy for autocast.
+Ref declaration(PyObject* self) {
+  const Promises& promises = state_of(self).kernel.promises;
+  const auto unless_empty = [](const std::string& text) {
+    return text.empty() ? none() : to_python(text);
+  };
+  if (!promises.is_pure) return none();
+  return make_tuple(unless_empty(promises.backward), to_python(promises.is_vectorized),
+                    unless_empty(promises.autocast));
+}
+
+Ref heeded(PyObject* self) { return to_python(state_of(self).heeded.load()); }
+
+int set_heeded(PyObject* self, PyObject* value, void* /*closure*/) {
+  return guarded([&] {
+    state_of(self).heeded = value != nullptr ? static_cast<Watchers>(to_integer(value)) : 0;
+  });
+}
+
+Ref native(PyObject* self) {
+  const ObjectLock lock(self);
+  return state_of(self).native;
+}
+
+int set_native(PyObject* self, PyObject* value, void* /*closure*/) {
+  Ref other = value != nullptr ? Ref::borrow(value) : none();
+  const ObjectLock lock(self);
+  std::swap(state_of(self).native, other);
+  return 0;
+}
+
+// Dynamo runs a property in C instead of tracing it, and guards on what it gives.
+Ref torch_bridge(PyObject* self) {
+  return imported_type("torch", "Tensor") ? call(find_bridge, self) : none();
+}
+
 Ref reduce(PyObject* self) { return call(reduce_kernel, self, state_of(self).path); }
 
 Ref copy(PyObject* self) {
   const KernelState& state = state_of(self);
   Ref result = new_kernel(state.kernel, state.path);
   state_of(result).release_gil = state.release_gil.load();
+  state_of(result).heeded = state.heeded.load();
+  state_of(result).native = native(self);
   return result;
 }
 
@@ -109,6 +148,15 @@ Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   return Ref::own(PyTuple_Pack(2, made.get(), loaded.get()));
 }
 
+/// Makes `function` what `__call__` finds by name, and leaves the types' slots as they are.
+Ref show_call(PyObject* /*module*/, PyObject* function) {
+  for (PyTypeObject* type : {kernel_type, function_type}) {
+    checked(PyDict_SetItemString(type->tp_dict, "__call__", function));
+    PyType_Modified(type);
+  }
+  return none();
+}
+
 }  // namespace
 
 KernelState::KernelState(const Kernel& source, PyObject* library_path)
@@ -130,10 +178,17 @@ void add_kernels(PyObject* module) {
       property<path>("path", "The file of the kernel's library."),
       property<file>("_file"),
       property<description>("_description"),
+      property<declaration>("_declaration"),
+      property<torch_bridge>("_operator"),
+      {"_heeded", property<heeded>("").get, set_heeded, nullptr, nullptr},
+      {"_native", property<native>("").get, set_native, nullptr, nullptr},
       {"release_gil", property<release_gil>("").get, set_release_gil,
        "Whether the kernel runs without the GIL. Keeping it suits very short kernels.", nullptr},
       {}};
-  static PyMethodDef methods[] = {method<reduce>("__reduce__"), method<copy>("__copy__"), {}};
+  static PyMethodDef methods[] = {method<reduce>("__reduce__"),
+                                  method<copy>("__copy__"),
+                                  method<call_unless_watched>("_call"),
+                                  {}};
   PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),
                          slot(Py_tp_dealloc, deallocate),
                          slot(Py_tp_repr, repr),
@@ -157,7 +212,8 @@ void add_kernels(PyObject* module) {
   function_type =
       as_type(Ref::own(PyType_FromSpecWithBases(&spec, as_object(kernel_type))).release());
 
-  static PyMethodDef functions[] = {method<load_kernels>("load_kernels"), {}};
+  static PyMethodDef functions[] = {
+      method<load_kernels>("load_kernels"), method<show_call>("show_call"), {}};
   checked(PyModule_AddFunctions(module, functions));
 }
 

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "core/signature/kernel.hpp"
-#include "python/cpython/ref.hpp"
+#include "python/cpython/function.hpp"
+#include "python/interop/watchers.hpp"
 
 namespace dlspan::python {
 
@@ -20,6 +21,8 @@ struct KernelState {
   Ref result_type;  ///< The named tuple, if the results form one.
   Ref path;         ///< Path-like: a `dlspan._library.File`.
   std::atomic<bool> release_gil;
+  std::atomic<Watchers> heeded = watcher::usual;
+  Ref native = none();  ///< A `dlspan._native.Native`, if frameworks may record and trace it.
 
   /// The most tensors that a call checks as it reads them.
   static constexpr std::size_t max_bound = 24;
@@ -50,6 +53,10 @@ inline KernelState& state_of(PyObject* kernel) {
 /// A kernel's vectorcall.
 PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
                       PyObject* keywords);
+
+/// `kernel._call(heeded, ...)`, which makes no call and returns NotImplemented if one of those is
+/// watching.
+Ref call_unless_watched(PyObject* self, const Arguments& arguments);
 
 void add_kernels(PyObject* module);
 

@@ -87,11 +87,18 @@ class TensorSource : public ObjectSource {
 
   /// As `Reader::bind`.
   [[gnu::always_inline]] const TensorRule* bind(const TensorRule* rule, RoomyReading* room,
-                                                Checker& checker) {
+                                                Checker& checker, Watchers heeded) {
     const Reader* reader = known_reader(rule->parameter);
     if (reader == nullptr) return rule;
     tracks_writes_ |= reader->tracks_writes;
-    return reader->bind(rule, objects_, room, checker);
+    return reader->bind(rule, objects_, room, checker, heeded);
+  }
+
+  /// Whether one of the `heeded` is watching a tensor that its reader did not bind.
+  [[nodiscard]] bool is_watched(int parameter, Watchers heeded) {
+    if (given(parameter) != Given::something) return false;
+    PyObject* const* object = objects_.items + parameter;
+    return reader_of(*object).watchers({object, 1}, heeded) != 0;
   }
 
   [[gnu::always_inline]] Operand& tensor(int parameter, int index) {
@@ -114,11 +121,7 @@ class TensorSource : public ObjectSource {
  protected:
   [[gnu::always_inline]] Reading& start_reading(int parameter, int index) {
     PyObject* object = tensor_object(parameter, index);
-    const Reader* reader = cached_reader(Py_TYPE(object));
-    if (reader == nullptr) [[unlikely]] {
-      ran_python_ = true;
-      reader = &choose_reader(Py_TYPE(object));
-    }
+    const Reader* reader = &reader_of(object);
     Reading& reading = *arena_.take<Reading>();
     reading.rule = &kernel_.plans.front().rules[parameter];  // All overloads write to the same.
     reading.index = index;
@@ -138,6 +141,14 @@ class TensorSource : public ObjectSource {
   const Kernel& kernel_;
 
  private:
+  [[gnu::always_inline]] const Reader& reader_of(PyObject* object) {
+    if (const Reader* reader = cached_reader(Py_TYPE(object))) [[likely]] {
+      return *reader;
+    }
+    ran_python_ = true;
+    return choose_reader(Py_TYPE(object));
+  }
+
   [[nodiscard, gnu::always_inline]] const Reader* known_reader(int parameter) const {
     PyObject* object = objects_[parameter];
     return object != nullptr ? cached_reader(Py_TYPE(object)) : nullptr;

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 import dlspan
 from dlspan.torch import register
-from support import kernels
+from support import compiled, kernels, rand
 
 
 def operator(name, backward=None):
@@ -19,24 +19,10 @@ def operator(name, backward=None):
     return register(lib[name], backward and lib[backward])
 
 
-def rand(*shape, grad=False):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=grad)
-
-
 def clones(values):
     return tree_map_only(
         torch.Tensor, lambda t: t.detach().clone().requires_grad_(t.requires_grad), values
     )
-
-
-def compiled(function, backend="aot_eager"):
-    return torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    torch.manual_seed(0)
-    torch.compiler.reset()
 
 
 def affine(x, scale=2, *, bias=None, total=False):
@@ -155,7 +141,7 @@ def test_inductor_compiles_forward_and_backward():
         (
             "affine",
             "(Tensor x, float scale=2., *, Tensor? bias=None, bool total=False)"
-            " -> (Tensor y, Tensor total)",
+            " -> (Tensor y, Tensor? total)",
         ),
         (
             "descend",
@@ -296,12 +282,12 @@ def test_second_derivative_raises():
         grad.sum().backward()
 
 
-def test_forward_mode_and_torch_func_raise():
+def test_forward_mode_raises():
     op, x = operator("square", "square_rows"), rand(2, 2)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         op(forward_ad.make_dual(x, x))
-    with pytest.raises(NotImplementedError, match=r"torch\.func"):
-        torch.func.grad(lambda x: op(x).sum())(x)
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(op, (x,), (x,))
 
 
 def test_leaf_that_requires_grad_is_written_only_under_no_grad():
@@ -353,7 +339,7 @@ def test_only_kernels_are_taken():
     with pytest.raises(TypeError, match=r"expected a dlspan\.Kernel, got function"):
         register(affine)
     with pytest.raises(TypeError, match=r"backward must be a dlspan\.Kernel"):
-        register(kernels("operators").square, affine)
+        register(kernels("operators").square, "square_rows")
 
 
 @pytest.mark.parametrize(

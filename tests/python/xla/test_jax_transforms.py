@@ -169,20 +169,16 @@ def test_a_backward_that_does_not_fit_is_refused():
         function("reverse_add", "affine_backward")
 
 
-def test_sharded_gradients_match_pure_jax():
-    script = f"""
-        import runpy, jax, jax.numpy as jnp, numpy as np
-        from jax import P
-        rmsnorm = runpy.run_path({str(ROOT / "examples/rmsnorm/train_jax.py")!r})["rmsnorm"]
-        pure = lambda x, w: x / jnp.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w
-        mesh = jax.sharding.Mesh(jax.devices(), "i")
-        sharded = jax.shard_map(rmsnorm, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
-        x = jax.device_put(np.float32({X.tolist()}), jax.NamedSharding(mesh, P("i")))
-        def gradients(norm):
-            return jax.jit(jax.grad(lambda *both: jnp.sin(norm(*both)).sum(), (0, 1)))(x, x[0, 0])
-        for norm in (sharded, rmsnorm):
-            for ours, expected in zip(gradients(norm), gradients(pure)):
-                np.testing.assert_allclose(ours, expected, atol=1e-5)
-        print(mesh.size)
-    """
-    assert run_python(script, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}) == "2\n"
+def test_one_traced_call_is_differentiated_each_way_in_turn(example):
+    ours, pure = (
+        jax.jit(lambda x, w, f=f: f(x, w).sum()) for f in (example["rmsnorm"], pure_rmsnorm)
+    )
+    for wanted in (0, 1, (0, 1), 0):
+        for outer in (lambda f: f, jax.checkpoint):
+            assert_trees_close(*(jax.grad(outer(f), wanted)(X, W[0]) for f in (ours, pure)))
+
+
+def test_every_transform_works_on_every_kind_of_mesh():
+    script = ROOT / "tests/python/xla/on_meshes.py"
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    assert run_python(script.read_text(), cwd=ROOT, env=environment) == "30\n"

@@ -1,21 +1,20 @@
 #include "python/frameworks/torch/autograd.hpp"
 
 #include "python/cpython/errors.hpp"
+#include "python/cpython/module_switch.hpp"
 
 namespace dlspan::python {
 namespace {
 
 constinit const Constant requires_grad("torch", "Tensor.requires_grad");
 constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
-constinit const Constant forward_mode("torch.autograd.forward_ad", "__dict__");
-constinit const Constant level_name("_current_level");
 constinit const Constant no_level("dlspan.torch._exchange", "NO_DUAL_LEVEL");
+constinit const ModuleSwitch dual_level("torch.autograd.forward_ad", "_current_level", no_level);
 constinit const Constant has_tangent("dlspan.torch._exchange", "has_tangent");
 
 }  // namespace
 
-// A small int is one object. If the variable is gone, every tensor is asked.
-bool in_dual_level() { return PyDict_GetItemWithError(forward_mode, level_name) != no_level; }
+bool in_dual_level() { return dual_level.is_on(); }
 
 void check_no_tangent(PyObject* tensor) {
   if (!in_dual_level() || !is_true(call(has_tangent, tensor))) return;

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "core/tensor/overlap.hpp"
-#include "python/frameworks/torch/autograd.hpp"
+#include "python/frameworks/torch/watching.hpp"
 #include "python/interop/convert.hpp"
 
 namespace dlspan::python {
@@ -18,10 +18,12 @@ const TorchLayout* TorchLayout::find() {
   for (Py_ssize_t i = 0; i < std::ssize(offsets); ++i) {
     offsets[i] = static_cast<std::int32_t>(to_integer(item_of(answer, i)));
   }
-  in_dual_level();  // Its first call must not be while a tensor is borrowed.
   const auto last = static_cast<Py_ssize_t>(offsets.size()) + 2;
   if (const auto fields = to_extents(item_of(answer, last)); fields.size() == 3) {
     TorchPins::set_up({fields[0], fields[1], fields[2]});
+  }
+  if (const auto fields = to_extents(item_of(answer, last + 1)); fields.size() == 2) {
+    TorchThread::set_up({std::uint64_t(fields[0]), std::uint64_t(fields[1])});
   }
   static const TorchLayout layout(std::bit_cast<Offsets>(offsets),
                                   to_address(item_of(answer, offsets.size())),

@@ -38,9 +38,13 @@ class TorchLayout {
     return load<void*>(impl_of(object), at_.autograd) != nullptr;
   }
 
-  /// False proves that backward mode would record nothing of a write.
-  bool may_record(PyObject* object) const {
-    return requires_grad_ == nullptr || (requires_grad_(impl_of(object)) && is_grad_enabled_());
+  /// Whether the next two may be called.
+  [[nodiscard]] bool knows_autograd() const { return requires_grad_ != nullptr; }
+  [[nodiscard]] bool is_grad_enabled() const { return is_grad_enabled_(); }
+  bool requires_grad(PyObject* object) const { return requires_grad_(impl_of(object)); }
+
+  std::uint64_t dispatch_keys(PyObject* object) const {
+    return load<std::uint64_t>(impl_of(object), at_.keys);
   }
 
   /// As `Reader::mark_written`. Slices of one tensor share a counter.

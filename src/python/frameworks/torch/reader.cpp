@@ -1,8 +1,11 @@
 // Torch tensors: what their exports leave out, and what autograd must know about a write.
+#include <optional>
+
 #include "core/tensor/validate.hpp"
 #include "python/frameworks/torch/autograd.hpp"
 #include "python/frameworks/torch/layout.hpp"
 #include "python/frameworks/torch/torch.hpp"
+#include "python/frameworks/torch/watching.hpp"
 #include "python/interop/native_reader.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
@@ -23,6 +26,7 @@ constinit const Constant increment_version("torch", "_C._increment_version");
 constinit const Constant to_capsule("dlspan.torch._exchange", "to_capsule");
 constinit const Constant storage_to_hold("dlspan.torch._exchange", "storage_to_hold");
 constinit const Constant explain("dlspan.torch._exchange", "explain");
+constinit const Constant call_watched("dlspan.torch._watched", "call");
 
 /// Runs its scope with no subclass's `__torch_function__`.
 class WithoutHooks {
@@ -128,11 +132,28 @@ class TorchReader final : public NativeReader<TorchReader> {
     return direct_ != nullptr && direct_->glimpse(object, seen);
   }
 
-  [[gnu::always_inline]] bool admits_write(PyObject* object, bool& has_no_dual_level) const {
-    if (!direct_->has_autograd_data(object)) return true;
-    has_no_dual_level = has_no_dual_level || !in_dual_level();
-    return has_no_dual_level && !direct_->may_record(object);
+  [[gnu::always_inline]] static bool is_thread_watched(Watchers heeded) {
+    return TorchThread::watchers(heeded) != 0;
   }
+
+  [[gnu::always_inline]] bool admits(PyObject* object, bool& is_cleared) const {
+    if (!direct_->has_autograd_data(object) || is_cleared) [[likely]] {
+      return true;
+    }
+    if (!direct_->knows_autograd() || in_dual_level()) return false;
+    if (!direct_->requires_grad(object)) return true;
+    return is_cleared = !direct_->is_grad_enabled();
+  }
+
+  [[nodiscard]] Watchers watchers(std::span<PyObject* const> objects,
+                                  Watchers heeded) const override {
+    std::optional<WithoutHooks> plain;
+    if (route_ != Route::plain && (layout_ == nullptr || !layout_->knows_autograd()))
+      plain.emplace();
+    return TorchThread::watchers(heeded) | watchers_of(objects, layout_, heeded);
+  }
+
+  [[nodiscard]] PyObject* watched_call() const override { return call_watched; }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     if (NativeReader::borrow(object, tensor, arena, false)) [[likely]] {
@@ -273,10 +294,17 @@ class GlimpsingByTable final : public NativeReader<GlimpsingByTable> {
            tensor.strides != nullptr && !may_have_no_memory(tensor.data);
   }
 
-  static bool admits_write(PyObject* object, bool& /*is_cleared*/) {
+  static bool is_thread_watched(Watchers heeded) { return TorchReader::is_thread_watched(heeded); }
+
+  static bool admits(PyObject* object, bool& /*is_cleared*/) {
     return !is_recording_grad(object) && !in_dual_level();
   }
 
+  [[nodiscard]] Watchers watchers(std::span<PyObject* const> objects,
+                                  Watchers heeded) const override {
+    return full_.watchers(objects, heeded);
+  }
+  [[nodiscard]] PyObject* watched_call() const override { return call_watched; }
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
     return full_.borrow(object, tensor, arena, writes);
   }
@@ -307,7 +335,10 @@ Route route_for(PyTypeObject* type, PyObject* base) {
 
 const Reader* torch_reader(PyTypeObject* type) {
   const Ref base = imported_type("torch", "Tensor");
-  if (!base || PyType_IsSubtype(type, as_type(base)) == 0) return nullptr;
+  if (!base || PyType_IsSubtype(type, as_type(base)) == 0) {
+    return tracer_reader(type, "torch.fx.proxy", "Proxy", call_watched);
+  }
+  prepare_watching();
   const Ref wrapper = imported_type("torch.utils.dlpack", "ReadOnlyTensorWrapper");
   const TorchLayout* layout = native_readers ? TorchLayout::find() : nullptr;
   const TorchReader& reader = interned<TorchReader>(
@@ -315,7 +346,6 @@ const Reader* torch_reader(PyTypeObject* type) {
       wrapper ? inherited_table(as_type(wrapper)) : nullptr, layout, &torch_framework());
   if (layout != nullptr || !reader.can_borrow_public(false) || !reader.can_borrow_public(true))
     return &reader;
-  in_dual_level();  // Its first call must not be while a tensor is borrowed.
   return &interned<GlimpsingByTable>(&reader);
 }
 

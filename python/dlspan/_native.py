@@ -1,0 +1,138 @@
+"""Kernels that a framework may record and trace as they are, being declared pure or registered."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from dlspan._core import Kernel, show_call
+
+# Who may be watching a call. A kernel hands those that it heeds to its framework's adapter.
+# The bits are those of interop/watchers.hpp.
+GRADIENT, TANGENT, TRACER, STAND_IN, PROFILER, AUTOCAST, MIXED = (1 << bit for bit in range(7))
+USUAL = GRADIENT | TANGENT | TRACER | STAND_IN | PROFILER
+
+_DECLARED = "declared"
+
+
+class Options(NamedTuple):
+    """What an export or a registration says of a kernel. Stored pickles name its fields."""
+
+    backward: Callable[..., Any] | None = None
+    vectorized: bool = False
+    side_effects: bool = False
+    autocast: str | None = None
+    name: str | None = None
+
+
+class Native:
+    """A kernel's `_native`. Copies of the kernel share it, so a registration makes a new one."""
+
+    __slots__ = ("adapters", "options")
+
+    def __init__(self, options: Mapping[str, Options]) -> None:
+        self.options = options
+        self.adapters: dict[str, Any] = {}  # by framework, each made at first need
+
+
+def options_of(kernel: Kernel, framework: str) -> Options | None:
+    """What was registered with `framework`, else with the other one, else what was declared."""
+    if kernel._native is None:
+        return None
+    options: Mapping[str, Options] = kernel._native.options
+    if framework in options:
+        return options[framework]
+    declared = declared_options(kernel)
+    other = next((each for key, each in options.items() if key != _DECLARED), declared)
+    # A backward in Python is written for one framework.
+    return (
+        other if isinstance(other.backward, Kernel) else other._replace(backward=declared.backward)
+    )
+
+
+def declared_options(kernel: Kernel) -> Options:
+    options: Options = (
+        kernel._native.options.get(_DECLARED, Options()) if kernel._native else Options()
+    )
+    return options
+
+
+def complete(kernel: Kernel, given: Options) -> Options:
+    """A registration's options, with the export's wherever it gives none."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"expected a dlspan.Kernel, got {type(kernel).__name__}")
+    declared = declared_options(kernel)
+    return given._replace(
+        backward=declared.backward if given.backward is None else given.backward,
+        vectorized=bool(given.vectorized or declared.vectorized),
+        autocast=declared.autocast if given.autocast is None else given.autocast,
+    )
+
+
+def backward_options(options: Options, framework: str) -> Options:
+    """For the backward kernel of `options`, which the promise of `vectorized` covers too."""
+    assert isinstance(options.backward, Kernel)
+    own = options_of(options.backward, framework) or Options()
+    if options.vectorized and not own.vectorized:
+        return own._replace(vectorized=True, name=None)
+    return own
+
+
+def set_options(kernel: Kernel, source: str, options: Options) -> None:
+    """`source` is a framework's name."""
+    earlier = kernel._native.options if kernel._native else {}
+    kernel._native = native = Native({**earlier, source: options})
+    casts = any(each.autocast for each in native.options.values())
+    kernel._heeded = USUAL | (AUTOCAST if casts else 0)
+
+
+def with_options(kernel: Kernel, framework: str, options: Options) -> Kernel:
+    """A copy of the kernel, as if it had been registered so."""
+    result = copy.copy(kernel)
+    set_options(result, framework, options)
+    return result
+
+
+def declare(kernel: Kernel, library: Mapping[str, Kernel]) -> None:
+    """Gives a kernel the options of its export."""
+    if kernel._declaration is not None:
+        backward, vectorized, autocast = kernel._declaration
+        options = Options(library[backward] if backward else None, vectorized, False, autocast)
+        set_options(kernel, _DECLARED, options)
+
+
+def registrations_of(kernel: Kernel) -> dict[str, dict[str, Any]]:
+    """By framework, as a pickle holds them."""
+    options = kernel._native.options if kernel._native else {}
+    return {key: each._asdict() for key, each in options.items() if key != _DECLARED}
+
+
+def from_fields(fields: Mapping[str, Any]) -> Options:
+    return Options(**{name: fields[name] for name in Options._fields if name in fields})
+
+
+def remedy(framework: str) -> str:
+    return (
+        f"if the kernel has no state, export it as dlspan::pure or use dlspan.{framework}.register"
+    )
+
+
+_call_by_slot = Kernel.__call__
+
+
+def __call__(self: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the kernel."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        from dlspan.torch._dynamo import trace
+
+        return trace(self, args, kwargs)
+    return _call_by_slot(self, *args, **kwargs)
+
+
+# `kernel(...)` goes by the type's slot and never comes here. Dynamo looks `__call__` up by name,
+# and can trace only Python. So it needs no hook, whichever of the two is imported first.
+__call__.__qualname__ = "Kernel.__call__"
+show_call(__call__)

@@ -1,0 +1,45 @@
+"""A kernel's own call, when one of its tensors is a tracer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from dlspan._core import Kernel
+from dlspan._native import options_of, remedy
+from dlspan._signature import inputs_of, result_type
+from dlspan.jax._function import function_for
+
+
+def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = kernel.__name__
+    options = options_of(kernel, "jax")
+    if options is None:
+        raise TypeError(f"JAX cannot trace {name}(): {remedy('jax')}")
+    adapters = kernel._native.adapters
+    if "jax" not in adapters:
+        _check_changes_nothing(kernel)
+        adapters["jax"] = function_for(kernel, options), kernel._description.result_names
+    function, fields = adapters["jax"]
+    if not _is_jax(kwargs.pop("like", None)):
+        raise TypeError(f"{name}(): like: the results of a call that JAX traces are JAX's")
+    results = function(*args, **kwargs)
+    if not isinstance(results, tuple):
+        return results
+    return result_type(name, fields)(*results) if fields else tuple(results)
+
+
+def _check_changes_nothing(kernel: Kernel) -> None:
+    for name, each in inputs_of(kernel).items():
+        if each.writable:
+            raise TypeError(
+                f"{kernel.__name__}() changes {name}, and JAX's arrays are immutable; call what "
+                "dlspan.jax.register returns, which gives the new value as a result"
+            )
+
+
+def _is_jax(like: object) -> bool:
+    if isinstance(like, str):
+        return like == "jax"
+    return like is None or like is jax.Array or isinstance(like, jax.Array)

@@ -1,0 +1,122 @@
+"""Keeping the disk caches of torch.compile from serving a graph that an edit has outdated.
+
+They know an operator by its name alone. What else a graph rests on goes into a setting of Inductor
+that exists to be part of every key.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import hashlib
+import secrets
+import sys
+import types
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._sympy.symbol import SymT, symbol_is_type
+
+from dlspan._core import Kernel
+
+# What the keys cover already, by their own versions or by that of Python.
+_VERSIONED = frozenset({"torch", "dlspan", *sys.stdlib_module_names})
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, torch.dtype)
+# Stands for whatever cannot be compared with what another process had.
+_THIS_PROCESS = secrets.token_hex()
+
+_floats: weakref.WeakKeyDictionary[Any, dict[str, None]] = weakref.WeakKeyDictionary()
+
+
+def add_to_cache_keys(name: str, version: str | None, arguments: Iterable[Any]) -> None:
+    """For an operator's fake implementation, which runs before any key is made."""
+    if "torch._dynamo" not in sys.modules:
+        return
+    from torch._inductor import config
+
+    entries = {name: version, "dlspan::floats": _fixed_floats(arguments)}
+    known = config.unsafe_marked_cacheable_functions
+    if changed := {key: each for key, each in entries.items() if each and known.get(key) != each}:
+        config.unsafe_marked_cacheable_functions = dict(sorted((known | changed).items()))
+
+
+def _fixed_floats(arguments: Iterable[Any]) -> str | None:
+    """The real numbers that this graph has given our operators, if any may have been symbolic.
+
+    A `float` of a schema fixes a symbol's value in the graph, which PyTorch's key leaves out.
+    """
+    values = [x.node.hint if isinstance(x, torch.SymFloat) else x for x in arguments]
+    values = [each for each in values if isinstance(each, float)]
+    context = torch._guards.TracingContext.try_get()
+    symbols = context.fake_mode.shape_env if context and context.fake_mode else None
+    if not values or symbols is None:
+        return None
+    if not any(symbol_is_type(each, SymT.FLOAT) for each in symbols.var_to_range):
+        return None
+    seen = _floats.setdefault(symbols, {})
+    seen.update(dict.fromkeys(map(repr, values)))
+    return " ".join(seen)
+
+
+def fingerprint(function: object) -> str:
+    """Equal in two processes only if a Python function, and all that it refers to, is the same."""
+    return hashlib.sha256("\0".join(_describe(function, set())).encode()).hexdigest()
+
+
+def _describe(value: Any, seen: set[int]) -> Iterator[str]:
+    parts: Iterable[Any] = ()
+    if type(value) in _PLAIN:
+        yield repr(value)
+    elif type(value) in (tuple, list, dict):
+        yield f"{type(value).__name__} {len(value)}"
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+    elif isinstance(value, types.CodeType):
+        yield repr((value.co_code, value.co_names, value.co_varnames))
+        parts = value.co_consts
+    elif isinstance(value, Kernel):
+        yield f"{value.__name__} {value._file.sha256}"
+        parts = [[*each] for each in value._native.options.values()] if value._native else ()
+    elif isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
+    elif (name := _versioned_name(value)) is not None:
+        yield name
+    elif isinstance(value, types.FunctionType):
+        parts = value.__code__, value.__defaults__, value.__kwdefaults__, *_referents(value)
+    else:
+        yield _THIS_PROCESS
+    if id(value) not in seen:
+        seen.add(id(value))
+        for each in parts:
+            yield from _describe(each, seen)
+        seen.remove(id(value))
+
+
+def _versioned_name(value: object) -> str | None:
+    if isinstance(value, types.ModuleType):
+        # The settings of a process are its own.
+        name = None if value.__name__ in ("os", "sys") else value.__name__
+    elif isinstance(value, types.FunctionType | types.BuiltinFunctionType | type):
+        name = f"{value.__module__}.{value.__qualname__}"
+    else:
+        return None
+    return name if name and name.partition(".")[0] in _VERSIONED else None
+
+
+def _referents(function: types.FunctionType) -> Iterator[object]:
+    """Its closure and the globals that it loads. One that is not there is an `object()`."""
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            yield object()
+    scope = function.__builtins__ | function.__globals__
+    pending = [function.__code__]
+    while pending:
+        code = pending.pop()
+        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+        for step in dis.get_instructions(code):
+            if step.opname in ("LOAD_GLOBAL", "IMPORT_NAME"):
+                found = scope if step.opname == "LOAD_GLOBAL" else sys.modules
+                yield found.get(step.argval, object())

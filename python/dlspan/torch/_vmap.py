@@ -1,0 +1,114 @@
+"""An operator's kernel for `torch.vmap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _C
+from torch._C import _functorch
+from torch._ops import OpOverload
+
+from dlspan._signature import TENSORS, takes_batch
+from dlspan.torch._layout import conform
+from dlspan.torch._schema import Schema, tensors_in
+
+_BATCHED = _C.DispatchKeySet(_C.DispatchKey.FuncTorchBatched)
+
+
+class _Mapped:
+    """A tensor whose first axis is the batch."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+
+
+def _map(function: Callable[[Any], Any], value: Any) -> Any:
+    """Over a tensor or a list of them. None stays."""
+    if isinstance(value, list | tuple):
+        return [function(each) for each in value]
+    return None if value is None else function(value)
+
+
+class Batching:
+    def __init__(self, overload: OpOverload, schema: Schema, vectorized: bool) -> None:
+        self.overload = overload
+        self.schema = schema
+        self.tensors = [name for name, each in schema.inputs.items() if each.kind in TENSORS]
+        parameters = schema.description.parameters
+        self.joining = {parameters[i].name for i in takes_batch(schema.description) if vectorized}
+
+    def dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
+        level = _functorch.current_level()
+
+        def unwrap(tensor: torch.Tensor) -> torch.Tensor | _Mapped:
+            inner, axis = _functorch._unwrap_batched(tensor, level)
+            return inner if axis is None else _Mapped(inner.movedim(axis, 0))
+
+        arguments = self.schema.bind(args, kwargs)
+        with _C._ExcludeDispatchKeyGuard(_BATCHED):
+            arguments |= {name: _map(unwrap, arguments[name]) for name in self.tensors}
+            found = [(n, each) for n in self.tensors for each in tensors_in([arguments[n]])]
+            mapped = {name: each.tensor for name, each in found if isinstance(each, _Mapped)}
+            if not mapped:
+                return self.overload(**arguments)
+            size = next(iter(mapped.values())).shape[0]
+            self.check([name for name, each in found if not isinstance(each, _Mapped)])
+            made = [n for n, each in self.schema.results.items() if arguments.get(n, True)]
+            is_one_call = self.joining >= {*mapped, *made}
+            results = (self.call_once if is_one_call else self.loop)(arguments, size)
+        return self.schema.pack(
+            [_map(lambda each: _functorch._add_batch_dim(each, 0, level), r) for r in results]
+        )
+
+    def check(self, unmapped: list[str]) -> None:
+        kernel = self.schema.kernel.__name__
+        for name in set(unmapped) & set(self.schema.written):
+            raise RuntimeError(f"{kernel}() changes {name}, so vmap must map that too")
+        for name, each in self.schema.results.items():
+            if each.kind not in TENSORS:
+                raise RuntimeError(
+                    f"{kernel}() returns the number {name}, which vmap cannot batch; declare it as "
+                    f"an output of rank 0: '-> {name}[]'"
+                )
+
+    def call(self, arguments: dict[str, Any], replace: Callable[[str, Any], Any]) -> Any:
+        """`replace` gives each tensor's substitute, or None to keep it."""
+
+        def substitute(name: str) -> Any:
+            def one(value: Any) -> Any:
+                tensor = replace(name, value)
+                if tensor is None or name in self.schema.written:
+                    return value if tensor is None else tensor
+                return conform(tensor, self.schema.types[name])  # vmap chose these strides.
+
+            return _map(one, arguments[name])
+
+        changed = {name: substitute(name) for name in self.tensors}
+        return self.schema.unpack(self.overload(**arguments | changed))
+
+    def call_once(self, arguments: dict[str, Any], size: int) -> Any:
+        def whole(name: str, value: Any) -> Any:
+            if isinstance(value, _Mapped):
+                return value.tensor
+            return value.expand(size, *value.shape) if name in self.joining else None
+
+        return self.call(arguments, whole)
+
+    def loop(self, arguments: dict[str, Any], size: int) -> Any:
+        if size == 0:
+            raise RuntimeError(f"vmap cannot loop {self.schema.kernel.__name__}() over no items")
+
+        def item(index: int) -> Any:
+            return self.call(
+                arguments, lambda _, x: x.tensor[index] if isinstance(x, _Mapped) else None
+            )
+
+        return [_stack(each) for each in zip(*map(item, range(size)), strict=True)]
+
+
+def _stack(items: Any) -> Any:
+    if isinstance(items[0], list | tuple):
+        return [torch.stack(each) for each in zip(*items, strict=True)]
+    return None if items[0] is None else torch.stack(items)

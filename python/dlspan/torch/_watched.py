@@ -1,0 +1,168 @@
+"""A kernel's own call, when autograd, a tracer, autocast or the profiler is watching it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import _C
+
+from dlspan._core import Kernel, view
+from dlspan._native import (
+    GRADIENT,
+    MIXED,
+    PROFILER,
+    STAND_IN,
+    TANGENT,
+    TRACER,
+    options_of,
+    remedy,
+)
+from dlspan._signature import TENSORS, inputs_of
+from dlspan.torch._exchange import has_tangent
+from dlspan.torch._frames import hide_from_dynamo
+
+if TYPE_CHECKING:
+    from dlspan.torch._bridge import Bridge
+
+_GIVE_A_BACKWARD = (
+    "name its backward with dlspan::backward or dlspan.torch.register, or else detach its inputs "
+    "or use torch.no_grad()"
+)
+
+
+@hide_from_dynamo
+def bridge_of(kernel: Kernel) -> Bridge | str | None:
+    """None if the kernel is not native, and the reason if it cannot be an operator."""
+    if kernel._native is None:
+        return None
+    adapters = kernel._native.adapters
+    found: Bridge | str | None = adapters.get("torch")
+    if found is None or (not isinstance(found, str) and found.operator.is_retired):
+        from dlspan.torch._bridge import Bridge
+
+        options = options_of(kernel, "torch")
+        try:
+            found = options and Bridge(kernel, options)
+        except TypeError as refusal:
+            found = str(refusal)
+        adapters["torch"] = found
+    return found
+
+
+@hide_from_dynamo
+def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    native = kernel._native
+    bridge = native and native.adapters.get("torch")
+    # Autograd alone needs no dispatcher, which would take as long again.
+    keywords = getattr(bridge, "plain_keywords", None) if watchers == GRADIENT else None
+    if keywords is not None and (not kwargs or keywords.issuperset(kwargs)):
+        autograd = bridge.operator.autograd
+        result = autograd.record(autograd.apply, autograd.call_directly, args, kwargs)
+        return bridge.pack(autograd.schema.unpack(result)) if bridge.returns_tuple else result
+
+    with _in_profile(kernel, args) if watchers & PROFILER else contextlib.nullcontext():
+        bridge = bridge_of(kernel) if watchers & ~(PROFILER | MIXED) else None
+        if bridge is None or isinstance(bridge, str):
+            return _call_unseen(kernel, watchers, args, kwargs, bridge)
+        if watchers & MIXED:
+            args, kwargs = _as_torch(bridge, args, kwargs)
+        if not bridge.takes(args, kwargs):
+            return _call_unseen(kernel, watchers, args, kwargs, None)
+        return bridge.call(args, kwargs)
+
+
+def _in_profile(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+    return _C._profiler._RecordFunctionFast(f"dlspan::{kernel.__name__}", args)
+
+
+def _as_torch(bridge: Bridge, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """With torch tensors over the other frameworks' inputs, if the results are to be PyTorch's."""
+    given = dict(zip(bridge.inputs, args, strict=False)) | kwargs
+    tensors = [name for name in bridge.tensors if given.get(name) is not None]
+    if not tensors or not all(map(torch.is_tensor, _flatten([given[tensors[0]]])[:1])):
+        return args, kwargs
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [convert(each) for each in value]
+        return value if torch.is_tensor(value) else view(value).to("torch")
+
+    return (), given | {name: convert(given[name]) for name in tensors}
+
+
+def _why_unseen(kernel: Kernel, refusal: str | None) -> str:
+    if refusal is not None:
+        return refusal
+    if kernel._native is not None:
+        return "its tensors and its results must all be PyTorch's"
+    return remedy("torch")
+
+
+def _call_unseen(
+    kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any], refusal: str | None
+) -> Any:
+    """The direct call, unless it would mislead a tracer."""
+    name = kernel.__name__
+    if watchers & TRACER and _is_making_graph():
+        raise RuntimeError(f"PyTorch cannot trace {name}(): {_why_unseen(kernel, refusal)}")
+    drops = watchers & (GRADIENT | TANGENT) and _drops_gradient(kernel, watchers, args, kwargs)
+    if drops and refusal is not None:
+        raise TypeError(refusal)
+    try:
+        result = kernel._call(0, *args, **kwargs)
+    except (BufferError, TypeError) as error:
+        if watchers & STAND_IN and any(map(_stands_in, _flatten([*args, *kwargs.values()]))):
+            first = str(error).partition("; ")[0]
+            error.args = (f"{first}; {_why_unseen(kernel, refusal)}",)
+        raise
+    if watchers & TRACER and _C._is_tracing():
+        problem = f"the trace takes the results of {name}() for constants"
+        _warn(f"{problem}: {_why_unseen(kernel, refusal)}", torch.jit._trace.TracerWarning)
+    if drops:
+        cure = _why_unseen(kernel, None) if kernel._native else _GIVE_A_BACKWARD
+        _warn(
+            f"autograd does not see {name}(), so no gradient flows through it: {cure}", UserWarning
+        )
+        if kernel._native is None:
+            kernel._heeded &= ~(GRADIENT | TANGENT)
+    return result
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, stacklevel=4)
+
+
+def _is_making_graph() -> bool:
+    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return tracing is not None and tracing.get_proxy_mode() is not None
+
+
+def _stands_in(value: object) -> bool:
+    """Whether it is a tensor that only an operator can take."""
+    if not isinstance(value, torch.Tensor):
+        return isinstance(value, torch.fx.Proxy)
+    is_wrapper = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    is_transformed = _C._functorch.is_functorch_wrapped_tensor(value)
+    with _C.DisableTorchFunctionSubclass():
+        return is_wrapper or is_transformed or value.is_meta
+
+
+def _drops_gradient(kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a gradient comes in, and some tensor that the kernel writes could carry it on."""
+    overloads = kernel._description.overloads
+    written = [t for each in overloads for t in each.parameters if t.writable]
+    written += [t for each in overloads for t in each.results if t.kind in TENSORS]
+    if all(t.dtype and t.dtype.name.startswith(("int", "uint", "bool")) for t in written):
+        kernel._heeded &= ~(GRADIENT | TANGENT)
+        return False
+    given = dict(zip(inputs_of(kernel), args, strict=False)) | kwargs
+    tensors = filter(torch.is_tensor, _flatten(given.values()))
+    return bool(watchers & GRADIENT) or any(map(has_tangent, tensors))
+
+
+def _flatten(values: Any) -> list[Any]:
+    return [x for each in values for x in (each if isinstance(each, list | tuple) else [each])]

@@ -1,0 +1,36 @@
+#include "core/signature/promises.hpp"
+
+#include <cstddef>
+#include <dlspan/error.hpp>
+
+#include "core/signature/abi_types.hpp"
+
+namespace dlspan {
+
+Promises::Promises(const std::string& name, std::span<const DlsExport* const> exports) {
+  for (const DlsExport* entry : exports) {
+    if (entry->size < offsetof(DlsExport, autocast) + sizeof entry->autocast) continue;
+    const auto refuse = [&](const auto&... problem) {
+      fail(DLS_LOAD_ERROR, place_of(*entry), ": ", name, ": ", problem...);
+    };
+    const auto join = [&](const char* option, std::string& joined, const char* given) {
+      if (given == nullptr) return;
+      if (*given == 0) refuse("its ", option, " is empty");
+      if (!joined.empty() && joined != given) {
+        refuse("its ", option, " is ", given, " here, but ", joined, " in another export");
+      }
+      joined = given;
+      is_pure = true;
+    };
+    join("backward", backward, entry->backward);
+    join("autocast", autocast, entry->autocast);
+    if (!autocast.empty() && autocast != "float32" && autocast != "lower" &&
+        autocast != "promote") {
+      refuse("autocast is 'float32', 'lower' or 'promote', not '", autocast, "'");
+    }
+    is_vectorized |= (entry->promises & DLS_PROMISE_VECTORIZED) != 0;
+    is_pure |= is_vectorized || (entry->promises & DLS_PROMISE_PURE) != 0;
+  }
+}
+
+}  // namespace dlspan

@@ -1,0 +1,21 @@
+// What a kernel's exports let the frameworks assume.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <span>
+#include <string>
+
+namespace dlspan {
+
+struct Promises {
+  /// Joins those of the exports that share `name`. Throws a load error if they disagree.
+  Promises(const std::string& name, std::span<const DlsExport* const> exports);
+
+  bool is_pure = false;  ///< Implied by each of the others.
+  bool is_vectorized = false;
+  std::string backward;  ///< Like the next, empty if there is none.
+  std::string autocast;
+};
+
+}  // namespace dlspan

@@ -1,0 +1,79 @@
+#include "python/frameworks/torch/watching.hpp"
+
+#include "core/platform/symbols.hpp"
+#include "python/frameworks/torch/autograd.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constinit const Constant mode_count("torch", "_C._len_torch_dispatch_stack");
+constinit const Constant has_function_mode("torch", "_C._is_torch_function_mode_enabled");
+constinit const Constant is_tracing("torch", "_C._is_tracing");
+constinit const Constant is_autocasting("torch", "_C._is_any_autocast_enabled");
+constinit const Constant dispatch_keys("torch", "_C._dispatch_keys");
+constinit const Constant raw_keys("torch", "_C.DispatchKeySet.raw_repr");
+constinit const Constant ordinary_keys("dlspan.torch._probe", "ORDINARY_KEYS");
+
+std::uint64_t to_keys(PyObject* number) { return PyLong_AsUnsignedLongLongMask(number); }
+
+/// Tracing ahead of the dispatcher, as torch.export does, shows only as a function mode.
+Watchers ask_pytorch(Watchers heeded) {
+  const auto holds = [](PyObject* function) { return is_true(call(function)); };
+  Watchers found = 0;
+  if ((heeded & watcher::tracer) != 0 &&
+      (holds(mode_count) || holds(has_function_mode) || holds(is_tracing))) {
+    found |= watcher::tracer;
+  }
+  if ((heeded & watcher::autocast) != 0 && holds(is_autocasting)) found |= watcher::autocast;
+  return found;
+}
+
+}  // namespace
+
+Watchers TorchThread::look_closer(Watchers heeded) {
+  if (keys_ == unknown_keys && fields_.autocast != 0) {
+    // For a thread-local symbol, this is the address of the calling thread's own.
+    if (const auto* found = find_loaded_function<std::uint64_t>(
+            "libc10.so", "_ZN3c104impl26raw_local_dispatch_key_setE")) {
+      keys_ = found;
+    }
+  }
+  const std::uint64_t* keys = keys_;
+  Watchers found = profiling_.is_on() ? watcher::profiler : 0;
+  if (keys == unknown_keys) return (found & heeded) | ask_pytorch(heeded);
+  if ((keys[0] & ~fields_.harmless) != 0) found |= watcher::tracer;
+  if ((keys[1] & fields_.autocast) != 0) found |= watcher::autocast;
+  return found & heeded;
+}
+
+void prepare_watching() {
+  for (const Constant* each : {&mode_count, &has_function_mode, &is_tracing, &is_autocasting,
+                               &dispatch_keys, &raw_keys, &ordinary_keys}) {
+    static_cast<void>(static_cast<PyObject*>(*each));
+  }
+  static_cast<void>(TorchThread::profiling_.is_on());
+  in_dual_level();
+}
+
+Watchers watchers_of(std::span<PyObject* const> tensors, const TorchLayout* layout,
+                     Watchers heeded) {
+  const std::uint64_t ordinary = to_keys(ordinary_keys);
+  Watchers found = 0;
+  for (PyObject* tensor : tensors) {
+    const std::uint64_t keys = layout != nullptr
+                                   ? layout->dispatch_keys(tensor)
+                                   : to_keys(call(raw_keys, call(dispatch_keys, tensor)));
+    if ((keys & ~ordinary) != 0) found |= watcher::stand_in;
+    if (layout != nullptr && !layout->has_autograd_data(tensor)) continue;
+    if (in_dual_level()) found |= watcher::tangent;
+    if ((heeded & ~found & watcher::gradient) == 0) continue;
+    const bool is_known = layout != nullptr && layout->knows_autograd();
+    if (is_known ? layout->requires_grad(tensor) && layout->is_grad_enabled()
+                 : is_recording_grad(tensor)) {
+      found |= watcher::gradient;
+    }
+  }
+  return found & heeded;
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,54 @@
+// What in PyTorch is watching a call: autograd, a mode or a transform, autocast, the profiler.
+#pragma once
+
+#include <cstdint>
+
+#include "python/cpython/module_switch.hpp"
+#include "python/frameworks/torch/layout.hpp"
+#include "python/interop/watchers.hpp"
+
+namespace dlspan::python {
+
+/// The dispatch keys of the calling thread, read where PyTorch keeps them.
+class TorchThread {
+ public:
+  /// Bits of a thread's keys, as dlspan/torch/_probe.py confirms them.
+  struct Fields {
+    std::uint64_t harmless;  ///< Among those that it includes.
+    std::uint64_t autocast;  ///< Among those that it excludes.
+  };
+
+  /// Until then, and if it never comes, PyTorch is asked.
+  static void set_up(Fields fields) { fields_ = fields; }
+
+  /// Runs no hooks, and after `prepare_watching` no Python code at all.
+  [[gnu::always_inline]] static Watchers watchers(Watchers heeded) {
+    const std::uint64_t* keys = keys_;
+    if ((keys[0] | keys[1]) == 0 && !profiling_.is_on()) [[likely]] {
+      return 0;
+    }
+    return look_closer(heeded);
+  }
+
+ private:
+  friend void prepare_watching();
+  static Watchers look_closer(Watchers heeded);
+
+  /// How the included and the excluded keys differ from the default.
+  static constexpr std::uint64_t unknown_keys[2]{~0ULL, ~0ULL};
+  static constinit inline thread_local const std::uint64_t* keys_ = unknown_keys;
+  static constinit inline Fields fields_{};
+  static constinit inline const Constant false_{"builtins", "False"};
+  static constinit inline const ModuleSwitch profiling_{"torch.autograd.profiler",
+                                                        "_is_profiler_enabled", false_};
+};
+
+/// Finds all that the other functions need, which must not happen while a tensor is borrowed.
+void prepare_watching();
+
+/// As `Reader::watchers`, bar those of the thread. `layout` may be null. Without it, a subclass's
+/// hooks must be off.
+Watchers watchers_of(std::span<PyObject* const> tensors, const TorchLayout* layout,
+                     Watchers heeded);
+
+}  // namespace dlspan::python

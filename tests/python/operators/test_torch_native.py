@@ -1,0 +1,313 @@
+"""A kernel called as it is, under all that records or traces in PyTorch."""
+
+import copy
+import functools
+import inspect
+import io
+import os
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounter
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad, gradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dlspan
+from dlspan.torch import register
+from support import compiled, kernels, rand, run_python
+
+pytestmark = [pytest.mark.readers, pytest.mark.filterwarnings("error::UserWarning")]
+
+
+class Holding(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return x + self.function(x, gain=2.0)
+
+
+@pytest.fixture(params=["declared", "registered", "registered with JAX", "of a module"])
+def cube(request, lib):
+    if request.param == "of a module":
+        return dlspan.load(lib, module=__name__).cube
+    if request.param == "declared":
+        return lib.cube
+    framework = dlspan.torch if request.param == "registered" else dlspan.jax
+    framework.register(lib.plain_cube, lib.plain_cube_backward)
+    return lib.plain_cube
+
+
+def test_call_that_nothing_watches_stays_out_of_python(lib):
+    x, parameter, frames = rand(4), torch.nn.Parameter(rand(4)), []
+    calls = [
+        (torch.enable_grad, x),
+        (torch.enable_grad, x[1:]),
+        (torch.no_grad, parameter),
+        (torch.inference_mode, parameter),
+        (functools.partial(torch.autocast, "cpu"), x),
+    ]
+    for mode, tensor in calls:
+        with mode():
+            lib.cube(tensor), lib.twice([tensor])
+            sys.setprofile(lambda frame, event, _: frames.append(event == "call"))
+            y, ys = lib.cube(tensor), lib.twice([tensor])
+            sys.setprofile(None)
+            assert_close([y, *ys], [tensor**3, 2 * tensor])
+    assert not any(frames) or not dlspan._core.native_readers
+
+
+def test_backward_is_recorded(cube):
+    x = rand(3, grad=True)
+    Holding(cube)(x).sum().backward()
+    assert_close(x.grad, 1 + 6 * x**2)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda lib, x, w: lib.scale(x, w),
+        lambda lib, x, w: lib.scale(w=w, x=x.detach().round() * 0 + 1),
+        lambda lib, x, w: lib.scale(x, np.arange(3.0)),
+        lambda lib, x, w: lib.scale(x, w, y=torch.empty_like(x)),
+        lambda lib, x, w: lib.cube(x[:, ::2], like="torch"),
+        lambda lib, x, w: lib.cube(x.as_subclass(type("Sub", (torch.Tensor,), {}))),
+        lambda lib, x, w: lib.sine(x).y,
+        lambda lib, x, w: lib.sine(x, sum=True).sum,
+        lambda lib, x, w: tuple(lib.twice([x, w])),
+    ],
+)
+def test_every_form_of_call_has_the_right_gradient(lib, use):
+    assert gradcheck(functools.partial(use, lib), (rand(2, 3, grad=True), rand(3, grad=True)))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_watched_call_returns_what_a_direct_one_does(lib, wrap):
+    def calls(x, out):
+        total = torch.zeros_like(x)
+        return (
+            lib.sine(x),
+            lib.sine(x, sum=True, y=out),
+            lib.twice([x, x]),
+            lib.top_bits(x, 2**63, "float32"),
+            lib.top_bits(x, 5, dtype=torch.int32),
+            lib.add_to(total, x),
+            total,
+        )
+
+    x, out = rand(3, grad=True), rand(3)
+    watched, direct = wrap(calls)(x, out), calls(x.detach(), rand(3))
+    assert_close(watched, direct)
+    assert list(map(type, watched)) == list(map(type, direct))
+    assert watched[1].y is out
+    assert not watched[0].slope.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda lib, x: lib.scale(x), TypeError, "missing .*w"),
+        (lambda lib, x: lib.scale(x, rand(2)), ValueError, "d is 3"),
+        (lambda lib, x: lib.cube(x, 1.0, 2.0), TypeError, "positional"),
+        (lambda lib, x: lib.cube(x, "a"), TypeError, "gain"),
+        (lambda lib, x: lib.cube(x, y=rand(2, 3)), ValueError, "shape"),
+        (lambda lib, x: lib.cube(x, y=torch.empty(3)), TypeError, "dtype"),
+        (lambda lib, x: lib.any_rank(x), TypeError, "cannot be a PyTorch operator"),
+    ],
+)
+def test_recorded_call_refuses_bad_arguments(lib, call, error, message):
+    lib.scale(rand(3, grad=True), rand(3)), lib.cube(rand(3, grad=True))
+    with pytest.raises(error, match=message):
+        call(lib, rand(3, grad=True))
+
+
+def test_pure_kernel_without_a_backward_raises_in_the_backward_pass(lib):
+    x = rand(3, grad=True)
+    y = Holding(lib.pure_cube)(x)
+    with pytest.raises(RuntimeError, match="pure_cube has no gradient"):
+        y.sum().backward()
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        lib.pure_cube(forward_ad.make_dual(rand(3), rand(3)))
+
+
+def test_compiled_call_has_the_eager_values_and_gradients(cube):
+    function = compiled(Holding(cube))
+    for size, stance in [(3, "default"), (5, "fail_on_recompile")]:
+        x = rand(size, grad=True)
+        with torch.compiler.set_stance(stance):
+            y = function(x)
+        assert_close([y, *torch.autograd.grad(y.sum(), x)], [x + 2 * x**3, 1 + 6 * x**2])
+
+
+def test_copies_of_a_kernel_share_a_graph_until_one_is_registered_anew(lib):
+    counter, x = CompileCounter(), rand(3, grad=True)
+    function = torch.compile(lambda kernel, x: kernel(x), backend=counter, fullgraph=True)
+    other = copy.deepcopy(lib.cube)
+    function(lib.cube, x), function(other, x)
+    assert counter.frame_count == 1
+    register(other, lambda grad_y: 7 * grad_y)
+    assert_close(torch.autograd.grad(function(other, x).sum(), x)[0], torch.full_like(x, 7))
+    assert_close(torch.compile(lambda x: lib.pure_cube(x), backend="eager")(x), x**3)
+
+
+TRACERS = {
+    "export": lambda module, x: torch.export.export(module, (x,), strict=False).module(),
+    "strict export": lambda module, x: torch.export.export(module, (x,), strict=True).module(),
+    "make_fx": lambda module, x: make_fx(module)(x),
+    "make_fx before dispatch": lambda module, x: make_fx(module, pre_dispatch=True)(x),
+    "symbolic make_fx": lambda module, x: make_fx(module, tracing_mode="symbolic")(x),
+    "symbolic_trace": lambda module, x: torch.fx.symbolic_trace(module),
+}
+
+
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_tracer_records_a_declared_kernel_and_names_the_remedy_for_another(lib, trace):
+    x = rand(3)
+    assert_close(trace(Holding(lib.cube), rand(3))(x), x + 2 * x**3)
+    with pytest.raises(Exception, match=r"dlspan::pure.*dlspan\.torch\.register"):
+        trace(Holding(lib.plain_cube), x)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_jit_trace_records_a_declared_kernel_and_warns_of_another(lib):
+    x, trace = rand(3), torch.jit._trace.trace
+    assert_close(trace(Holding(lib.cube), rand(3))(x), x + 2 * x**3)
+    with pytest.warns(torch.jit.TracerWarning, match="plain_cube.* constants"):
+        trace(Holding(lib.plain_cube), x, check_trace=False)
+
+
+def test_meta_and_fake_tensors_give_shapes_and_run_nothing(lib):
+    with FakeTensorMode():
+        fake = torch.empty(2, 3)
+    for x in (torch.empty(2, 3, device="meta"), fake):
+        y = lib.scale(x, x[0])
+        assert (type(y), y.shape, y.device) == (type(x), x.shape, x.device)
+        assert lib.twice([x.double()])[0].shape == x.shape
+        with pytest.raises(BufferError, match="dlspan::pure"):
+            lib.plain_cube(x)
+    assert lib.take_call_count() == 0
+
+
+def test_dispatch_mode_sees_a_declared_kernel_and_lets_another_run(lib):
+    class Log(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs)
+
+    seen, x = [], rand(3)
+    with Log():
+        results = lib.cube(x), lib.plain_cube(x)
+        thread = threading.Thread(target=lib.cube, args=(x,))
+        thread.start()
+        thread.join()
+    assert seen == [register(lib.cube)]
+    assert_close(results, (x**3, x**3))
+
+
+def test_dropped_gradient_warns_once_for_each_kernel(lib):
+    x = rand(3, grad=True)
+    with torch.no_grad():
+        lib.plain_cube(x)
+    lib.count(x), lib.tick(x)  # Nothing that these give could have a gradient.
+    for call in (lambda: lib.plain_cube(x), lambda: lib.twice_backward([rand(2), x])[0]):
+        with pytest.warns(UserWarning, match=r"no gradient flows.*dlspan::backward") as caught:
+            assert not call().requires_grad
+        assert [each.filename for each in caught] == [__file__]
+        call()
+
+
+def test_dropped_tangent_warns(lib):
+    with forward_ad.dual_level():
+        lib.plain_cube(rand(3)[1:])
+        with pytest.warns(UserWarning, match="no gradient flows"):
+            lib.plain_cube(forward_ad.make_dual(rand(3), rand(3)))
+
+
+def test_result_for_another_framework_warns_of_its_gradient(lib):
+    x = rand(3, grad=True)
+    with pytest.warns(UserWarning, match="must all be PyTorch's"):
+        assert_close(lib.cube(x, like="numpy"), x.detach().numpy() ** 3)
+
+
+def test_undeclared_kernel_breaks_the_graph_and_still_runs(lib):
+    x, counter = rand(3), CompileCounter()
+    function = torch.compile(lambda x: lib.plain_cube(x + 1) + 1, backend=counter)
+    assert_close([function(x), function(x)], [(x + 1) ** 3 + 1] * 2)
+    assert (counter.frame_count, lib.take_call_count()) == (2, 2)
+    assert_close(torch.compile(lambda x: lib.cube(x), backend="eager")(x.numpy()), x.numpy() ** 3)
+
+
+def test_undeclared_kernel_serves_inside_a_function_or_an_operator_of_ones_own(lib):
+    class Cube(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return lib.plain_cube(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return lib.plain_cube_backward(grad, *ctx.saved_tensors, 1.0)
+
+    assert gradcheck(Cube.apply, rand(3, grad=True))
+    define = torch.library.custom_op("own::cube", mutates_args=(), schema="(Tensor x) -> Tensor")
+    own, x = define(lambda x: lib.plain_cube(x)), rand(3)
+    assert_close(make_fx(lambda x: own(x))(rand(3))(x), x**3)
+
+
+def test_profiler_sees_direct_calls_while_it_runs(lib):
+    x = rand(2, 3)
+    lib.plain_cube(x)
+    with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
+        assert_close(lib.plain_cube(x), x**3)
+        assert lib.cube(rand(3, grad=True)).requires_grad
+    lib.plain_cube(x)
+    events = {each.key: each for each in profile.key_averages(group_by_input_shape=True)}
+    assert events["dlspan::plain_cube"].count == events["dlspan::cube"].count == 1
+    assert events["dlspan::plain_cube"].input_shapes == [[2, 3]]
+
+
+@pytest.mark.parametrize("as_operator", [False, True])
+def test_saved_module_keeps_its_kernel_and_its_backward(cube, as_operator):
+    options = dlspan._native.options_of(cube, "torch")
+    function = register(cube, options.backward) if as_operator else cube
+    torch.save(Holding(function), file := io.BytesIO())
+    file.seek(0)
+    x = rand(3, grad=True)
+    torch.load(file, weights_only=False)(x).sum().backward()
+    assert_close(x.grad, 1 + 6 * x**2)
+
+
+def test_call_by_name_and_introspection_are_as_they_were(lib):
+    assert_close(lib.cube.__call__(np.ones(2), gain=2), np.full(2, 2.0))
+    assert list(inspect.signature(lib.cube).parameters) == ["x", "gain", "y", "like"]
+    assert dict(inspect.getmembers(lib.any_rank))["signature"] == "x[...]"
+
+
+@pytest.mark.skipif(os.environ.get("DLSPAN_NATIVE_READERS") == "0", reason="it runs once")
+def test_new_process_imports_nothing_early_and_loads_what_was_saved(lib, tmp_path):
+    operator = register(lib.plain_cube, lib.cube_backward, name="saved::cube")
+    torch.save(torch.nn.ParameterDict({"kernel": lib.plain_cube, "op": operator}), tmp_path / "m")
+    torch.export.save(torch.export.export(Holding(lib.plain_cube), (rand(3),)), tmp_path / "p.pt2")
+    script = f"""
+        import sys, dlspan, numpy
+        lib = dlspan.load({os.fspath(kernels("declared"))!r})
+        lib.cube(numpy.ones(3)), lib.cube._operator
+        assert not {{"torch", "jax"}} & set(sys.modules)
+        import torch
+        x = torch.full((3,), 2.0, dtype=torch.float64, requires_grad=True)
+        saved = torch.load({str(tmp_path / "m")!r}, weights_only=False)
+        dlspan.torch.register(lib.tick, side_effects=True, autocast="lower")(x.detach())
+        for function in (lib.cube, saved["kernel"], saved["op"]):
+            print(torch.autograd.grad(function(x).sum(), x)[0][0].item())
+        assert not {{"torch._dynamo", "jax"}} & set(sys.modules)
+        print(torch.compile(lambda x: lib.cube(x), backend="eager", fullgraph=True)(x)[0].item())
+        print(torch.export.load({str(tmp_path / "p.pt2")!r}).module()(x)[0].item())
+    """
+    assert run_python(script).split() == ["12.0", "12.0", "12.0", "8.0", "18.0"]
