@@ -87,3 +87,25 @@ def test_one_compiled_detector_serves_any_number_of_boxes(detection):
         kept = suppress(boxes.numpy(), logits.numpy())
         with torch.compiler.set_stance(stance):
             assert_close(detect(boxes, logits), (boxes[kept], logits[kept].sigmoid()))
+
+
+def test_llama_with_bare_kernels_matches_the_original_and_trains_as_it_does():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    example = runpy.run_path(ROOT / "examples/llama/finetune.py")
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "vocab_size": 32}
+    original = LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=2))
+    ours, tokens = example["with_kernels"](original), torch.randint(32, (2, 9))
+    with torch.profiler.profile(acc_events=True) as profile:
+        assert max(example["compare"](ours, original, tokens)) < 1e-5
+    calls = {each.key: each.count for each in profile.key_averages()}
+    assert (calls["dlspan::rmsnorm"], calls["dlspan::swiglu"]) == (5, 2)
+    losses = example["finetune"](ours, tokens, rate=0.01, backend="aot_eager")
+    assert_close(losses, example["finetune"](original, tokens, 5, 0.01, "eager"), rtol=0.01, atol=0)
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_rmsnorm_trains_under_autocast(training):
+    with torch.autocast("cpu", cache_enabled=False):
+        losses = training["train"](steps=40)
+    assert losses[-1] < losses[0] / 2

@@ -1,0 +1,45 @@
+// The gated activation of Llama's feed-forward layers, and its backward.
+#include <cmath>
+#include <dlspan/dlspan.hpp>
+
+using dlspan::bfloat16;
+using dlspan::Span;
+
+namespace {
+
+float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+template <class T>
+void swiglu(Span<const T> gate, Span<const T> up, Span<T> y) {
+  dlspan::for_each_row(
+      [](auto gates, auto ups, auto ys) {
+        for (std::int64_t i = 0; i < ys.size(); ++i) {
+          const float x = gates(i);
+          ys(i) = T(x * sigmoid(x) * float(ups(i)));
+        }
+      },
+      gate, up, y);
+}
+
+template <class T>
+void swiglu_backward(Span<const T> grad_y, Span<const T> gate, Span<const T> up, Span<T> grad_gate,
+                     Span<T> grad_up) {
+  dlspan::for_each_row(
+      [](auto grads, auto gates, auto ups, auto of_gates, auto of_ups) {
+        for (std::int64_t i = 0; i < grads.size(); ++i) {
+          const float x = gates(i);
+          const float share = sigmoid(x);
+          of_gates(i) = T(float(grads(i)) * float(ups(i)) * share * (1 + x * (1 - share)));
+          of_ups(i) = T(float(grads(i)) * x * share);
+        }
+      },
+      grad_y, gate, up, grad_gate, grad_up);
+}
+
+}  // namespace
+
+DLSPAN_EXPORT_AS("swiglu", "gate[...], up[...] -> y[...]", swiglu<float>, swiglu<bfloat16>,
+                 dlspan::backward("swiglu_backward"), dlspan::autocast("lower"), dlspan::vectorized);
+
+DLSPAN_EXPORT_AS("swiglu_backward", "grad_y[...], gate[...], up[...] -> grad_gate[...], grad_up[...]",
+                 swiglu_backward<float>, swiglu_backward<bfloat16>);
