@@ -17,6 +17,25 @@ enum class Memory { host, device };
 
 namespace detail {
 
+/// What makes `size` and `flat` cheap.
+struct Summary {
+  std::int64_t size;
+  bool is_row_major;
+};
+
+// Unsigned, since huge extents may come before a zero.
+DLSPAN_HOST_DEVICE constexpr Summary summarise(int rank, const std::int64_t* extents,
+                                               const std::int64_t* strides) {
+  std::uint64_t size = 1;
+  std::uint64_t gaps = 0;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const auto extent = static_cast<std::uint64_t>(extents[axis]);
+    gaps |= (static_cast<std::uint64_t>(strides[axis]) - size) * (extent - 1);
+    size *= extent;
+  }
+  return {static_cast<std::int64_t>(size), gaps == 0};
+}
+
 template <int Rank, Memory>
 class Axes {
   static_assert(0 <= Rank && Rank <= DLS_MAX_RANK, "a rank is between 0 and 64");
@@ -48,10 +67,17 @@ class Axes<any_rank, Memory::host> {
   Axes() = default;
   DLSPAN_HOST_DEVICE constexpr Axes(int rank, const std::int64_t* extents,
                                     const std::int64_t* strides)
-      : extents_(extents), strides_(strides), rank_(rank) {}
+      : extents_(extents), strides_(strides), rank_(rank) {
+    const Summary summary = summarise(rank, extents, strides);
+    size_ = summary.size;
+    is_row_major_ = summary.is_row_major;
+  }
 
   const std::int64_t* extents_ = nullptr;
   const std::int64_t* strides_ = nullptr;
+  // These two are kept, since no compiler moves a loop over the axes out of a kernel's loop.
+  std::int64_t size_ = 1;
+  int is_row_major_ = 1;
   int rank_ = 0;
 };
 

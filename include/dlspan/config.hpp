@@ -11,5 +11,16 @@
 #define DLSPAN_HOST_DEVICE
 #endif
 
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define DLSPAN_GCC_NOINLINE
+#else
+#define DLSPAN_GCC_NOINLINE [[gnu::noinline]]
+#endif
+
 // With default visibility GCC merges an inline variable across libraries, even under RTLD_LOCAL.
 #define DLSPAN_HIDDEN __attribute__((visibility("hidden")))
+
+// Defined as 1, it makes spans check their indices. See docs/performance.md.
+#ifndef DLSPAN_DEBUG
+#define DLSPAN_DEBUG 0
+#endif

@@ -9,6 +9,7 @@
 #include <dlspan/error.hpp>
 #include <dlspan/export.hpp>
 #include <dlspan/floats.hpp>
+#include <dlspan/loops.hpp>
 #include <dlspan/memory.hpp>
 #include <dlspan/parameter.hpp>
 #include <dlspan/span.hpp>

@@ -5,10 +5,13 @@
 
 #include <cstdint>
 #include <dlspan/axes.hpp>
+#include <dlspan/checks.hpp>
 #include <dlspan/config.hpp>
 #include <dlspan/dtype.hpp>
 #include <dlspan/error.hpp>
+#include <dlspan/iterator.hpp>
 #include <dlspan/layout.hpp>
+#include <string_view>
 #include <type_traits>
 
 namespace dlspan {
@@ -41,7 +44,7 @@ struct ElementType<void> {
 
 }  // namespace detail
 
-/// See Span and DeviceSpan. Strides count elements. Indices are not checked.
+/// See Span and DeviceSpan. Strides count elements. Only a debug build checks indices.
 template <element T, int Rank, class Layout, Memory Where>
 class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
                   public detail::Axes<Rank, Where> {
@@ -100,11 +103,13 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
 
   /// A negative axis counts from the end. As in broadcasting, one before the first has extent 1.
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type extent(int axis) const {
+    check_axis(axis);
     if (axis >= 0) return extents_[axis];
     return axis + rank() < 0 ? 1 : extents_[axis + rank()];
   }
 
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type stride(int axis) const {
+    check_axis(axis);
     if (axis < 0) {
       axis += rank();
       if (axis < 0) return Layout::code == DLS_LAYOUT_COLUMN_MAJOR ? 1 : size();
@@ -114,7 +119,10 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
     return strides_[axis];
   }
 
-  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type size() const { return row_count<0>(); }
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type size() const {
+    if constexpr (borrows_axes) return this->size_;
+    return row_count<0>();
+  }
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr bool empty() const { return size() == 0; }
 
   /// One index for each axis.
@@ -122,6 +130,7 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
     requires(!erased && (Rank == any_rank || sizeof...(Index) == Rank) &&
              (std::is_integral_v<Index> && ...))
   DLSPAN_HOST_DEVICE constexpr auto& operator()(Index... index) const {
+    if constexpr (DLSPAN_DEBUG) detail::check_index(*this, index...);
     index_type offset = 0;
     [[maybe_unused]] int axis = 0;
     ((offset += static_cast<index_type>(index) * stride(axis++)), ...);
@@ -138,7 +147,31 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto& flat(index_type index) const
     requires(!erased)
   {
-    return data_[Layout::code == DLS_LAYOUT_CONTIGUOUS ? index : offset_of(index, rank())];
+    if constexpr (DLSPAN_DEBUG) detail::check_below("flat index", index, size(), *this);
+    if constexpr (Layout::code == DLS_LAYOUT_CONTIGUOUS) {
+      return data_[index];
+    } else if constexpr (Rank == 0 || Rank == 1) {
+      return data_[offset_of(index, Rank)];
+    } else {
+      return data_[is_row_major() ? index : scattered_offset(*this, index)];
+    }
+  }
+
+  /// Random-access iterators, which are pointers where the layout fixes the stride.
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto begin() const
+    requires(!erased && Rank == 1)
+  {
+    if constexpr (Layout::code == DLS_LAYOUT_STRIDED) {
+      return detail::StridedIterator<T>(data_, strides_[0], 0);
+    } else {
+      return data_;
+    }
+  }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr auto end() const
+    requires(!erased && Rank == 1)
+  {
+    return begin() + extents_[0];
   }
 
   /// How many rows there are, where a row is the last `K` axes.
@@ -156,6 +189,7 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
     using RowLayout =
         std::conditional_t<Layout::code == DLS_LAYOUT_COLUMN_MAJOR || K == 0, Strided, Layout>;
     using Row = BasicSpan<T, K, RowLayout, Where>;
+    if constexpr (DLSPAN_DEBUG) detail::check_below("row", index, row_count<K>(), *this);
     const int leading = rank() - K;
     if constexpr (Rank == any_rank && K > 0) {
       if (leading < 0) [[unlikely]] {
@@ -181,6 +215,24 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
   }
 
  private:
+  DLSPAN_HOST_DEVICE constexpr void check_axis([[maybe_unused]] int axis) const {
+    if constexpr (DLSPAN_DEBUG) {
+      if (axis >= 0) detail::check_below("axis", axis, rank(), *this);
+    }
+  }
+
+  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr bool is_row_major() const {
+    if constexpr (borrows_axes) return this->is_row_major_ != 0;
+    return detail::summarise(rank(), extents_, strides_).is_row_major;
+  }
+
+  // Out of line, it leaves a loop over `flat` small enough for GCC to compile it once more for
+  // row-major spans alone, and vectorised.
+  [[gnu::pure]] DLSPAN_GCC_NOINLINE DLSPAN_HOST_DEVICE static constexpr index_type scattered_offset(
+      BasicSpan span, index_type index) {
+    return span.offset_of(index, span.rank());
+  }
+
   /// The offset of the `index`th position of the first `axes` axes.
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type offset_of(index_type index,
                                                                   int axes) const {
@@ -212,14 +264,34 @@ using Span = BasicSpan<T, Rank, Layout, Memory::host>;
 template <class T, int Rank = any_rank, class Layout = Strided>
 using DeviceSpan = BasicSpan<T, Rank, Layout, Memory::device>;
 
+namespace detail {
+
+template <class First, class... Rest>
+constexpr std::int64_t shared_row_count(const First& first, [[maybe_unused]] const Rest&... rest) {
+  if constexpr (DLSPAN_DEBUG) (check_same_row_count(first, rest), ...);
+  return first.row_count();
+}
+
+template <class Visit, class... Spans>
+constexpr void visit_rows(Visit& visit, std::int64_t begin, std::int64_t end,
+                          const Spans&... spans) {
+  for (std::int64_t i = begin; i < end; ++i) visit(spans.row(i)...);
+}
+
+}  // namespace detail
+
 /// Calls `visit` with the matching rows of spans that share their leading extents, as `x[..., d]`
 /// and `y[..., e]` do.
 template <class Visit, class First, class... Rest>
 constexpr void for_each_row(Visit&& visit, const First& first, const Rest&... rest) {
-  const std::int64_t count = first.row_count();
-  for (std::int64_t i = 0; i < count; ++i) visit(first.row(i), rest.row(i)...);
+  detail::visit_rows(visit, 0, detail::shared_row_count(first, rest...), first, rest...);
 }
 
 }  // namespace dlspan
+
+/// An iterator outlives its span, so an algorithm may return one into `x.row(i)`.
+template <class T, class Layout, dlspan::Memory Where>
+inline constexpr bool std::ranges::enable_borrowed_range<dlspan::BasicSpan<T, 1, Layout, Where>> =
+    true;
 
 #include <dlspan/macros/end.h>

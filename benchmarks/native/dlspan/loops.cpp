@@ -31,9 +31,28 @@ void pointer_2d(In<2> a, In<2> b, Out<2> out) {
   }
 }
 
+using dlspan::Span;
+
+void add(Span<const float> a, Span<const float> b, Span<float> out) {
+  dlspan::for_each([](float x, float y, float& z) { z = x + y; }, a, b, out);
+}
+
+template <int Rank>
+void add_flat(Span<const float, Rank> a, Span<const float, Rank> b, Span<float, Rank> out) {
+  for (std::int64_t i = 0; i < out.size(); ++i) out.flat(i) = a.flat(i) + b.flat(i);
+}
+
+void fused(Span<const float> a, Span<const float> b, Span<const float> c, Span<float> out) {
+  dlspan::for_each([](float x, float y, float z, float& w) { w = x * y + z; }, a, b, c, out);
+}
+
 }  // namespace
 
 DLSPAN_EXPORT(span_1d, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(pointer_1d, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(span_2d, "a[m, n], b[m, n], out[m, n]");
 DLSPAN_EXPORT(pointer_2d, "a[m, n], b[m, n], out[m, n]");
+DLSPAN_EXPORT(add, "a[...], b[...], out[...]");
+DLSPAN_EXPORT_AS("flat_3d", "a[l, m, n], b[l, m, n], out[l, m, n]", add_flat<3>);
+DLSPAN_EXPORT_AS("flat_any", "a[...], b[...], out[...]", add_flat<dlspan::any_rank>);
+DLSPAN_EXPORT(fused, "a[...], b[...], c[...], out[...]");

@@ -1,0 +1,169 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <dlspan/loops.hpp>
+#include <dlspan/tensor.hpp>
+#include <numeric>
+#include <ranges>
+#include <vector>
+
+#include "tensors.hpp"
+
+namespace dlspan::testing {
+namespace {
+
+/// Memory in which each element holds its own position, with a span over part of it.
+struct Array {
+  /// The axes lie in the order given, the outermost first. `factors` multiply their strides.
+  Array(const Numbers& extents, const Numbers& order, const Numbers& factors)
+      : shape(extents), strides(extents.size()) {
+    std::int64_t room = 1;
+    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+      strides[*axis] = room * factors[*axis];
+      if (strides[*axis] < 0 && shape[*axis] > 0) origin -= strides[*axis] * (shape[*axis] - 1);
+      room *= std::max<std::int64_t>(1, shape[*axis] * std::abs(factors[*axis]));
+    }
+    memory.resize(room);
+    std::iota(memory.begin(), memory.end(), 0);
+  }
+
+  Span<int> span() { return {&memory[origin], int(shape.size()), shape.data(), strides.data()}; }
+  Span<const int> input() { return span(); }
+
+  /// The position of every element, in row-major order.
+  [[nodiscard]] Numbers positions() const {
+    return addresses(tensor_at(origin, bytes_dtype(1), shape, strides));
+  }
+
+  Numbers shape;
+  Numbers strides;
+  std::int64_t origin = 0;
+  std::vector<int> memory;
+};
+
+Array random_array(Random& random, const Numbers& shape, const Numbers& usual_order,
+                   const Numbers& factors) {
+  Numbers chosen(shape.size());
+  for (std::int64_t& factor : chosen) factor = random.among(factors);
+  return {shape, random.one_in(4) ? random.permutation(std::ssize(shape)) : usual_order, chosen};
+}
+
+using Met = std::vector<std::array<std::int64_t, 5>>;
+
+TEST(ForEach, PartsOfALoopVisitEachMatchOnce) {
+  Random random;
+  for (int round = 0; round < 3000; ++round) {
+    const Numbers shape = random.numbers(random.between(0, 4), random.one_in(20) ? 0 : 1, 4);
+    const Numbers order = random.permutation(std::ssize(shape));
+    std::vector<Array> all;
+    all.reserve(5);
+    for (int k = 0; k < 5; ++k) {
+      const Numbers rough = k < 4 ? Numbers{1, 1, 0, 0, -1, 2} : Numbers{1, 1, -1, 2};
+      const Numbers plain = k < 4 ? Numbers{1, 1, 0} : Numbers{1};
+      all.push_back(random_array(random, shape, order, round % 3 == 0 ? rough : plain));
+    }
+    Met expected(all[0].positions().size());
+    for (int k = 0; k < 5; ++k) {
+      for (int i = 0; const std::int64_t position : all[k].positions()) expected[i++][k] = position;
+    }
+
+    Met met;
+    const auto record = [&](int a, int b, int c, int d, int& e) { met.push_back({a, b, c, d, e}); };
+    const detail::ElementLoop loop(all[0].input(), all[1].input(), all[2].input(), all[3].input(),
+                                   all[4].span());
+    ASSERT_EQ(loop.size(), std::ssize(expected));
+    for (std::int64_t begin = 0; begin < loop.size();) {
+      const std::int64_t end = random.between(begin, loop.size());
+      loop.run(record, begin, end);
+      ASSERT_EQ(std::ssize(met), end);
+      begin = end;
+    }
+    std::ranges::sort(met);
+    std::ranges::sort(expected);
+    ASSERT_EQ(met, expected) << "round " << round;
+  }
+}
+
+TEST(ForEach, AnyInputMayRepeatAlongARun) {
+  for (int repeated = 0; repeated < 4; ++repeated) {
+    Array a({3, 37}, {0, 1}, {1, repeated % 2});
+    Array b({3, 37}, {0, 1}, {1, repeated / 2});
+    Array c({3, 37}, {0, 1}, {1, 1});
+    for_each([](int x, int y, int& z) { z = 1000 * x + y; }, a.input(), b.input(), c.span());
+    for (int i = 0; i < 111; ++i) {
+      ASSERT_EQ(c.memory[i], 1000 * a.positions()[i] + b.positions()[i]);
+    }
+  }
+}
+
+TEST(ForEach, FollowsTheMemoryOfTheWrittenSpan) {
+  Array read({2, 3, 4}, {0, 1, 2}, {1, -1, 1});
+  Array written({2, 3, 4}, {2, 0, 1}, {1, -1, 1});
+  const std::vector<int> ascending = written.memory;
+  std::ranges::fill(written.memory, -1);
+  for_each([next = 0](int, int& y) mutable { y = next++; }, read.input(), written.span());
+  EXPECT_EQ(written.memory, ascending);
+}
+
+TEST(ForEach, AxesThatContinueEachOtherAreOneRun) {
+  Array array({2, 1, 3, 4}, {3, 1, 0, 2}, {-1, 1, 1, 1});
+  Numbers lengths;
+  detail::walk_over(array.span()).run(0, 24, [&](const detail::Block<1>& block) {
+    lengths.push_back(block.inner.extent);
+  });
+  EXPECT_EQ(lengths, Numbers{24});
+}
+
+TEST(ForEach, ASpanMayBeBothReadAndWritten) {
+  Array array({5, 7}, {0, 1}, {1, 1});
+  const Span<int, 2, Contiguous> span(array.memory.data(), 2, array.shape.data(),
+                                      array.strides.data());
+  for_each([](int x, int& y) { y = 2 * x; }, span, span);
+  for (int i = 0; i < 35; ++i) EXPECT_EQ(array.memory[i], 2 * i);
+}
+
+TEST(ForEach, OtherShapesAreRefused) {
+  Array a({2, 3}, {0, 1}, {1, 1});
+  Array b({3, 2}, {0, 1}, {1, 1});
+  Array c({2}, {0}, {1});
+  const auto nothing = [](int, int) {};
+  EXPECT_REFUSED(DLS_VALUE_ERROR, for_each(nothing, a.span(), b.span()));
+  EXPECT_REFUSED(DLS_VALUE_ERROR, for_each(nothing, c.span(), a.span()));
+}
+
+TEST(Flat, IsRowMajorWhateverTheStrides) {
+  Random random;
+  for (int round = 0; round < 500; ++round) {
+    Array array = random_array(random, random.numbers(3, 1, 3), {0, 1, 2}, {1, 1, 1, 1, 0, -1, 2});
+    const Span<int> any = array.span();
+    const Span<int, 3> fixed(any.data_handle(), 3, any.shape(), any.strides());
+    ASSERT_EQ(any.size(), std::ssize(array.positions()));
+    for (int i = 0; const std::int64_t position : array.positions()) {
+      ASSERT_EQ(any.flat(i), position);
+      ASSERT_EQ(fixed.flat(i++), position);
+    }
+  }
+}
+
+static_assert(std::ranges::random_access_range<Span<const float, 1>> &&
+              std::ranges::borrowed_range<Span<float, 1>>);
+static_assert(std::ranges::contiguous_range<Span<float, 1, UnitStride>>);
+static_assert(!std::ranges::borrowed_range<Tensor<float, 1>>);
+static_assert(!std::ranges::range<Span<float, 2>> && !std::ranges::range<Span<void, 1>>);
+
+TEST(Iterators, ServeRangeForAndTheStandardAlgorithms) {
+  Array backwards({4}, {0}, {-2});
+  const auto span = backwards.span().row(0);
+  EXPECT_EQ(Numbers(span.begin(), span.end()), (Numbers{6, 4, 2, 0}));
+  std::ranges::sort(span);
+  for (int& value : span) value *= 10;
+  EXPECT_EQ(backwards.memory, (std::vector{60, 1, 40, 3, 20, 5, 0, 7}));
+  EXPECT_EQ(*std::ranges::max_element(backwards.span().row(0)), 60);
+
+  Array broadcast({5}, {0}, {0});
+  EXPECT_EQ(std::ranges::count(broadcast.span().row(0), 0), 5);
+}
+
+}  // namespace
+}  // namespace dlspan::testing
