@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 import dlspan
 from support import FRAMEWORKS, kernels
+
+# Inductor would first compile a program for each kind of vector instruction.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 
 @pytest.fixture(params=FRAMEWORKS.values(), ids=FRAMEWORKS)

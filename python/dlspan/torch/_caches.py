@@ -20,9 +20,10 @@ import torch
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from dlspan._core import Kernel
+from dlspan._library import Library
 
-# What the keys cover already, by their own versions or by that of Python.
-_VERSIONED = frozenset({"torch", "dlspan", *sys.stdlib_module_names})
+# Code that reads no state, and whose version is in the keys already.
+_VERSIONED = frozenset({"torch", "builtins", "math", "cmath", "operator", "_operator"})
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, torch.dtype)
 # Stands for whatever cannot be compared with what another process had.
 _THIS_PROCESS = secrets.token_hex()
@@ -78,6 +79,8 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
     elif isinstance(value, Kernel):
         yield f"{value.__name__} {value._file.sha256}"
         parts = [[*each] for each in value._native.options.values()] if value._native else ()
+    elif isinstance(value, Library):
+        parts = [vars(value)]
     elif isinstance(value, functools.partial):
         parts = value.func, value.args, value.keywords
     elif (name := _versioned_name(value)) is not None:
@@ -95,13 +98,12 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
 
 def _versioned_name(value: object) -> str | None:
     if isinstance(value, types.ModuleType):
-        # The settings of a process are its own.
-        name = None if value.__name__ in ("os", "sys") else value.__name__
+        name = value.__name__
     elif isinstance(value, types.FunctionType | types.BuiltinFunctionType | type):
         name = f"{value.__module__}.{value.__qualname__}"
     else:
         return None
-    return name if name and name.partition(".")[0] in _VERSIONED else None
+    return name if name.partition(".")[0] in _VERSIONED else None
 
 
 def _referents(function: types.FunctionType) -> Iterator[object]:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shutil
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -113,3 +115,30 @@ def test_signature_that_does_not_fit_names_the_place(tmp_path):
 def test_type_that_cannot_cross_fails_the_build():
     with pytest.raises(dlspan.CompileError, match="a kernel takes spans, numbers"):
         build(f'{HEADER}void f(float*) {{}}\nDLSPAN_EXPORT(f, "x[n]");')
+
+
+def test_options_of_an_export_are_checked_at_load(tmp_path):
+    source = """
+        #include <cstdlib>
+        #include <dlspan/dlspan.hpp>
+        void f(dlspan::Span<const float> /*x*/, dlspan::Span<float> /*y*/) {}
+        void f64(dlspan::Span<const double> /*x*/, dlspan::Span<double> /*y*/) {}
+        DLSPAN_EXPORT(f, "x[n] -> y[n]", dlspan::backward(std::getenv("F_BACKWARD")));
+        DLSPAN_EXPORT_AS("f", "x[n] -> y[n]", f64, dlspan::backward(std::getenv("F_AGAIN")),
+                         dlspan::autocast(std::getenv("F_AUTOCAST")));
+        DLSPAN_EXPORT_AS("g", "grad_y[n] -> grad_x[n]", f,
+                         dlspan::backward(std::getenv("G_BACKWARD")));
+        DLSPAN_EXPORT_AS("h", "x[n] -> grad_x[n]", f);
+    """
+    code = Path(dlspan.compile(source, flags=["-O0"])).read_bytes()
+    cases = {
+        "f: its backward, k, is not exported": {"F_BACKWARD": "k"},
+        "leads back to it": {"F_BACKWARD": "g", "G_BACKWARD": "f"},
+        "f: its backward is h here, but g in another": {"F_BACKWARD": "g", "F_AGAIN": "h"},
+        "f: autocast is .* not 'half'": {"F_AUTOCAST": "half"},
+        "h cannot be the backward of f: it takes no grad_": {"F_AGAIN": "h"},
+    }
+    for index, (message, options) in enumerate(cases.items()):
+        (path := tmp_path / f"{index}.so").write_bytes(code + bytes(index + 1))
+        with mock.patch.dict("os.environ", options), pytest.raises(dlspan.LoadError, match=message):
+            dlspan.load(path)
