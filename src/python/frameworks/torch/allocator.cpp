@@ -23,9 +23,9 @@ Ref torch_dtype(DType dtype) { return call(find_dtype, to_python(dtype)); }
 
 /// The arguments of the private function: a tuple of the shape, the strides and the dtype. Making
 /// the three tuples would take a tenth of the call, so one set for each low rank is used again.
-class Arguments {
+class AllocatorArguments {
  public:
-  Arguments(const TensorRef& tensor, PyObject* dtype) : spare_(spare_for(tensor.rank)) {
+  AllocatorArguments(const TensorRef& tensor, PyObject* dtype) : spare_(spare_for(tensor.rank)) {
     if (spare_ != nullptr) tuple_ = Ref::steal(std::exchange(*spare_, nullptr));
     if (!tuple_) {
       tuple_ = make_tuple(to_python(tensor.extents()), to_python(tensor.steps()), dtype);
@@ -37,10 +37,10 @@ class Arguments {
     }
     replace(tuple_, 2, Ref::borrow(dtype));
   }
-  Arguments(const Arguments&) = delete;
-  Arguments& operator=(const Arguments&) = delete;
+  AllocatorArguments(const AllocatorArguments&) = delete;
+  AllocatorArguments& operator=(const AllocatorArguments&) = delete;
 
-  ~Arguments() {
+  ~AllocatorArguments() {
     const auto is_ours = [](PyObject* tuple) { return Py_REFCNT(tuple) == 1; };
     if (spare_ != nullptr && *spare_ == nullptr && is_ours(tuple_) &&
         is_ours(PyTuple_GET_ITEM(tuple_.get(), 0)) && is_ours(PyTuple_GET_ITEM(tuple_.get(), 1))) {
@@ -99,7 +99,7 @@ Ref new_torch_tensor(TensorRef& tensor, Requirement needed) try {
     PyObject* function = on_host ? private_empty_cpu : private_empty_cuda;
     Ref made;
     if (function != Py_None)
-      made = Ref::own(PyObject_Call(function, Arguments(tensor, dtype), nullptr));
+      made = Ref::own(PyObject_Call(function, AllocatorArguments(tensor, dtype), nullptr));
     if (made && take_data(made, tensor, needed)) return made;
   }
   Ref made = call(public_empty, to_python(tensor.extents()), to_python(tensor.steps()), dtype,
