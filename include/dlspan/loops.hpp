@@ -60,6 +60,12 @@ class Cursor<T, Access::repeated> {
   T value_;
 };
 
+/// One run of span `k` in a block.
+template <class T, Access How, int N>
+Cursor<T, How> cursor(const Block<N>& block, int k, std::int64_t run) {
+  return {block.data[k] + run * block.outer.steps[k], block.inner.steps[k]};
+}
+
 /// A loop over the elements of spans, any part of which can be run on any thread.
 template <class... Spans>
 class ElementLoop {
@@ -151,8 +157,7 @@ class ElementLoop {
     std::conditional_t<copies, Visit, Visit&> visit = given;
     for (std::int64_t run = 0; run < block.outer.extent; ++run) {
       visit_run(visit, block.inner.extent,
-                Cursor<typename Spans::element_type, access(Repeated, K)>(
-                    block.data[K] + run * block.outer.steps[K], block.inner.steps[K])...);
+                cursor<typename Spans::element_type, access(Repeated, K)>(block, K, run)...);
     }
   }
 

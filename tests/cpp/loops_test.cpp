@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <complex>
+#include <cstring>
+#include <dlspan/cast.hpp>
 #include <dlspan/loops.hpp>
 #include <dlspan/tensor.hpp>
 #include <numeric>
@@ -9,6 +13,10 @@
 #include <vector>
 
 #include "tensors.hpp"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 namespace dlspan::testing {
 namespace {
@@ -163,6 +171,82 @@ TEST(Iterators, ServeRangeForAndTheStandardAlgorithms) {
 
   Array broadcast({5}, {0}, {0});
   EXPECT_EQ(std::ranges::count(broadcast.span().row(0), 0), 5);
+}
+
+/// Every set of instructions that this processor has gives the bits that one element's conversion
+/// does, whether or not subnormals are flushed.
+template <class To, class From>
+void expect_exact_casts(const std::vector<From>& values) {
+  const std::vector<To> expected(values.begin(), values.end());
+  const auto compare = [&](const char* mode) {
+    for (int set = 0; set <= int(detail::best_instructions()); ++set) {
+      std::vector<To> got(values.size());
+      const auto convert = detail::cast_function<From, To>(detail::Instructions(set));
+      // Neither part is a whole number of registers.
+      convert(values.data(), got.data(), 37);
+      convert(&values[37], &got[37], std::ssize(values) - 37);
+      EXPECT_EQ(std::memcmp(got.data(), expected.data(), got.size() * sizeof(To)), 0)
+          << "instructions " << set << mode;
+    }
+  };
+  compare("");
+#ifdef __x86_64__
+  const unsigned usual = _mm_getcsr();
+  _mm_setcsr(usual | 0x8040);
+  compare(", flushing subnormals");
+  _mm_setcsr(usual);
+#endif
+}
+
+template <class T>
+std::vector<T> every_value() {
+  std::vector<T> values(1 << 16);
+  for (int bits = 0; bits < 1 << 16; ++bits) values[bits] = T::from_bits(bits);
+  return values;
+}
+
+TEST(Cast, EverySixteenBitValueConvertsAsOneElementDoes) {
+  expect_exact_casts<float>(every_value<half>());
+  expect_exact_casts<float>(every_value<bfloat16>());
+  expect_exact_casts<half>(every_value<bfloat16>());
+}
+
+TEST(Cast, FloatsAroundEveryTieRoundAsOneElementDoes) {
+  std::vector<float> values;
+  for (std::uint32_t high = 0; high < 1U << 20; ++high) {
+    for (const int low : {-1, 0, 1}) values.push_back(std::bit_cast<float>((high << 12) + low));
+  }
+  expect_exact_casts<half>(values);
+  expect_exact_casts<bfloat16>(values);
+}
+
+TEST(Cast, TakesAnyStrides) {
+  Random random;
+  for (int round = 0; round < 200; ++round) {
+    const Numbers shape = random.numbers(2, 0, 20);
+    Array source = random_array(random, shape, {0, 1}, {1, 1, 1, 0, -1, 2});
+    const Array target = random_array(random, shape, {0, 1}, {1, 1, 1, -1, 2});
+    std::vector<half> got(target.memory.size(), -1);
+    std::vector<half> expected = got;
+    const Numbers places = target.positions();
+    for (int i = 0; const std::int64_t value : source.positions()) expected[places[i++]] = value;
+    cast(source.input(), Span<half>(&got[target.origin], 2, shape.data(), target.strides.data()));
+    ASSERT_EQ(got, expected);
+  }
+}
+
+template <class To, class From>
+To cast_one(From value) {
+  To result{};
+  cast(Span<From, 0>(&value, 0, nullptr, nullptr), Span<To, 0>(&result, 0, nullptr, nullptr));
+  return result;
+}
+
+TEST(Cast, ConvertsBetweenKindsOfNumber) {
+  EXPECT_EQ(cast_one<int>(-2.75), -2);
+  EXPECT_EQ(cast_one<half>(std::bit_cast<bool8>(std::uint8_t{255})), 1);
+  EXPECT_EQ(cast_one<std::complex<double>>(half(1.5)), 1.5);
+  EXPECT_EQ(cast_one<half>(1 + 0x1p-11 + 0x1p-40), 1 + 0x1p-10) << "a double rounds once";
 }
 
 }  // namespace

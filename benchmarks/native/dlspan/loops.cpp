@@ -46,6 +46,11 @@ void fused(Span<const float> a, Span<const float> b, Span<const float> c, Span<f
   dlspan::for_each([](float x, float y, float z, float& w) { w = x * y + z; }, a, b, c, out);
 }
 
+template <class From, class To>
+void cast(Span<const From> x, Span<To> out) {
+  dlspan::cast(x, out);
+}
+
 }  // namespace
 
 DLSPAN_EXPORT(span_1d, "a[n], b[n], out[n]");
@@ -56,3 +61,5 @@ DLSPAN_EXPORT(add, "a[...], b[...], out[...]");
 DLSPAN_EXPORT_AS("flat_3d", "a[l, m, n], b[l, m, n], out[l, m, n]", add_flat<3>);
 DLSPAN_EXPORT_AS("flat_any", "a[...], b[...], out[...]", add_flat<dlspan::any_rank>);
 DLSPAN_EXPORT(fused, "a[...], b[...], c[...], out[...]");
+DLSPAN_EXPORT_AS("cast", "x[...], out[...]", cast<float, dlspan::half>, cast<dlspan::half, float>,
+                 cast<float, dlspan::bfloat16>, cast<dlspan::bfloat16, float>);

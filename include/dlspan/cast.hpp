@@ -1,0 +1,148 @@
+// Converting between element types in bulk.
+#pragma once
+
+#include <dlspan/macros/begin.h>
+
+#include <cstdint>
+#include <dlspan/config.hpp>
+#include <dlspan/floats.hpp>
+#include <dlspan/loops.hpp>
+#include <type_traits>
+
+namespace dlspan {
+namespace detail {
+
+template <class T>
+concept narrow_float = requires { typename T::Format; };
+
+template <class To, class From>
+To convert_element(const From& value) {
+  if constexpr (narrow_float<From> && !std::is_same_v<From, To>) {
+    return static_cast<To>(float{value});
+  } else if constexpr (std::is_same_v<From, bool8>) {
+    return static_cast<To>(bool{value});
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class From, class To>
+[[gnu::flatten]] void cast_portably(const From* from, To* to, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) to[i] = convert_element<To>(from[i]);
+}
+
+/// The instructions that a cast may use. Each set includes those before it.
+enum class Instructions { portable, avx2, avx512 };
+
+#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
+
+DLSPAN_HIDDEN inline Instructions best_instructions() {
+  static const Instructions best = [] {
+    __builtin_cpu_init();
+    // Older Clangs cannot ask for F16C by name, and some hypervisors hide it alone.
+    unsigned leaf = 1;
+    unsigned features = 0;
+    asm("cpuid" : "+a"(leaf), "+c"(features) : : "ebx", "edx");
+    if (!__builtin_cpu_supports("avx2") || (features >> 29 & 1) == 0) return Instructions::portable;
+    return __builtin_cpu_supports("avx512bw") ? Instructions::avx512 : Instructions::avx2;
+  }();
+  return best;
+}
+
+/// `Count` elements in a register.
+template <class T, int Count>
+struct Lanes {
+  using Type [[gnu::vector_size(sizeof(T) * Count)]] = T;
+};
+
+// The processor converts as `half` does but for NaNs: it keeps a payload that `half` drops, and
+// quiets one that `half` keeps. This is a macro since code takes its instructions from the function
+// that it stands in, and is assembly since <immintrin.h> takes longer to compile than all of
+// dlspan.
+#define DLSPAN_DETAIL_CAST(name, instructions, lanes)                                 \
+  template <class From, class To, int Count = (lanes)>                                \
+  [[gnu::target(instructions), gnu::flatten]] void name(const From* from, To* to,     \
+                                                        std::int64_t count) {         \
+    using Words = typename Lanes<std::int32_t, Count>::Type;                          \
+    using Codes = typename Lanes<std::uint16_t, Count>::Type;                         \
+    constexpr int quiet = 0x400000;                                                   \
+    std::int64_t i = 0;                                                               \
+    if constexpr (std::is_same_v<From, half> && std::is_same_v<To, float>) {          \
+      for (; i + Count <= count; i += Count) {                                        \
+        Codes codes;                                                                  \
+        Words words;                                                                  \
+        Words wide;                                                                   \
+        __builtin_memcpy(&codes, from + i, sizeof codes);                             \
+        asm("vcvtph2ps {%1, %0|%0, %1}" : "=x"(words) : "x"(codes));                  \
+        asm("vpmovzxwd {%1, %0|%0, %1}" : "=x"(wide) : "x"(codes));                   \
+        words = (wide & 0x7e00) == 0x7c00 ? words & ~quiet : words;                   \
+        __builtin_memcpy(to + i, &words, sizeof words);                               \
+      }                                                                               \
+    } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, half>) {   \
+      for (; i + Count <= count; i += Count) {                                        \
+        Words words;                                                                  \
+        Codes codes;                                                                  \
+        __builtin_memcpy(&words, from + i, sizeof words);                             \
+        words = (words & 0x7fffffff) > 0x7f800000 ? (words & -quiet) | quiet : words; \
+        asm("vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=x"(codes) : "x"(words));           \
+        __builtin_memcpy(static_cast<void*>(to + i), &codes, sizeof codes);           \
+      }                                                                               \
+    }                                                                                 \
+    cast_portably(from + i, to + i, count - i);                                       \
+  }
+
+DLSPAN_DETAIL_CAST(cast_with_avx2, "avx2,f16c", 8)
+DLSPAN_DETAIL_CAST(cast_with_avx512, "avx512bw,f16c", 16)
+#undef DLSPAN_DETAIL_CAST
+
+/// What converts adjacent elements. Only the narrow floats need more than memory can deliver.
+template <class From, class To>
+auto cast_function([[maybe_unused]] Instructions allowed) {
+  if constexpr (narrow_float<From> || narrow_float<To>) {
+    if (allowed == Instructions::avx512) return &cast_with_avx512<From, To>;
+    if (allowed == Instructions::avx2) return &cast_with_avx2<From, To>;
+  }
+  return &cast_portably<From, To>;
+}
+
+#else
+
+DLSPAN_HIDDEN inline Instructions best_instructions() { return Instructions::portable; }
+
+template <class From, class To>
+auto cast_function(Instructions /*allowed*/) {
+  return &cast_portably<From, To>;
+}
+
+#endif
+
+}  // namespace detail
+
+/// Converts each element of `source` into that of `destination`, with the very result of
+/// `static_cast`. Another shape is a ValueError.
+template <detail::host_span Source, detail::host_span Destination>
+  requires(!std::is_const_v<typename Destination::element_type>)
+void cast(const Source& source, const Destination& destination) {
+  using From = typename Source::value_type;
+  using To = typename Destination::value_type;
+  const auto convert = detail::cast_function<From, To>(detail::best_instructions());
+  const auto walk = detail::walk_over(source, destination);
+  const bool is_adjacent = walk.step(0) == sizeof(From) && walk.step(1) == sizeof(To);
+  walk.run(0, walk.size(), [&](const detail::Block<2> block) {
+    for (std::int64_t run = 0; run < block.outer.extent; ++run) {
+      const auto from = detail::cursor<const From, detail::Access::strided>(block, 0, run);
+      const auto to = detail::cursor<To, detail::Access::strided>(block, 1, run);
+      if (is_adjacent) {
+        convert(&from[0], &to[0], block.inner.extent);
+        continue;
+      }
+      for (std::int64_t i = 0; i < block.inner.extent; ++i) {
+        to[i] = detail::convert_element<To>(from[i]);
+      }
+    }
+  });
+}
+
+}  // namespace dlspan
+
+#include <dlspan/macros/end.h>
