@@ -70,8 +70,10 @@ struct TensorArgument {
   bool on_calls_device = false;
 };
 
+// A string and a span of rank 1 are ranges too, but each is one argument.
 template <class Range, class Item>
 concept range_of = !std::is_convertible_v<Range, std::string_view> &&
+                   !std::is_constructible_v<TensorArgument, const Range&> &&
                    requires(const Range& range) { Item(*std::begin(range)); };
 
 }  // namespace detail
