@@ -82,8 +82,13 @@ def backward_options(options: Options, framework: str) -> Options:
 
 def set_options(kernel: Kernel, source: str, options: Options) -> None:
     """`source` is a framework's name."""
-    earlier = kernel._native.options if kernel._native else {}
-    kernel._native = native = Native({**earlier, source: options})
+    earlier = kernel._native or Native({})
+    traced = options_of(kernel, "jax") if "jax" in earlier.adapters else None
+    kernel._native = native = Native({**earlier.options, source: options})
+    if traced is not None and traced == options_of(kernel, "jax"):
+        native.adapters["jax"] = earlier.adapters["jax"]
+    elif traced is not None:
+        sys.modules["jax"].clear_caches()  # It knows a traced kernel by the object alone.
     casts = any(each.autocast for each in native.options.values())
     kernel._heeded = USUAL | (AUTOCAST if casts else 0)
 
@@ -91,6 +96,7 @@ def set_options(kernel: Kernel, source: str, options: Options) -> None:
 def with_options(kernel: Kernel, framework: str, options: Options) -> Kernel:
     """A copy of the kernel, as if it had been registered so."""
     result = copy.copy(kernel)
+    result._native = kernel._native and Native(kernel._native.options)
     set_options(result, framework, options)
     return result
 

@@ -9,16 +9,17 @@ import jax
 from dlspan._core import Kernel
 from dlspan._native import options_of, remedy
 from dlspan._signature import inputs_of, result_type
-from dlspan.jax._function import function_for
 
 
 def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = kernel.__name__
     options = options_of(kernel, "jax")
     if options is None:
-        raise TypeError(f"JAX cannot trace {name}(): {remedy('jax')}")
+        raise TypeError(f"{name}() cannot take a traced array: {remedy('jax')}")
     adapters = kernel._native.adapters
     if "jax" not in adapters:
+        from dlspan.jax._function import function_for  # An older JAX cannot import it.
+
         _check_changes_nothing(kernel)
         adapters["jax"] = function_for(kernel, options), kernel._description.result_names
     function, fields = adapters["jax"]

@@ -89,3 +89,9 @@ def test_equal_kernels_share_one_function(lib):
     assert pickle.loads(pickle.dumps(function)) is function
     assert dlspan.jax.register(other.cube, vectorized=True) is not function
     assert dlspan.jax.register(other.cube, other.plain_cube_backward) is not function
+
+
+def test_kernel_that_is_registered_anew_is_traced_anew(lib):
+    for gain in (2.0, 5.0):
+        dlspan.jax.register(lib.plain_cube, lambda grad_y, gain_=gain: gain_ * grad_y)
+        assert jax.grad(jax.jit(lib.plain_cube))(X[0, 0]) == gain
