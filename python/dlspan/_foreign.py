@@ -23,22 +23,21 @@ def call_on(device: Device, stream: object, step: Callable[[], object]) -> objec
     return _core.call_on(device, _handle(stream), step)
 
 
-def _release(device: Device, stream: object, free: Callable[[], object]) -> None:
-    if _core.meets_capture(device, handle := _handle(stream)):
-        later = functools.partial(_release, device, stream, free)
+def safe_release(
+    device: Device, stream: object, ptr: int, keeper: object, free: Callable[[], object]
+) -> Callable[[], object]:
+    """What calls `free` and then lets go of `keeper`, once no capture or graph needs `ptr`."""
+    return functools.partial(_release, device, stream, ptr, keeper, free)
+
+
+def _release(
+    device: Device, stream: object, ptr: int, keeper: object, free: Callable[[], object]
+) -> None:
+    if _core.must_put_off_free(device, handle := _handle(stream), ptr):
+        later = safe_release(device, stream, ptr, keeper, free)
         _core.hold(device, handle, _core.on_release(later))
     else:
         _core.call_on(device, handle, free)
-
-
-def safe_release(
-    device: Device, stream: object, free: Callable[[], object]
-) -> Callable[[], object]:
-    """Wraps the `free` of memory that has just been allocated, so that it breaks no capture."""
-    handle = _handle(stream)
-    # A resource that allocates in a graph must also free in it.
-    is_in_graph = handle > 1 and _core.meets_capture(device, handle)
-    return functools.partial(call_on if is_in_graph else _release, device, stream, free)
 
 
 class _OwningHandle(int):

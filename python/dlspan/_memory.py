@@ -63,7 +63,7 @@ class Buffer:
             # Last, so that the memory stays the caller's if anything fails.
             free = functools.partial(mr.deallocate, address, size, stream=stream)
             is_safe = where == CPU or type(mr) is DeviceMemoryResource
-            duties.append(free if is_safe else safe_release(where, stream, free))
+            duties.append(free if is_safe else safe_release(where, stream, address, owner, free))
         return buffer
 
     def close(self, stream: object = None) -> None:
@@ -390,7 +390,8 @@ def allocate(resource: Any, size: int, stream: Any) -> tuple[object, object, obj
         raise ValueError(f"{name} returned read-only memory")
     if host_can_reach(device) != host_can_reach(region.device):
         raise ValueError(f"{name} returned memory on {region.device}, not on {device}")
-    if isinstance(buffer, Buffer | _core.StridedMemoryView) or device == CPU:
+    if device == CPU:
         return buffer, stream, None
-    # It frees itself when it is dropped, so a release that has to wait only holds on to it.
-    return buffer, stream, _core.on_release(safe_release(device, stream, lambda: buffer))
+    # Even a Buffer of ours may not know the stream, or may have only an owner that frees at once.
+    release = safe_release(device, stream, region.ptr, region.keeper, lambda: None)
+    return buffer, stream, _core.on_release(release)

@@ -38,6 +38,7 @@ enum : int { device_major = 75, device_minor = 76, device_most_shared_bytes = 97
 enum : int { function_static_shared = 1, function_dynamic_shared = 8, function_any_cluster = 14 };
 enum : int { pointer_pool = 17, pool_release_threshold = 4, pool_allocation_type = 9 };
 enum : int { allocation_managed = 2 };
+enum : int { node_allocation = 10 };
 
 /// One end of a Copy2D.
 struct Pitched {
@@ -69,6 +70,13 @@ struct Launch {
   void* stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct AllocationNode {
+  /// Its pool's properties, and who may access it.
+  std::array<std::uint64_t, 13> unused;
+  std::size_t bytes;
+  std::uintptr_t address;
 };
 
 }  // namespace cu
@@ -103,6 +111,9 @@ struct Launch {
     unsigned)                                                                                    \
   X(graph_retain_user_object, cuGraphRetainUserObject, "", 12000, void*, void*, unsigned,        \
     unsigned)                                                                                    \
+  X(graph_nodes, cuGraphGetNodes, "", 12000, void*, void**, std::size_t*)                        \
+  X(node_type, cuGraphNodeGetType, "", 12000, void*, int*)                                       \
+  X(allocation_node, cuGraphMemAllocNodeGetParams, "", 12000, void*, cu::AllocationNode*)        \
   X(allocate, cuMemAlloc, "_v2", 12000, void**, std::size_t)                                     \
   X(allocate_async, cuMemAllocAsync, "", 12000, void**, std::size_t, void*)                      \
   X(free_async, cuMemFreeAsync, "", 12000, void*, void*)                                         \

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "core/platform/fork_safe_mutex.hpp"
 #include "cuda/stream.hpp"
@@ -145,6 +146,25 @@ bool is_blocked_by_capture(Stream stream) {
   const ContextScope scope(stream);
   int status = cu::capture_none;
   return driver().stream_is_capturing.attempt(stream.handle, &status) == cu::capture_implicit;
+}
+
+bool is_graph_memory(Stream stream, const void* data) {
+  const ContextScope scope(stream);
+  void* graph = is_capturing(stream) ? graph_of(stream) : nullptr;
+  if (graph == nullptr) return false;
+  std::size_t count = 0;
+  driver().graph_nodes(graph, nullptr, &count);
+  std::vector<void*> nodes(count);
+  if (count != 0) driver().graph_nodes(graph, nodes.data(), &count);
+  // Scratch is among the newest.
+  return std::any_of(nodes.rbegin(), nodes.rend(), [&](void* node) {
+    int type = 0;
+    driver().node_type(node, &type);
+    if (type != cu::node_allocation) return false;
+    cu::AllocationNode allocation{};
+    driver().allocation_node(node, &allocation);
+    return reinterpret_cast<std::uintptr_t>(data) - allocation.address < allocation.bytes;
+  });
 }
 
 Remedy fence_release(Stream work, Stream home) {

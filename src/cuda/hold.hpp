@@ -30,6 +30,10 @@ void release_finished(std::optional<Stream> in_use = {}) noexcept;
 /// would then invalidate that capture.
 bool is_blocked_by_capture(Stream stream);
 
+/// Whether `data` lies in an allocation node of the graph that `stream` is being captured into. No
+/// other memory may be freed during that capture. The cost is linear in the graph's nodes.
+bool is_graph_memory(Stream stream, const void* data);
+
 /// What is left to do when a capture forbids the fence of a release.
 enum class Remedy {
   none,

@@ -84,6 +84,7 @@ static_assert(same(cu::function_any_cluster, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUS
 static_assert(same(cu::pointer_pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE));
 static_assert(same(cu::pool_release_threshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD));
 static_assert(same(cu::allocation_managed, CU_MEM_ALLOCATION_TYPE_MANAGED));
+static_assert(same(cu::node_allocation, CU_GRAPH_NODE_TYPE_MEM_ALLOC));
 #if CUDA_VERSION >= 13020
 static_assert(same(cu::pool_allocation_type, CU_MEMPOOL_ATTR_ALLOCATION_TYPE));
 #endif
@@ -105,6 +106,8 @@ CHECK_FIELD(Copy2D, destination.address, CUDA_MEMCPY2D, dstDevice);
 CHECK_FIELD(Copy2D, destination.pitch, CUDA_MEMCPY2D, dstPitch);
 CHECK_FIELD(Copy2D, width, CUDA_MEMCPY2D, WidthInBytes);
 CHECK_FIELD(Copy2D, height, CUDA_MEMCPY2D, Height);
+CHECK_FIELD(AllocationNode, bytes, CUDA_MEM_ALLOC_NODE_PARAMS, bytesize);
+CHECK_FIELD(AllocationNode, address, CUDA_MEM_ALLOC_NODE_PARAMS, dptr);
 CHECK_FIELD(Launch, grid, CUlaunchConfig, gridDimX);
 CHECK_FIELD(Launch, block, CUlaunchConfig, blockDimX);
 CHECK_FIELD(Launch, shared_bytes, CUlaunchConfig, sharedMemBytes);
@@ -112,6 +115,7 @@ CHECK_FIELD(Launch, stream, CUlaunchConfig, hStream);
 CHECK_FIELD(Launch, attributes, CUlaunchConfig, attrs);
 CHECK_FIELD(Launch, attribute_count, CUlaunchConfig, numAttrs);
 CHECK_FIELD(LaunchAttribute, value, CUlaunchAttribute, value);
+static_assert(sizeof(cu::AllocationNode) == sizeof(CUDA_MEM_ALLOC_NODE_PARAMS));
 static_assert(sizeof(cu::LaunchAttribute) == sizeof(CUlaunchAttribute));
 
 TEST(NoDriver, WhatNeedsOneSaysWhatIsMissing) {

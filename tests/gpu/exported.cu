@@ -5,6 +5,7 @@
 #include <cuda/std/mdspan>
 #include <dlspan/dlspan.hpp>
 #include <dlspan/mdspan.hpp>
+#include <vector>
 
 namespace {
 
@@ -62,6 +63,45 @@ void transpose(Context& ctx, dlspan::OnDevice<Matrix<const float>> x, DeviceSpan
       x, dlspan::to_mdspan<Matrix<float>>(y));
 }
 
+/// A pool of pages that knows nothing of captures. It serves one thread.
+struct Pages : dlspan::MemoryResource {
+  Pages() : MemoryResource({DLS_CUDA, 0}) {}
+
+  void* allocate(std::size_t bytes, void* /*stream*/) override {
+    void* page = nullptr;
+    if (bytes > 4096) return page;
+    if (unused.empty()) return cudaMalloc(&page, 4096) == cudaSuccess ? page : nullptr;
+    page = unused.back();
+    unused.pop_back();
+    return page;
+  }
+
+  void deallocate(void* page, std::size_t /*bytes*/, void* /*stream*/) noexcept override {
+    unused.push_back(page);
+  }
+
+  std::vector<void*> unused;
+};
+
+struct StreamOrdered : dlspan::MemoryResource {
+  StreamOrdered() : MemoryResource({DLS_CUDA, 0}) {}
+
+  void* allocate(std::size_t bytes, void* stream) override {
+    void* data = nullptr;
+    return cudaMallocAsync(&data, bytes, cudaStream_t(stream)) == cudaSuccess ? data : nullptr;
+  }
+
+  void deallocate(void* data, std::size_t /*bytes*/, void* stream) noexcept override {
+    cudaFreeAsync(data, cudaStream_t(stream));
+  }
+};
+
+template <class Resource>
+dlspan::MemoryResource& instance() {
+  static auto& resource = *new Resource;
+  return resource;
+}
+
 }  // namespace
 
 DLSPAN_EXPORT_AS("twice", "x[...] -> y[...]", twice<float>, twice<__half>, twice<__nv_bfloat16>);
@@ -69,4 +109,6 @@ DLSPAN_EXPORT(quadruple, "x[...]");
 DLSPAN_EXPORT(twice_with, "x[...], threads -> y[...]");
 DLSPAN_EXPORT(returned_with, "x[...], threads");
 DLSPAN_EXPORT(leave_error, "");
+DLSPAN_EXPORT_AS("pages", "", instance<Pages>);
+DLSPAN_EXPORT_AS("stream_ordered", "", instance<StreamOrdered>);
 DLSPAN_EXPORT(transpose, "x[m, n] -> y[n, m]");

@@ -65,3 +65,16 @@ def test_what_invalidates_the_capture_of_a_blocking_stream(device, call, relaxed
     action()
     expected = Result.CUDA_SUCCESS if survives else Result.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
     assert cu.cuStreamEndCapture(stream.handle)[0] == expected
+
+
+def test_a_graph_that_allocates_launches_again_only_once_that_is_freed(stream):
+    ok(cu.cuStreamBeginCapture(stream.handle, Mode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+    address = ok(cu.cuMemAllocAsync(64, stream.handle))
+    graph = ok(cu.cuStreamEndCapture(stream.handle))
+    instance = ok(cu.cuGraphInstantiate(graph, 0))
+    for _ in range(2):
+        ok(cu.cuGraphLaunch(instance, stream.handle))
+        assert cu.cuGraphLaunch(instance, stream.handle) == (Result.CUDA_ERROR_INVALID_VALUE,)
+        ok(cu.cuMemFreeAsync(address, stream.handle))
+    ok(cu.cuGraphExecDestroy(instance))
+    ok(cu.cuGraphDestroy(graph))

@@ -4,6 +4,7 @@ import contextlib
 import types
 import weakref
 
+import cuda.core
 import cupy
 import pytest
 import torch
@@ -12,6 +13,7 @@ from machine import VALUES, slow_fill, stall, to_host, zeros
 from numpy.testing import assert_array_equal
 
 import dlspan
+from resources import CoreOverCupy, OnTheDriver, OverCupy
 
 
 @contextlib.contextmanager
@@ -109,6 +111,70 @@ def test_pytorchs_own_capture_reuses_scratch(lib):
         start = torch.cuda.memory_allocated()
         lib.quadruple(x)
         assert torch.cuda.memory_allocated() == start
+
+
+def use_scratch(lib, resource, x, y):
+    """y = 8 * x, by way of memory from `resource` that is dropped."""
+    if isinstance(resource, dlspan.MemoryResource):
+        with resource:
+            return lib.twice(lib.quadruple(x), y=y)
+    # cuda.core's cannot be entered.
+    between = dlspan.empty(x.shape, x.dtype, resource=resource)
+    return lib.twice(lib.twice(lib.twice(x), y=between), y=y)
+
+
+def filled(resource):
+    def make(values):
+        view = dlspan.empty(values.shape, values.dtype, "cuda:0", resource)
+        view.copy_from(values, blocking=True)
+        return view
+
+    return make
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "kind", ["resource", "no stream", "owner", "owner and resource", "view", "cuda.core", "c++"]
+)
+def test_a_resource_that_adds_no_nodes_is_paid_back_when_the_graph_goes(lib, device, pool, kind):
+    resource = {"cuda.core": CoreOverCupy, "c++": lib.pages}.get(kind, lambda: OverCupy(kind))()
+    x, y = filled(None)(VALUES), zeros()
+    stream, before = cupy.cuda.Stream(non_blocking=True), pool.used_bytes()
+    with dlspan.use_stream(stream), capturing(stream) as captured:
+        use_scratch(lib, resource, x, y)
+    check_replay_spares_new_arrays(filled(resource), captured.graph, stream, device)
+    assert_array_equal(to_host(y), 8 * VALUES)
+    del captured.graph
+    poll(lib, device, x, until=lambda: pool.used_bytes() == before)
+
+
+def test_the_owner_of_a_buffer_waits_with_its_deallocation(lib, device, pool):
+    x, stream = filled(None)(VALUES), cupy.cuda.Stream(non_blocking=True)
+    buffer = OverCupy("owner and resource").allocate(VALUES.nbytes, stream=stream)
+    with capturing(stream) as captured:
+        buffer.fill(1)
+        del buffer
+    check_replay_spares_new_arrays(cupy.asarray, captured.graph, stream, device)
+    del captured.graph
+    poll(lib, device, x, until=lambda: pool.used_bytes() == 0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["python", "cuda.core", "c++"])
+def test_memory_that_a_graph_allocates_is_freed_in_it(lib, device, kind):
+    """Otherwise the second launch would fail."""
+    resource = {
+        "python": OnTheDriver(),
+        "cuda.core": cuda.core.GraphMemoryResource(0),
+        "c++": lib.stream_ordered(),
+    }[kind]
+    x, y, stream = filled(None)(VALUES), zeros(), cupy.cuda.Stream(non_blocking=True)
+    with dlspan.use_stream(stream), capturing(stream) as captured:
+        use_scratch(lib, resource, x, y)
+    for _ in range(2):
+        captured.graph.launch(stream)
+    stream.synchronize()
+    assert_array_equal(to_host(y), 8 * VALUES)
 
 
 def poll(lib, device, x, until):

@@ -14,6 +14,7 @@ from cuda.bindings import driver as bindings
 from machine import VALUES, is_busy, slow_fill, stall, to_host
 
 import dlspan
+from resources import OnTheDriver, checked
 
 
 def in_a_fresh_thread(function):
@@ -21,32 +22,8 @@ def in_a_fresh_thread(function):
         return thread.submit(function).result()
 
 
-def checked(result):
-    error, *answers = result
-    assert error == bindings.CUresult.CUDA_SUCCESS
-    return answers[0] if answers else None
-
-
 def empty(resource, stream=None):
     return dlspan.empty(VALUES.shape, "float32", resource=resource, stream=stream)
-
-
-class OnTheDriver(dlspan.MemoryResource):
-    """It takes the context for granted, as a resource in C++ would."""
-
-    is_host_accessible, is_device_accessible, device_id = False, True, 0
-
-    def __init__(self, device_id=0):
-        self.device_id, self.devices = device_id, []
-
-    def allocate(self, size, *, stream=None):
-        self.devices.append(int(checked(bindings.cuCtxGetDevice())))
-        address = checked(bindings.cuMemAllocAsync(size, dlspan._streams.handle_of(stream)))
-        return dlspan.Buffer.from_handle(address, size, mr=self, stream=stream)
-
-    def deallocate(self, ptr, size, *, stream=None):
-        self.devices.append(int(checked(bindings.cuCtxGetDevice())))
-        checked(bindings.cuMemFreeAsync(ptr, dlspan._streams.handle_of(stream)))
 
 
 @pytest.mark.filterwarnings("error")

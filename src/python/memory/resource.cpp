@@ -124,17 +124,20 @@ Ref call_on(PyObject* /*module*/, const Arguments& arguments) {
   return call(function);
 }
 
-/// Whether work on the stream would join a capture, or invalidate one.
-Ref meets_capture(PyObject* /*module*/, const Arguments& arguments) {
-  static const Parameters parse("meets_capture", {"device", "stream"}, 2);
-  const auto [device, handle] = parse(arguments);
+/// Whether a capture forbids freeing the memory at `ptr` on the stream now.
+Ref must_put_off_free(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("must_put_off_free", {"device", "stream", "ptr"}, 3);
+  const auto [device, handle, ptr] = parse(arguments);
+  std::optional<cuda::Stream> stream;
   try {
-    const auto stream = stream_for(device, handle);
-    return to_python(stream &&
-                     (cuda::is_capturing(*stream) || cuda::is_blocked_by_capture(*stream)));
+    stream = stream_for(device, handle);
+    if (!stream || !cuda::is_capturing(*stream)) {
+      return to_python(stream && cuda::is_blocked_by_capture(*stream));
+    }
   } catch (const Error&) {
     return to_python(false);
   }
+  return to_python(!cuda::is_graph_memory(*stream, to_address(ptr)));
 }
 
 Ref hold(PyObject* /*module*/, const Arguments& arguments) {
@@ -191,7 +194,7 @@ void add_resources(PyObject* module) {
                                     method<resource_allocate>("resource_allocate"),
                                     method<resource_deallocate>("resource_deallocate"),
                                     method<call_on>("call_on"),
-                                    method<meets_capture>("meets_capture"),
+                                    method<must_put_off_free>("must_put_off_free"),
                                     method<hold>("hold"),
                                     method<locate>("locate"),
                                     method<on_release>("on_release"),

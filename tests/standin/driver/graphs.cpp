@@ -39,9 +39,10 @@ CUstreamCaptureStatus capture_status(CUstream stream) {
 /// Steps that no edge orders run in reverse, so a missing fence gives a wrong value here too.
 void replay(const std::shared_ptr<const CUgraph_st>& graph, CUstream stream) {
   require(!is_captured(stream), CUDA_ERROR_NOT_SUPPORTED);
+  launch_memory_nodes(*graph);
   const std::shared_ptr<Work> start = enqueue(stream, nullptr);
   std::vector<std::shared_ptr<Work>> steps;
-  for (const Step& step : graph->steps) {
+  for (const CUgraphNode_st& step : graph->steps) {
     Work work{step.action, {start}};
     for (const std::size_t earlier : step.after) work.after.push_back(steps[earlier]);
     steps.push_back(std::make_shared<Work>(std::move(work)));
@@ -172,8 +173,23 @@ CUresult cuGraphReleaseUserObject(CUgraph graph, CUuserObject object, unsigned c
 
 CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode* nodes, size_t* numNodes) {
   return enter(__func__, [&] {
-    require(nodes == nullptr, CUDA_ERROR_NOT_SUPPORTED);
-    *numNodes = hGraph->steps.size();
+    auto& steps = hGraph->steps;
+    require(nodes == nullptr || *numNodes != 0, CUDA_ERROR_INVALID_VALUE);
+    *numNodes = nodes == nullptr ? steps.size() : std::min(*numNodes, steps.size());
+    for (std::size_t i = 0; nodes != nullptr && i < *numNodes; ++i) nodes[i] = &steps[i];
+  });
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType* type) {
+  return enter(__func__, [&] { *type = hNode->type; });
+}
+
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode hNode, CUDA_MEM_ALLOC_NODE_PARAMS* params_out) {
+  return enter(__func__, [&] {
+    require(hNode->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC, CUDA_ERROR_INVALID_VALUE);
+    *params_out = {};
+    params_out->bytesize = hNode->bytes;
+    params_out->dptr = hNode->address;
   });
 }
 

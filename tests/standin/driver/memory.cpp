@@ -5,7 +5,7 @@
 #include <cstring>
 #include <map>
 
-#include "standin.hpp"
+#include "streams.hpp"
 
 struct CUmemPoolHandle_st {
   standin::Memory kind;
@@ -24,6 +24,9 @@ struct Block {
   bool live = true;
   CUstream freed_on = nullptr;
   std::shared_ptr<Work> freeing = nullptr;
+  /// A graph's memory has its address for good, and is there from a launch until it is freed.
+  bool is_graphs = false;
+  bool is_launched = false;
 };
 
 // Blocks are reused but never returned, so that work which uses a freed one shows a wrong value
@@ -49,11 +52,12 @@ CUmemoryPool default_pool(const CUmemPoolHandle_st& like) {
 
 /// Only the stream that freed a block gets it back before that stream has reached the free.
 CUdeviceptr allocate(const Block& wanted, CUstream stream) {
-  require_unsafe_calls_allowed();
+  if (!wanted.is_graphs) require_unsafe_calls_allowed();
   require(wanted.bytes != 0, CUDA_ERROR_INVALID_VALUE);
   require(wanted.bytes <= device_bytes, CUDA_ERROR_OUT_OF_MEMORY);
   for (auto& [address, block] : blocks) {
-    if (block.live || block.bytes != wanted.bytes || block.device != wanted.device) continue;
+    if (block.live || block.is_graphs || wanted.is_graphs) continue;
+    if (block.bytes != wanted.bytes || block.device != wanted.device) continue;
     if ((stream != nullptr && block.freed_on == stream) || is_done(block.freeing)) {
       block = wanted;
       return address;
@@ -69,31 +73,48 @@ CUdeviceptr allocate_now(std::size_t bytes, Memory kind) {
   return allocate({bytes, kind, current_context()->device, nullptr}, nullptr);
 }
 
+/// Captures a node that allocates or frees a block. Either way its contents are lost.
+void add_memory_node(CUstream stream, CUgraphNodeType type, CUdeviceptr address) {
+  const std::size_t bytes = blocks.at(address).bytes;
+  const int filler = type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ? 0xCD : 0xDD;
+  enqueue(stream, [=] { std::memset(pointer(address), filler, bytes); });
+  CUgraphNode_st& node = stream->position.capture->graph->steps.back();
+  node.type = type;
+  node.address = address;
+  node.bytes = bytes;
+}
+
 CUdeviceptr allocate_on(CUstream stream, std::size_t bytes, CUmemoryPool pool) {
-  require(!is_captured(stream), CUDA_ERROR_NOT_SUPPORTED);
   enqueue(stream, nullptr);
-  return allocate({bytes, pool->kind, pool->device, pool}, stream);
+  Block wanted{bytes, pool->kind, pool->device, pool};
+  wanted.is_graphs = is_captured(stream);
+  const CUdeviceptr address = allocate(wanted, stream);
+  if (wanted.is_graphs) add_memory_node(stream, CU_GRAPH_NODE_TYPE_MEM_ALLOC, address);
+  return address;
 }
 
 /// With no stream it waits for the device first, unless the memory is a pool's.
 void release(CUdeviceptr address, CUstream stream = nullptr) {
   if (stream == nullptr) current_context();
   if (address == 0) return;
-  require_unsafe_calls_allowed();
+  const bool is_in_graph = stream != nullptr && is_captured(stream);
+  if (!is_in_graph) require_unsafe_calls_allowed();
   const auto found = blocks.find(address);
   require(found != blocks.end() && found->second.live, CUDA_ERROR_INVALID_VALUE);
   Block& block = found->second;
   const auto poison = [address, bytes = block.bytes] {
     std::memset(pointer(address), 0xDD, bytes);
   };
-  if (stream == nullptr) {
+  if (is_in_graph) {
+    require(block.is_graphs, CUDA_ERROR_INVALID_VALUE);
+    add_memory_node(stream, CU_GRAPH_NODE_TYPE_MEM_FREE, address);
+  } else if (stream == nullptr) {
     if (block.pool == nullptr) finish_device(block.device);
     poison();
   } else {
-    // Only the memory of a graph can be freed in one.
-    require(!is_captured(stream), CUDA_ERROR_INVALID_VALUE);
     block.freeing = enqueue(stream, poison);
   }
+  if (!is_in_graph) block.is_launched = false;
   block.freed_on = stream;
   block.live = false;
 }
@@ -128,6 +149,16 @@ void describe(CUdeviceptr address, CUpointer_attribute attribute, void* out) {
 }
 
 }  // namespace
+
+void launch_memory_nodes(const CUgraph_st& graph) {
+  for (const CUgraphNode_st& node : graph.steps) {
+    if (node.address == 0) continue;
+    Block& block = blocks.at(node.address);
+    const bool allocates = node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+    require(block.is_launched != allocates, CUDA_ERROR_INVALID_VALUE);
+    block.live = block.is_launched = allocates;
+  }
+}
 
 Memory check_access(CUstream stream, CUdeviceptr address, std::size_t bytes) {
   const Block* block = find_block(address, bytes);

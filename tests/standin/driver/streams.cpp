@@ -120,7 +120,7 @@ std::shared_ptr<Work> enqueue(CUstream stream, std::function<void()> action) {
   if (is_captured(stream)) {
     require(!position.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     if (action) {
-      std::vector<Step>& steps = position.capture->graph->steps;
+      auto& steps = position.capture->graph->steps;
       steps.push_back({std::move(action), position.steps});
       position.steps.insert(steps.size() - 1);
     }

@@ -1,6 +1,7 @@
 // What the stand-in's streams and its graphs share.
 #pragma once
 
+#include <deque>
 #include <set>
 #include <thread>
 
@@ -16,11 +17,6 @@ struct Position {
   std::shared_ptr<Capture> capture;
   /// The graph's steps that come before this place.
   std::set<std::size_t> steps;
-};
-
-struct Step {
-  std::function<void()> action;
-  std::set<std::size_t> after;
 };
 
 struct Capture {
@@ -41,6 +37,9 @@ std::set<CUstream>& streams();
 /// The capture that makes `stream` unusable, if it is a legacy stream.
 Capture* capture_blocking(CUstream stream);
 
+/// Notes the allocations and frees of a launch. It fails if the last one's memory is still there.
+void launch_memory_nodes(const CUgraph_st& graph);
+
 }  // namespace standin
 
 struct CUstream_st {
@@ -52,7 +51,16 @@ struct CUstream_st {
   standin::Position position = {};
 };
 
+struct CUgraphNode_st {
+  std::function<void()> action;
+  std::set<std::size_t> after;
+  /// All but those that allocate or free pass for kernels.
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+  CUdeviceptr address = 0;
+  std::size_t bytes = 0;
+};
+
 struct CUgraph_st {
-  std::vector<standin::Step> steps;
+  std::deque<CUgraphNode_st> steps;
   std::vector<std::shared_ptr<CUuserObject_st>> user_objects;
 };

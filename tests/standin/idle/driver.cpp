@@ -164,6 +164,13 @@ CUresult cuGraphRetainUserObject(CUgraph, CUuserObject, unsigned, unsigned) {
   return unsupported();
 }
 
+CUresult cuGraphGetNodes(CUgraph, CUgraphNode*, size_t*) { return unsupported(); }
+CUresult cuGraphNodeGetType(CUgraphNode, CUgraphNodeType*) { return unsupported(); }
+
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS*) {
+  return unsupported();
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned) {
   if (current == nullptr) return counted(CUDA_ERROR_INVALID_CONTEXT);
   ++events;
