@@ -32,7 +32,7 @@ target_compile_features(dlspan_headers INTERFACE cxx_std_20)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp src/standalone/*.cpp)
 add_library(dlspan_core STATIC ${core_sources})
 target_include_directories(dlspan_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
-target_link_libraries(dlspan_core PUBLIC dlspan_headers ${CMAKE_DL_LIBS})
+target_link_libraries(dlspan_core PUBLIC dlspan_headers ${CMAKE_DL_LIBS} pthread)
 
 # The same names serve find_package and add_subdirectory.
 foreach(name headers core)

@@ -19,6 +19,7 @@ TOPICS = [
     "signatures",
     "sizes",
     "loops",
+    "threads",
     "compiling",
     "copies",
     "bindings",

@@ -119,8 +119,12 @@ typedef struct DlsValue {
   int64_t size;  ///< The length of a string or a list, DLS_ABSENT, or else 0.
 } DlsValue;
 
-/// What the caller lends to one call, whatever `takes_context` says. Its functions are never null,
-/// and are for the calling thread alone.
+/// Does the items of a loop from `begin` to before `end`, and returns a status.
+typedef int (*DlsLoopBody)(void* data, int64_t begin, int64_t end);
+
+/// What the caller lends to one call, whatever `takes_context` says. Its pointers are never null,
+/// bar `stream`. Its functions are for the calling thread alone, unless it has `parallel_for`: then
+/// any thread may use them, for all but device memory.
 typedef struct DlsContext {
   uint32_t size;
   DlsDevice device;  ///< The device of the call if it has one, else the CPU.
@@ -134,6 +138,21 @@ typedef struct DlsContext {
   void* (*reserve)(struct DlsContext* self, size_t bytes);
   /// Records why the call fails, in case it does. The message is copied, and the last one counts.
   void (*report)(struct DlsContext* self, int status, const char* message);
+
+  // The rest is there only if `size` says so, which it need not if `takes_context` is 0.
+
+  /// Runs `body` on the caller's threads, over ranges that cover 0 to `count` once and are no
+  /// shorter than `grain`, unless the whole is. It returns when all have ended: with DLS_OK, or
+  /// with the first other status of `body` or of `check_interrupt`, after which no range starts.
+  int (*parallel_for)(struct DlsContext* self, int64_t count, int64_t grain, DlsLoopBody body,
+                      void* data);
+  /// Returns DLS_OK, or another status if the work is to stop: the call is interrupted, which the
+  /// caller reports itself, or another range of this thread's loop has failed.
+  int (*check_interrupt)(struct DlsContext* self);
+  /// While `*clock` equals `checked_at`, there is no need to call `check_interrupt`. Other threads
+  /// change both, so read them with relaxed atomic loads.
+  const uint32_t* clock;
+  uint32_t checked_at;
 } DlsContext;
 
 /// One C++ function.

@@ -13,6 +13,7 @@
 #include <dlspan/memory.hpp>
 #include <dlspan/parameter.hpp>
 #include <dlspan/tensor.hpp>
+#include <dlspan/threads.hpp>
 #include <filesystem>
 #include <memory>
 #include <optional>

@@ -179,11 +179,21 @@ class SpanArgument {
 namespace dlspan {
 
 /// A kernel's Context for a bound function: declare one in its body. It allocates from the
-/// framework of the function's tensors, and has their stream. It takes the GIL where it must.
+/// framework of the function's tensors, and has their stream and threads. It takes the GIL where it
+/// must, so only the thread that made it may allocate.
 class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
  public:
   PythonContext()
-      : DlsContext{sizeof(DlsContext), {DLS_CPU, 0}, nullptr, allocate_tensor, nullptr, nullptr},
+      : DlsContext{sizeof(DlsContext),
+                   {DLS_CPU, 0},
+                   nullptr,
+                   allocate_tensor,
+                   nullptr,
+                   nullptr,
+                   share_loop,
+                   check_for_stop,
+                   &never,
+                   0},
         Context(this) {
     const detail::Gil gil;
     const DlsPython& api = detail::python_api();
@@ -202,19 +212,42 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
   }
 
   using Context::allocate;
+  using Context::check_interrupt;
   using Context::device;
+  using Context::parallel_for;
   using Context::stream;
 
  private:
   // Only C++ in this module calls it, so it may throw.
   static DlsManagedTensor* allocate_tensor(DlsContext* self, const DlsType* type, std::int32_t rank,
                                            const std::int64_t* shape) {
-    const detail::Gil gil;
     auto& context = *static_cast<PythonContext*>(self);
+    if (PyThread_get_thread_ident() != context.thread_) {
+      fail(DLS_VALUE_ERROR, "only the thread that made a PythonContext can allocate from it; ",
+           "allocate before the parallel loop");
+    }
+    const detail::Gil gil;
     DlsManagedTensor* tensor =
         detail::checked(detail::python_api().allocate(context.call_.get(), type, rank, shape));
     context.update_stream();
     return tensor;
+  }
+
+  static int share_loop(DlsContext* self, std::int64_t count, std::int64_t grain, DlsLoopBody body,
+                        void* data) {
+    PyObject* call = static_cast<PythonContext*>(self)->call_.get();
+    return unless_raised(detail::python_api().parallel_for(call, count, grain, body, data));
+  }
+
+  static int check_for_stop(DlsContext* self) {
+    PyObject* call = static_cast<PythonContext*>(self)->call_.get();
+    return unless_raised(detail::python_api().check_interrupt(call));
+  }
+
+  static int unless_raised(int status) {
+    if (status >= 0) return status;
+    const detail::Gil gil;
+    detail::throw_python_error();
   }
 
   void update_stream() {
@@ -222,6 +255,8 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
     detail::python_api().stream(call_.get(), &raw.device, &raw.stream);
   }
 
+  static constexpr std::uint32_t never = 1;  // The call has the real clock.
+  unsigned long thread_ = PyThread_get_thread_ident();
   detail::Reference call_;
 };
 

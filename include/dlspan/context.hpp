@@ -1,12 +1,15 @@
-// What the caller lends to a kernel: its allocator, its device and its stream.
+// What the caller lends to a kernel: its allocator, its device, its stream and its threads.
 #pragma once
 
 #include <dlspan/macros/begin.h>
 
 #include <dlspan/abi.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <dlspan/loops.hpp>
 #include <dlspan/tensor.hpp>
+#include <exception>
 #include <type_traits>
 
 struct CUstream_st;
@@ -18,9 +21,31 @@ namespace detail {
 /// Unwinds a kernel whose caller already knows why.
 struct AlreadyReported {};
 
+/// Carries a loop's body across the C boundary, and its first exception back.
+template <class Body>
+struct SharedBody {
+  static int run(void* data, std::int64_t begin, std::int64_t end) noexcept {
+    auto& self = *static_cast<SharedBody*>(data);
+    try {
+      self.body(begin, end);
+      return DLS_OK;
+    } catch (...) {
+      if (!__atomic_exchange_n(&self.has_failed, true, __ATOMIC_RELAXED)) {
+        self.failure = std::current_exception();
+      }
+      return DLS_RUNTIME_ERROR;
+    }
+  }
+
+  Body& body;
+  std::exception_ptr failure{};
+  bool has_failed = false;
+};
+
 }  // namespace detail
 
-/// Take `Context&` as a kernel's first parameter. It is valid during the call, on its thread.
+/// Take `Context&` as a kernel's first parameter. It is valid during the call. The threads of its
+/// loops may use it for all but device memory.
 class Context {
  public:
   explicit Context(DlsContext* context) : context_(context) {}
@@ -65,7 +90,60 @@ class Context {
     return BasicTensor<T, Rank, Layout, Where>(owned);
   }
 
+  /// Calls `body(begin, end)` on the caller's threads, for ranges that cover 0 to `count` once and
+  /// are no shorter than `grain`, unless the whole is. The first exception ends the loop, and is
+  /// thrown here once every thread has left it. A loop inside another stays on its thread.
+  template <class Body>
+  void parallel_for(std::int64_t count, std::int64_t grain, Body&& body) const {
+    if (count <= 0) return;
+    if (count / 2 < grain || !has_threads()) return static_cast<void>(body(std::int64_t{0}, count));
+    detail::SharedBody<Body> shared{body};
+    if (context_->parallel_for(context_, count, grain, shared.run, &shared) == DLS_OK) return;
+    if (shared.failure) std::rethrow_exception(shared.failure);
+    throw detail::AlreadyReported{};  // NOLINT(bugprone-std-exception-*)
+  }
+
+  /// dlspan::for_each on the caller's threads, which share `visit`.
+  template <class Visit, detail::host_span First, detail::host_span... Rest>
+  void for_each(const Visit& visit, const First& first, const Rest&... rest) const {
+    const detail::ElementLoop<First, Rest...> loop(first, rest...);
+    parallel_for(loop.size(), element_grain,
+                 [&](std::int64_t begin, std::int64_t end) { loop.run(visit, begin, end); });
+  }
+
+  /// dlspan::for_each_row in the same way.
+  template <class Visit, class First, class... Rest>
+  void for_each_row(const Visit& visit, const First& first, const Rest&... rest) const {
+    const std::int64_t rows = detail::shared_row_count(first, rest...);
+    std::int64_t elements = first.size();
+    ((elements = rest.size() > elements ? rest.size() : elements), ...);
+    const std::int64_t grains = elements / element_grain;
+    parallel_for(rows, grains < 2 ? rows : rows / grains,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   detail::visit_rows(visit, begin, end, first, rest...);
+                 });
+  }
+
+  /// Throws if the call is to end: Ctrl-C was pressed, a signal handler of Python's raised, or
+  /// another range of this loop failed. What it throws is no std::exception; let it pass.
+  void check_interrupt() const {
+    if (!has_threads()) return;
+    if (__atomic_load_n(context_->clock, __ATOMIC_RELAXED) !=
+            __atomic_load_n(&context_->checked_at, __ATOMIC_RELAXED) &&
+        context_->check_interrupt(context_) != DLS_OK) [[unlikely]] {
+      throw detail::AlreadyReported{};  // NOLINT(bugprone-std-exception-*)
+    }
+  }
+
  private:
+  /// Cheap work on fewer elements takes less time than waking a thread.
+  static constexpr std::int64_t element_grain = 16384;
+
+  // A caller that was only recompiled has the size, and zeros.
+  [[nodiscard]] bool has_threads() const {
+    return context_->size > offsetof(DlsContext, checked_at) && context_->clock != nullptr;
+  }
+
   DlsContext* context_;
 };
 

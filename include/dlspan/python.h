@@ -83,6 +83,12 @@ typedef struct DlsPython {
 
   /// This thread's innermost DLS_CALL_CURRENT call as a borrowed reference, or null. Never fails.
   PyObject* (*current)(void);
+
+  /// These two are a DlsContext's, and work on any thread, with or without the GIL. They return a
+  /// status, except that on the thread which began an interrupted call they fail as the others do.
+  /// Python's signal handlers run inside `check_interrupt`, or meanwhile on that thread.
+  int (*parallel_for)(PyObject* call, int64_t count, int64_t grain, DlsLoopBody body, void* data);
+  int (*check_interrupt)(PyObject* call);
 } DlsPython;
 
 /// Imports dlspan and returns its functions, or null with an exception set.

@@ -14,7 +14,9 @@ from dlspan._core import (
     TensorMap,
     __version__,
     empty,
+    get_num_threads,
     launch,
+    set_num_threads,
     view,
 )
 from dlspan._library import Library, load
@@ -45,9 +47,11 @@ __all__ = [
     "compile",
     "current_stream",
     "empty",
+    "get_num_threads",
     "include_dir",
     "launch",
     "load",
+    "set_num_threads",
     "use_stream",
     "view",
 ]

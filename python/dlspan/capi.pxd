@@ -52,6 +52,8 @@ cdef extern from "dlspan/python.h":
     ctypedef struct DlsSignature
 
     # Where C takes a null object, pass None.
+    ctypedef int (*DlsLoopBody)(void* data, int64_t begin, int64_t end) noexcept nogil
+
     ctypedef struct DlsPython:
         uint32_t size
         uint32_t version
@@ -76,6 +78,10 @@ cdef extern from "dlspan/python.h":
         object (*view)(object obj)
         object (*view_memory)(const DlsTensor* tensor, uint64_t flags, object owner, void* stream)
         PyObject* (*current)() noexcept
+        int (*parallel_for)(
+            PyObject* call, int64_t count, int64_t grain, DlsLoopBody body, void* data
+        ) except -1 nogil
+        int (*check_interrupt)(PyObject* call) except -1 nogil
 
     const DlsPython* dls_import_python() except NULL
     DlsType dls_tensor_type(uint8_t code, uint8_t bits, uint8_t layout, uint8_t flags) nogil

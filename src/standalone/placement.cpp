@@ -2,8 +2,9 @@
 
 namespace dlspan {
 
-PlacedCaller::PlacedCaller(const Checker& checked, const Placement& placement)
-    : Invocation(&checked), resource_(placement.resource) {
+PlacedCaller::PlacedCaller(const Checker& checked, const Placement& placement,
+                           const Threads& threads)
+    : Invocation(&checked), resource_(placement.resource), threads_(threads) {
   stream = placement.stream;
   if (!checked.plan.uses_device) return;
   device = {DLS_CUDA, placement.device.value_or(checked.device().id)};

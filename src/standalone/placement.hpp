@@ -12,12 +12,16 @@ namespace dlspan {
 class PlacedCaller final : public Invocation {
  public:
   /// Throws a ValueError if the tensors are not on the device of `placement`.
-  PlacedCaller(const Checker& checked, const Placement& placement);
+  PlacedCaller(const Checker& checked, const Placement& placement,
+               const Threads& threads = own_threads());
 
   Owned allocate(const TensorRef& tensor, Requirement needed, bool may_return) override;
 
  private:
+  [[nodiscard]] const Threads& threads() const override { return threads_; }
+
   MemoryResource* resource_;
+  const Threads& threads_;
 };
 
 }  // namespace dlspan

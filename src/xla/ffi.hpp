@@ -162,6 +162,19 @@ struct Deallocation {
   void* data;
 };
 
+struct Task {
+  Header header;
+  Execution* execution;
+  void (*run)(void* data);
+  void* data;
+};
+
+struct ThreadCountQuery {
+  Header header;
+  Execution* execution;
+  std::int64_t* count;
+};
+
 /// What XLA offers a handler. A function that succeeds returns null.
 struct Runtime {
   Header header;
@@ -175,7 +188,9 @@ struct Runtime {
   void* unused_3[4];
   Fault* (*allocate)(Allocation*);
   Fault* (*deallocate)(Deallocation*);
-  void* unused_4[6];
+  Fault* (*schedule)(Task*);
+  Fault* (*get_thread_count)(ThreadCountQuery*);
+  void* unused_4[4];
   Fault* (*get_device)(DeviceQuery*);
 };
 

@@ -45,6 +45,35 @@ class Scratch : public MemoryResource {
   const Frame& frame_;
 };
 
+/// The pool that runs XLA's own work on the CPU. This thread may be one of it, and all the others
+/// may be busy, so nothing waits for a task to start.
+class XlaThreads final : public Threads {
+ public:
+  explicit XlaThreads(const Frame& frame) : frame_(frame) {}
+
+  [[nodiscard]] int count() const override {
+    std::int64_t answer = 1;
+    ThreadCountQuery query{{}, nullptr, &answer};
+    return ask(frame_, frame_.runtime->get_thread_count, query) ? static_cast<int>(answer) : 1;
+  }
+
+  void share(const std::shared_ptr<SharedLoop>& loop, int helpers) const noexcept override {
+    using Reference = std::shared_ptr<SharedLoop>;
+    const auto help = [](void* data) {
+      take_part(**std::unique_ptr<Reference>(static_cast<Reference*>(data)));
+    };
+    for (int i = 0; i < helpers; ++i) {
+      auto* reference = new (std::nothrow) Reference(loop);
+      Task task{{}, nullptr, help, reference};
+      if (reference == nullptr || !ask(frame_, frame_.runtime->schedule, task)) delete reference;
+    }
+    take_part(*loop);
+  }
+
+ private:
+  const Frame& frame_;
+};
+
 [[noreturn]] void fail_frame(const char* problem) {
   fail(DLS_VALUE_ERROR, "this custom call is not one that dlspan.jax made: ", problem);
 }
@@ -129,7 +158,8 @@ void store(const DlsValue& value, const DlsType& type, const Buffer& buffer) {
   }
 }
 
-void execute(const Frame& frame, Device device, const Placement& placement) {
+void execute(const Frame& frame, Device device, const Placement& placement,
+             const Threads& threads) {
   const auto& identity = attribute<Text>(frame, "kernel", string_attribute);
   const auto& words = attribute<Array>(frame, "arguments", array_attribute);
   if (dtype_from(words.element_type) != dtype_of<std::int64_t>) fail_frame("it has no words");
@@ -150,11 +180,11 @@ void execute(const Frame& frame, Device device, const Placement& placement) {
   }
   lay_out_densely(call);
   call.check();
-  const DlsValue* returned = PlacedCaller(call, placement).run();
+  const DlsValue* returned = PlacedCaller(call, placement, threads).run();
   for (const DlsType& type : plan.results) store(*returned++, type, source.results.take());
 }
 
-void execute_on_cpu(const Frame& frame) { execute(frame, cpu, {}); }
+void execute_on_cpu(const Frame& frame) { execute(frame, cpu, {}, XlaThreads(frame)); }
 
 std::pair<int, void*> device_and_stream(const Frame& frame) {
   DeviceQuery where{};
@@ -169,7 +199,7 @@ std::pair<int, void*> device_and_stream(const Frame& frame) {
 void execute_on_cuda(const Frame& frame) {
   const auto [device, stream] = device_and_stream(frame);
   Scratch scratch(frame, device);
-  execute(frame, scratch.device(), {device, stream, &scratch});
+  execute(frame, scratch.device(), {device, stream, &scratch}, own_threads());
 }
 
 std::atomic<void*> last_noted = nullptr;

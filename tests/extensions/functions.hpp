@@ -1,6 +1,11 @@
 // The functions that both binding libraries bind.
 #pragma once
 
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
 #include <dlspan/casters.hpp>
 #include <dlspan/dlspan.hpp>
 #include <optional>
@@ -40,11 +45,28 @@ inline Tensor<std::int32_t, 1> iota(std::int64_t n) {
   return y;
 }
 
+/// Signals the process from a worker, or with signal 0 allocates there.
+inline void on_worker(int signal_number) {
+  const dlspan::PythonContext ctx;
+  std::atomic<int> arrived = 0;
+  ctx.parallel_for(2, 1, [&, caller = gettid()](std::int64_t /*begin*/, std::int64_t /*end*/) {
+    ++arrived;
+    for (int waited = 0; waited < 30'000 && arrived < 2; ++waited) usleep(1000);
+    if (gettid() == caller) return;
+    if (signal_number == 0) static_cast<void>(ctx.empty<float>(1));
+    kill(getpid(), signal_number);
+    for (int waited = 0; waited < 30'000; ++waited, usleep(1000)) ctx.check_interrupt();
+    std::abort();  // Python would raise the interrupt in place of any error.
+  });
+}
+
 /// `Function` is the library's callable, and `Handle` its borrowed reference.
 template <class Function, class Handle, class Module, class WithoutGil, class Argument>
 void bind(Module& module, WithoutGil without_gil, Argument nullable) {
   module.def("sum", sum);
   module.def("fill", fill);
+  module.def("on_worker", on_worker);
+  module.def("on_worker_without_gil", on_worker, without_gil);
   module.def("transpose", transpose);
   module.def("transpose_without_gil", transpose, without_gil);
   module.def("fill_without_gil", fill, without_gil);

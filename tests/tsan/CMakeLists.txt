@@ -9,5 +9,5 @@ add_subdirectory(../.. dlspan EXCLUDE_FROM_ALL)
 find_package(GTest REQUIRED)
 
 dlspan_add_library(kernels kernels.cpp)
-add_executable(threads_test threads_test.cpp)
+add_executable(threads_test threads_test.cpp ../cpp/parallel_test.cpp)
 target_link_libraries(threads_test PRIVATE dlspan::core GTest::gtest_main)

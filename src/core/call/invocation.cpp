@@ -1,6 +1,9 @@
 #include "core/call/invocation.hpp"
 
+#include <sched.h>
+
 #include "core/call/gather.hpp"
+#include "core/platform/ticker.hpp"
 
 namespace dlspan {
 namespace {
@@ -18,6 +21,20 @@ TensorRef describe_request(const DlsType& type, int rank, const std::int64_t* sh
 
 }  // namespace
 
+/// Threads seldom meet at the arena, so a flag will do.
+class Invocation::ArenaLock {
+ public:
+  explicit ArenaLock(Invocation& run) : is_taken_(run.is_arena_taken_) {
+    while (is_taken_.exchange(true, std::memory_order_acquire)) sched_yield();
+  }
+  ArenaLock(const ArenaLock&) = delete;
+  ArenaLock& operator=(const ArenaLock&) = delete;
+  ~ArenaLock() { is_taken_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& is_taken_;
+};
+
 RequestedTensor::RequestedTensor(const DlsType& type, int axes, const std::int64_t* extents)
     : TensorLayout(describe_request(type, axes, extents)), needed(lay_out(*this, type)) {}
 
@@ -34,9 +51,13 @@ void Invocation::fail_call(int status) const {
 }
 
 // The kernel may recover and return normally, so a failure is only kept.
-void Invocation::keep_failure() noexcept {
+void Invocation::keep_failure(bool interrupts) noexcept {
+  const ArenaLock lock(*this);
+  if (is_interrupted_) return;
+  is_interrupted_ = interrupts;
   try {
-    failure_ = &call_->arena.make<std::exception_ptr>(std::current_exception());
+    Arena& arena = call_ != nullptr ? call_->arena : *arena_;
+    failure_ = &arena.make<std::exception_ptr>(std::current_exception());
   } catch (const std::bad_alloc&) {
     failure_ = nullptr;
     lost_failure_ = true;
@@ -54,9 +75,18 @@ DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsTyp
       fail(DLS_VALUE_ERROR, "device memory needs a DeviceSpan parameter or a DeviceTensor result, ",
            "to give the call a device");
     }
-    if (on_device) tensor.device = run.device;
-    const bool may_return = on_device || run.call_->plan.returns_host_tensor;
-    return run.allocate(tensor, tensor.needed, may_return).release();
+    // A caller's allocator may need a lock that the calling thread holds, such as the GIL.
+    if (run.size == sizeof(DlsContext) && this_thread() != run.thread_) {
+      if (!on_device) return allocate_host(tensor, tensor.needed).release();
+      fail(DLS_VALUE_ERROR, "only the calling thread can allocate device memory; allocate it ",
+           "before the parallel loop");
+    }
+    if (!on_device) {
+      return run.allocate(tensor, tensor.needed, run.call_->plan.returns_host_tensor).release();
+    }
+    tensor.device = run.device;
+    const ArenaLock lock(run);
+    return run.allocate(tensor, tensor.needed, true).release();
   } catch (...) {
     run.keep_failure();
     return nullptr;
@@ -64,9 +94,10 @@ DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsTyp
 }
 
 void* Invocation::reserve_for_kernel(DlsContext* self, std::size_t bytes) noexcept {
+  Invocation& run = *static_cast<Invocation*>(self);
+  const ArenaLock lock(run);
   try {
-    return bytes >> 62 == 0 ? static_cast<Invocation*>(self)->call_->arena.take<std::byte>(bytes)
-                            : nullptr;
+    return bytes >> 62 == 0 ? run.call_->arena.take<std::byte>(bytes) : nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -78,6 +109,81 @@ void Invocation::record_failure(DlsContext* self, int status, const char* messag
   } catch (...) {
     static_cast<Invocation*>(self)->keep_failure();
   }
+}
+
+void Invocation::lend_threads(Arena& arena) noexcept {
+  size = sizeof(DlsContext);
+  parallel_for = [](DlsContext* self, std::int64_t count, std::int64_t grain, DlsLoopBody body,
+                    void* data) {
+    return static_cast<Invocation*>(self)->run_loop(count, grain, body, data);
+  };
+  check_interrupt = [](DlsContext* self) {
+    return static_cast<Invocation*>(self)->check_for_stop();
+  };
+  clock = &Ticker::time;
+  checked_at = 0;
+  thread_ = this_thread();
+  arena_ = &arena;
+}
+
+/// Has the calling thread make the checks that the other threads of a loop ask for.
+class Invocation::Attendant final : public LoopObserver {
+ public:
+  explicit Attendant(Invocation& run) : LoopObserver(&run), run_(run) {}
+
+  int attend() noexcept override {
+    const bool is_wanted = this_thread() == run_.thread_ && run_.is_check_wanted_.exchange(false);
+    return is_wanted ? run_.check_on_calling_thread() : DLS_OK;
+  }
+
+  void notice_failure() noexcept override { std::atomic_ref(run_.checked_at).store(0); }
+
+ private:
+  Invocation& run_;
+};
+
+int Invocation::run_loop(std::int64_t count, std::int64_t grain, DlsLoopBody body,
+                         void* data) noexcept {
+  Attendant attendant(*this);
+  const int status = dlspan::run_loop(threads(), {count, grain, body, data, &attendant});
+  // A request that came too late must not interrupt a later loop, which may not expect it.
+  if (this_thread() == thread_) is_check_wanted_.store(false, std::memory_order_relaxed);
+  return status;
+}
+
+int Invocation::check_for_stop() noexcept {
+  if (std::atomic_ref(checked_at).load(std::memory_order_relaxed) == Ticker::now()) return DLS_OK;
+  if (this_thread() == thread_) {
+    check_on_calling_thread();
+  } else if (!is_check_wanted_.load(std::memory_order_relaxed)) {
+    is_check_wanted_ = true;
+  }
+  if (!is_interrupted_ && !is_in_failed_loop(this)) return DLS_OK;
+  std::atomic_ref(checked_at).store(0);
+  return DLS_RUNTIME_ERROR;
+}
+
+int Invocation::check_on_calling_thread() noexcept {
+  // For the thread, so that a run of short calls polls as seldom as a long one.
+  constinit thread_local std::uint32_t polled_at = 0;
+  const std::uint32_t now = Ticker::now();
+  if (!is_interrupted_ && std::exchange(polled_at, now) != now) {
+    Ticker::request_tick();
+    try {
+      poll();
+    } catch (const std::exception&) {
+      keep_failure(true);
+    }
+  }
+  // If this hides a failure that another thread has just noticed, the next tick shows it.
+  std::atomic_ref(checked_at).store(is_interrupted_ ? 0 : now, std::memory_order_relaxed);
+  return is_interrupted_ ? DLS_RUNTIME_ERROR : DLS_OK;
+}
+
+void Invocation::rethrow_interruption() const {
+  if (!is_interrupted_ || this_thread() != thread_) return;
+  if (failure_ == nullptr) throw std::bad_alloc();
+  std::rethrow_exception(*failure_);
 }
 
 }  // namespace dlspan

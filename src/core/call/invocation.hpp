@@ -3,16 +3,19 @@
 
 #include <dlspan/abi.h>
 
+#include <atomic>
+#include <cstddef>
 #include <exception>
 #include <variant>
 
 #include "core/call/results.hpp"
+#include "core/platform/threads.hpp"
 #include "core/tensor/allocation.hpp"
 
 namespace dlspan {
 
 /// The context that a kernel sees, whoever calls. A caller derives from it, and lends its
-/// allocator, its device and its stream.
+/// allocator, its device, its stream and its threads.
 class Invocation : DlsContext {
  public:
   Invocation(const Invocation&) = delete;
@@ -21,6 +24,13 @@ class Invocation : DlsContext {
   /// Memory for a tensor that is laid out, and is on the CPU or on the call's device. Unless
   /// `may_return`, it is only scratch. The kernel may be running.
   virtual Owned allocate(const TensorRef& tensor, Requirement needed, bool may_return) = 0;
+
+  /// As DlsContext's two functions, once `lend_threads` has run.
+  int run_loop(std::int64_t count, std::int64_t grain, DlsLoopBody body, void* data) noexcept;
+  int check_for_stop() noexcept;
+
+  /// Throws what interrupted the call, if anything did and this is its thread.
+  void rethrow_interruption() const;
 
   using DlsContext::device;
   using DlsContext::stream;
@@ -31,6 +41,7 @@ class Invocation : DlsContext {
   [[gnu::always_inline]] DlsValue* run() {
     const DlsFunction& function = *call_->plan.function;
     DlsValue* results = function.result_count != 0 ? blank_results(*call_) : nullptr;
+    if (function.takes_context != 0) lend_threads(call_->arena);
     int status = DLS_OK;
     {
       [[maybe_unused]] const Scope scope;
@@ -40,22 +51,44 @@ class Invocation : DlsContext {
       fail_call(status);
     }
     if (results != nullptr) take_results(*call_, results);
+    // Even if the kernel swallowed it, since the signal will not come again.
+    if (is_interrupted_.load(std::memory_order_relaxed)) [[unlikely]] {
+      fail_call(DLS_RUNTIME_ERROR);
+    }
     return results;
   }
 
  protected:
   /// With no call, it only allocates.
-  explicit Invocation(const Call* call)
-      : DlsContext{sizeof(DlsContext), cpu,           nullptr, allocate_for_kernel,
-                   reserve_for_kernel, record_failure},
-        call_(call) {}
+  explicit Invocation(const Call* call) : call_(call) {
+    // One by one, so that a function with no context pays nothing for the later fields.
+    size = offsetof(DlsContext, parallel_for);
+    device = cpu;
+    stream = nullptr;
+    DlsContext::allocate = allocate_for_kernel;
+    reserve = reserve_for_kernel;
+    report = record_failure;
+  }
   ~Invocation() = default;
+
+  /// Completes the context, on the calling thread.
+  void lend_threads(Arena& arena) noexcept;
+
+  /// It may be asked on any thread.
+  [[nodiscard]] virtual const Threads& threads() const { return own_threads(); }
+
+  /// Throws if the call is to end. It runs on the calling thread, at most once in a tick.
+  virtual void poll() {}
 
   const Call* const call_;
 
  private:
+  class Attendant;
+  class ArenaLock;
+
+  int check_on_calling_thread() noexcept;
   [[noreturn]] void fail_call(int status) const;
-  void keep_failure() noexcept;
+  void keep_failure(bool interrupts = false) noexcept;
 
   static DlsManagedTensor* allocate_for_kernel(DlsContext* self, const DlsType* type,
                                                std::int32_t rank,
@@ -65,6 +98,12 @@ class Invocation : DlsContext {
 
   std::exception_ptr* failure_ = nullptr;  // In the arena, so that a sound call destroys nothing.
   bool lost_failure_ = false;              // for lack of memory
+  std::atomic<bool> is_interrupted_ = false;
+  std::atomic<bool> is_check_wanted_ = false;  // by a thread that cannot make it
+  std::atomic<bool> is_arena_taken_ = false;
+  // From `lend_threads` on.
+  const void* thread_;
+  Arena* arena_;
 };
 
 /// A tensor that a function asks for by its type and shape, laid out and on the CPU. Throws if the

@@ -16,11 +16,12 @@
 namespace dlspan {
 namespace {
 
-/// The commonest copy, which needs no other check and no plan.
+/// The commonest copy, which needs no other check, no plan and no threads.
 bool is_one_move(const TensorRef& destination, const TensorRef& source) {
   return destination.dtype == source.dtype && !destination.readonly && !is_packed(source.dtype) &&
          std::ranges::equal(destination.extents(), source.extents(), std::equal_to{}) &&
-         is_row_major(destination) && is_row_major(source) && source.size() != 0;
+         is_row_major(destination) && is_row_major(source) && source.size() != 0 &&
+         source.size() * itemsize(source.dtype) < 2 * bytes_per_thread;
 }
 
 /// DLPack packs from the low bits up, and the rest of a last byte may belong to another tensor.
@@ -54,8 +55,8 @@ void copy_through_temporary(const TensorRef& destination, const TensorRef& broad
   TensorLayout temporary = source;
   temporary.data = memory.get();
   fill_row_major_strides(temporary.extents(), temporary.strides);
-  run(CopyPlan(temporary, source));
-  run(CopyPlan(target, broadcast_to(temporary, target.extents())));
+  run_shared(CopyPlan(temporary, source));
+  run_shared(CopyPlan(target, broadcast_to(temporary, target.extents())));
 }
 
 }  // namespace
@@ -101,10 +102,10 @@ void copy(const TensorRef& destination, const TensorRef& source) {
   if (is_packed(source.dtype)) return copy_packed(destination, source);
 
   const CopyPlan plan(destination, broadcast);
-  if (plan.rank == 0) {
+  if (plan.rank == 0 && (shared || plan.item_bytes < 2 * bytes_per_thread)) {
     std::memmove(plan.to, plan.from, plan.item_bytes);
   } else if (!shared) {
-    run(plan);
+    run_shared(plan);
   } else if (!is_same_memory(destination, broadcast)) {
     copy_through_temporary(destination, broadcast);
   }

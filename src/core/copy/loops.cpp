@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/copy/cache.hpp"
+#include "core/platform/threads.hpp"
 
 namespace dlspan {
 namespace {
@@ -148,13 +149,13 @@ class Stage {
   std::byte* buffer_;
 };
 
-void copy_transposed(const Nest& nest, BlockCopy routine) {
+void copy_transposed(const Nest& nest, BlockCopy routine, std::int64_t parts) {
   const Block& block = nest.block;
   std::int64_t bytes = bytes_of(block);
   if (bytes <= small_block_bytes || is_interleaved(block)) return nest.copy_whole_blocks(routine);
   for (const CopyAxis& axis : nest.around) bytes *= axis.extent;
 
-  const bool streaming = bytes >= streaming_bytes;
+  const bool streaming = bytes * parts >= streaming_bytes;
   // Memory rewards longer runs than the caches do, but a tile of bytes would outgrow the cache.
   const std::int64_t lines = streaming && block.item_bytes > 2 ? 8 : 4;
   const std::int64_t side = lines * line_bytes / block.item_bytes;
@@ -182,9 +183,8 @@ int densest_source_axis(const CopyPlan& plan) {
   return densest;
 }
 
-}  // namespace
-
-void run(const CopyPlan& plan, InstructionSet set) {
+/// `plan` is one of `parts` that make up a copy.
+void run_part(const CopyPlan& plan, InstructionSet set, std::int64_t parts) {
   // The block pairs the destination's densest axis with the source's, or else with the next one.
   const int densest = densest_source_axis(plan);
   const int partner = std::max(densest, 1);
@@ -205,10 +205,64 @@ void run(const CopyPlan& plan, InstructionSet set) {
 
   if (outer.from < 0) reverse(outer, nest.to, nest.from);
   if (const BlockCopy routine = select_transpose(nest.block, set)) {
-    return copy_transposed(nest, routine);
+    return copy_transposed(nest, routine, parts);
   }
   if (short_rows) std::swap(inner, outer);
   nest.copy_tiles(select_rows(nest.block, set), 32);
+}
+
+/// A copy cut along one axis, or through its only item, into a part for each thread.
+struct Parts {
+  /// The outermost axis that leaves every part whole tiles, or else the longest.
+  [[nodiscard]] int axis_to_cut() const {
+    int longest = 0;
+    for (int axis = whole.rank - 1; axis >= 0; --axis) {
+      if (whole.axes[axis].extent >= 64 * count) return axis;
+      if (whole.axes[axis].extent > whole.axes[longest].extent) longest = axis;
+    }
+    return longest;
+  }
+
+  void copy(std::int64_t first, std::int64_t last) const {
+    const int index = axis_to_cut();
+    const CopyAxis axis = whole.rank == 0 ? CopyAxis{whole.item_bytes, 1, 1} : whole.axes[index];
+    const auto start_of = [&](std::int64_t part) {
+      return axis.extent / count * part + std::min(part, axis.extent % count);
+    };
+    const std::int64_t begin = start_of(first);
+    const std::int64_t extent = start_of(last) - begin;
+    if (extent == 0) return;
+    CopyPlan part = whole;
+    part.to += begin * axis.to;
+    part.from += begin * axis.from;
+    if (whole.rank == 0) return static_cast<void>(std::memcpy(part.to, part.from, extent));
+    part.axes[index].extent = extent;
+    run_part(part, best_instruction_set(), count / (last - first));
+  }
+
+  const CopyPlan& whole;
+  std::int64_t count;
+};
+
+}  // namespace
+
+void run(const CopyPlan& plan, InstructionSet set) { run_part(plan, set, 1); }
+
+void run_shared(const CopyPlan& plan) {
+  std::int64_t bytes = plan.item_bytes;
+  for (int axis = 0; axis < plan.rank; ++axis) bytes *= plan.axes[axis].extent;
+  if (bytes < 2 * bytes_per_thread && plan.rank != 0) return run(plan);
+  const Threads& threads = own_threads();
+  Parts parts{plan, std::clamp<std::int64_t>(bytes / bytes_per_thread, 1, threads.count())};
+  const DlsLoopBody body = [](void* data, std::int64_t first, std::int64_t last) -> int {
+    try {
+      static_cast<const Parts*>(data)->copy(first, last);
+      return DLS_OK;
+    } catch (const std::bad_alloc&) {
+      return DLS_MEMORY_ERROR;
+    }
+  };
+  if (run_loop(threads, {parts.count, 1, body, &parts}) != DLS_OK) throw std::bad_alloc();
 }
 
 }  // namespace dlspan

@@ -8,6 +8,7 @@
 #include "python/c_api/diagnostics.hpp"
 #include "python/c_api/foreign_call.hpp"
 #include "python/cpython/function.hpp"
+#include "python/cpython/gil.hpp"
 #include "python/cpython/pointers.hpp"
 #include "python/view/view.hpp"
 
@@ -144,6 +145,32 @@ PyObject* view_memory(const DlsTensor* tensor, std::uint64_t flags, PyObject* ow
 
 PyObject* current() { return reinterpret_cast<PyObject*>(innermost); }
 
+/// Runs one of the caller's functions that need no GIL, and takes that only to raise.
+int without_gil(PyObject* call, const auto& run) {
+  try {
+    Invocation& caller = call_of(call).caller();
+    const int status = run(caller);
+    if (status != DLS_OK) caller.rethrow_interruption();
+    return status;
+  } catch (const std::exception&) {
+    const GilAcquire gil;
+    raise_current();
+    return -1;
+  }
+}
+
+int parallel_for(PyObject* call, std::int64_t count, std::int64_t grain, DlsLoopBody body,
+                 void* data) {
+  return without_gil(call, [&](Invocation& caller) {
+    if (body == nullptr) fail(DLS_VALUE_ERROR, "the loop's body is null");
+    return caller.run_loop(count, grain, body, data);
+  });
+}
+
+int check_interrupt(PyObject* call) {
+  return without_gil(call, [](Invocation& caller) { return caller.check_for_stop(); });
+}
+
 constexpr DlsPython functions{.size = sizeof(DlsPython),
                               .version = DLS_PYTHON_VERSION,
                               .declare = declare,
@@ -156,7 +183,9 @@ constexpr DlsPython functions{.size = sizeof(DlsPython),
                               .wrap = wrap,
                               .view = view,
                               .view_memory = view_memory,
-                              .current = current};
+                              .current = current,
+                              .parallel_for = parallel_for,
+                              .check_interrupt = check_interrupt};
 
 }  // namespace
 

@@ -27,7 +27,7 @@ class ForeignCall {
   void read(const Kernel& kernel, PyObject* const* objects, const DlsTensor** tensors);
   bool match(const Kernel& kernel, PyObject* const* objects, const DlsTensor** tensors);
   void commit(const DlsTensor& tensor);
-  [[nodiscard]] const Invocation& caller() const { return caller_; }
+  [[nodiscard]] Invocation& caller() { return caller_; }
   Owned allocate(const DlsType& type, int rank, const std::int64_t* shape);
   Ref wrap(Owned tensor, PyObject* like);
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include <unwind.h>
 
+#include "core/platform/threads.hpp"
 #include "python/cpython/errors.hpp"
 
 // Before 3.14, a daemon thread that asks for the GIL during exit is unwound by pthread_exit, from
@@ -47,7 +48,8 @@ bool can_take_gil() noexcept {
 }
 
 void DetachedRef::drop(void* object) noexcept {
-  if (!can_take_gil()) return;
+  // The thread that waits for a loop may have the GIL.
+  if (!can_take_gil() || leave_to_leader(drop, object)) return;
   const GilAcquire gil;
   const ExceptionScope pending;
   Ref::steal(static_cast<PyObject*>(object));

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "core/platform/threads.hpp"
 #include "core/tensor/allocation.hpp"
 #include "core/tensor/managed.hpp"
 #include "cuda/context.hpp"
@@ -36,6 +37,9 @@ class Framework {
   /// `check`, `allocate` and `wrap` in one, where the framework has a faster way. It sets the
   /// tensor's data, or returns null.
   virtual Ref create(TensorRef& /*tensor*/, Requirement /*needed*/) const { return {}; }
+
+  /// The pool for a kernel's loops, if it has one to lend. It may be asked without the GIL.
+  [[nodiscard]] virtual const Threads* threads() const { return nullptr; }
 
   /// It has no handle if the framework has no such notion.
   [[nodiscard]] virtual StreamRef current_stream(int /*device*/) const { return {}; }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/platform/thread.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/streams/choice.hpp"
 
@@ -63,6 +64,23 @@ Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool m
   } catch (const PythonError&) {
     throw_detached();
   }
+}
+
+const Threads& PythonCaller::threads() const {
+  const Threads* lent = like_ != nullptr ? like_->threads() : nullptr;
+  find([&](const Reading& reading) {
+    const Framework* framework = reading.reader->framework;
+    if (lent == nullptr && framework != nullptr) lent = framework->threads();
+    return lent != nullptr;
+  });
+  return lent != nullptr ? *lent : own_threads();
+}
+
+void PythonCaller::poll() {
+  // Python runs signal handlers on no other thread, so those need not wait for the GIL.
+  if (!is_main_thread() || !can_take_gil()) return;
+  const GilAcquire gil;
+  if (PyErr_CheckSignals() != 0) throw_detached();
 }
 
 Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {

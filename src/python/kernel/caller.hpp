@@ -21,7 +21,7 @@ class PythonCaller final : public Invocation {
       : Invocation(&call), arena_(call.arena), like_(like) {}
 
   /// Of another module's function, which has no tensors until it `add`s some.
-  explicit PythonCaller(Arena& arena) : Invocation(nullptr), arena_(arena) {}
+  explicit PythonCaller(Arena& arena) : Invocation(nullptr), arena_(arena) { lend_threads(arena); }
 
   /// Adds tensors that have passed their checks.
   void add(const Call& call);
@@ -55,6 +55,9 @@ class PythonCaller final : public Invocation {
     Call call;
     Added* next;
   };
+
+  [[nodiscard]] const Threads& threads() const override;
+  void poll() override;
 
   [[gnu::always_inline]] const Reading* find(auto accept) const {
     if (call_ != nullptr) return find_reading(*call_, accept);

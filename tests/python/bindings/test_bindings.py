@@ -1,8 +1,10 @@
 """dlspan/nanobind.hpp and dlspan/pybind11.hpp, which must behave alike."""
 
 import gc
+import signal
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -43,6 +45,18 @@ def test_result_belongs_to_the_arguments_framework(module, framework, name):
     y = getattr(module, name)(framework.array(MATRIX))
     assert isinstance(y, framework.array_type)
     np.testing.assert_array_equal(np.asarray(y), MATRIX.T, strict=True)
+
+
+@pytest.mark.parametrize("name", ["on_worker", "on_worker_without_gil"])
+def test_context_lends_threads_that_can_be_interrupted(module, name, request):
+    request.addfinalizer(partial(dlspan.set_num_threads, dlspan.get_num_threads()))
+    request.addfinalizer(partial(signal.signal, signal.SIGUSR1, signal.getsignal(signal.SIGUSR1)))
+    dlspan.set_num_threads(2)
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(module, name)(int(signal.SIGUSR1))
+    with pytest.raises(ValueError, match="allocate before the parallel loop"):
+        getattr(module, name)(0)
 
 
 @pytest.mark.parametrize("x", [MATRIX[::-1, ::2], MATRIX[:0], MATRIX[1, 2, ...], MATRIX.T[None]])

@@ -34,6 +34,8 @@ STRUCTS = {
     "DeviceOrdinal_Get_Args": ("DeviceQuery", HEADER + "execution device"),
     "DeviceMemory_Allocate_Args": ("Allocation", HEADER + "execution bytes alignment data"),
     "DeviceMemory_Free_Args": ("Deallocation", HEADER + "execution bytes data"),
+    "ThreadPool_Schedule_Args": ("Task", HEADER + "execution run data"),
+    "ThreadPool_NumThreads_Args": ("ThreadCountQuery", HEADER + "execution count"),
     "CallFrame": ("Frame", HEADER + "runtime execution stage operands results attributes future"),
 }
 # What JAX called a struct before 0.12.
@@ -44,6 +46,8 @@ FUNCTIONS = {
     "Stream_Get": "get_stream",
     "DeviceMemory_Allocate": "allocate",
     "DeviceMemory_Free": "deallocate",
+    "ThreadPool_Schedule": "schedule",
+    "ThreadPool_NumThreads": "get_thread_count",
     "DeviceOrdinal_Get": "get_device",
 }
 CONSTANTS = {

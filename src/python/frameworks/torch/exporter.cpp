@@ -1,6 +1,7 @@
 #include "core/platform/symbols.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/torch/allocator.hpp"
+#include "python/frameworks/torch/threads.hpp"
 #include "python/frameworks/torch/torch.hpp"
 #include "python/interop/capsule.hpp"
 #include "python/interop/protocols.hpp"
@@ -74,6 +75,8 @@ class TorchFramework final : public Framework {
     return new_torch_tensor(tensor, needed);
   }
 
+  [[nodiscard]] const Threads* threads() const override { return &threads_; }
+
   [[nodiscard]] StreamRef current_stream(int device) const override {
     void* handle = nullptr;
     StreamGetter* getter = stream_getter_.load(std::memory_order_relaxed);
@@ -100,6 +103,7 @@ class TorchFramework final : public Framework {
   }
 
   const DlsExchangeTable* table_;
+  TorchThreads threads_;
   mutable std::atomic<StreamGetter*> stream_getter_ = nullptr;
   mutable std::atomic<bool> has_looked_ = false;
 };

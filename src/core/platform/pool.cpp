@@ -1,0 +1,168 @@
+// dlspan's own threads.
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <cstdlib>
+#include <dlspan/error.hpp>
+#include <dlspan/threads.hpp>
+#include <mutex>
+#include <utility>
+
+#include "core/platform/thread.hpp"
+#include "core/platform/threads.hpp"
+
+namespace dlspan {
+namespace {
+
+constexpr int max_threads = 4096;
+
+int default_count() {
+  // OpenMP takes a list, with a number for each level of nesting.
+  if (const char* text = std::getenv("OMP_NUM_THREADS")) {  // NOLINT(concurrency-mt-unsafe)
+    const long asked = std::strtol(text, nullptr, 10);
+    if (asked > 0) return static_cast<int>(std::min<long>(asked, max_threads));
+  }
+  std::array<cpu_set_t, max_threads / CPU_SETSIZE> allowed{};
+  if (sched_getaffinity(getpid(), sizeof allowed, allowed.data()) != 0) return 1;
+  return CPU_COUNT_S(sizeof allowed, allowed.data());
+}
+
+constinit std::atomic<int> chosen_count = 0;
+
+/// Never destroyed, since its threads may outlive `main`.
+class Pool {
+ public:
+  [[nodiscard]] int count() const {
+    const int chosen = chosen_count.load(std::memory_order_relaxed);
+    return chosen != 0 ? chosen : default_count_;
+  }
+
+  void share(const std::shared_ptr<SharedLoop>& loop, int helpers) {
+    Offer offer{loop, helpers, std::max(count(), helpers + 1), nullptr};
+    post(offer);
+    take_part(*loop);
+    withdraw(offer);
+  }
+
+ private:
+  struct Offer {
+    const std::shared_ptr<SharedLoop>& loop;
+    int places;
+    int limit;  ///< Nobody joins while this many threads are in loops.
+    Offer* next;
+  };
+
+  void post(Offer& offer) {
+    std::unique_lock lock(mutex_);
+    while (workers_ < offer.places && start_thread("dlspan worker", work, this)) ++workers_;
+    offer.next = std::exchange(offers_, &offer);
+    const int wanted = std::min(offer.places, offer.limit - ++busy_);
+    lock.unlock();
+    ++posted_;
+    for (int i = 0; i < wanted; ++i) wake_.notify_one();
+  }
+
+  void withdraw(const Offer& offer) {
+    const std::scoped_lock lock(mutex_);
+    Offer** link = &offers_;
+    while (*link != &offer) link = &(*link)->next;
+    *link = offer.next;
+    --busy_;
+    if (open_offer() != nullptr) wake_.notify_one();
+  }
+
+  [[nodiscard]] Offer* open_offer() const {
+    Offer* offer = offers_;
+    while (offer != nullptr && (offer->places == 0 || busy_ >= offer->limit)) offer = offer->next;
+    return offer;
+  }
+
+  std::shared_ptr<SharedLoop> join_next() {
+    std::unique_lock lock(mutex_);
+    if (open_offer() == nullptr) {
+      // Loops often come one after another.
+      const unsigned before = posted_;
+      lock.unlock();
+      spin_until([&] { return posted_.load(std::memory_order_relaxed) != before; });
+      lock.lock();
+    }
+    Offer* offer = nullptr;
+    wake_.wait(lock, [&] { return (offer = open_offer()) != nullptr; });
+    --offer->places;
+    ++busy_;
+    return offer->loop;
+  }
+
+  static void* work(void* self) {
+    for (Pool& pool = *static_cast<Pool*>(self);;) {
+      take_part(*pool.join_next());
+      const std::scoped_lock lock(pool.mutex_);
+      --pool.busy_;
+    }
+  }
+
+  const int default_count_ = default_count();
+  std::atomic<unsigned> posted_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  Offer* offers_ = nullptr;
+  int workers_ = 0;
+  int busy_ = 0;
+};
+
+constinit std::atomic<Pool*> pool = nullptr;
+constinit Pool* parents_pool = nullptr;  // So that a leak checker can still reach it.
+
+// A child has none of the threads, and the lock may be taken, so it leaves the pool behind.
+const int registered = pthread_atfork(nullptr, nullptr, [] {
+  if (Pool* old = pool.exchange(nullptr)) parents_pool = old;
+});
+
+class OwnThreads final : public Threads {
+ public:
+  [[nodiscard]] int count() const override {
+    const Pool* started = start();
+    return started != nullptr ? started->count() : 1;
+  }
+
+  void share(const std::shared_ptr<SharedLoop>& loop, int helpers) const noexcept override {
+    Pool* started = start();
+    started != nullptr ? started->share(loop, helpers) : take_part(*loop);
+  }
+
+ private:
+  /// Null for lack of memory.
+  static Pool* start() {
+    if (Pool* existing = pool) return existing;
+    Pool* none = nullptr;
+    Pool* made = new (std::nothrow) Pool;
+    if (!pool.compare_exchange_strong(none, made)) delete made;
+    return pool;
+  }
+};
+
+}  // namespace
+
+const Threads& own_threads() {
+  static constexpr OwnThreads threads;
+  return threads;
+}
+
+int get_num_threads() {
+  if (const Pool* started = pool) return started->count();
+  const int chosen = chosen_count;
+  return chosen != 0 ? chosen : default_count();
+}
+
+void set_num_threads(std::int64_t count) {
+  if (count < 1 || count > max_threads) {
+    fail(DLS_VALUE_ERROR, "set_num_threads(): expected a count from 1 to ", max_threads, ", got ",
+         count);
+  }
+  chosen_count = static_cast<int>(count);
+}
+
+}  // namespace dlspan

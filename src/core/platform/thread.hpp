@@ -1,0 +1,51 @@
+// Starting a background thread, and telling threads apart.
+#pragma once
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+
+namespace dlspan {
+
+/// Differs between any two live threads, and costs one instruction.
+inline const void* this_thread() { return __builtin_thread_pointer(); }
+
+/// Whether this is the process's first thread, or the one that forked it.
+inline bool is_main_thread() { return gettid() == getpid(); }
+
+/// Starts a thread that nobody joins. Returns false if the system refuses. The thread takes no
+/// signal that is meant for the program, since that has to wake one of the program's own.
+inline bool start_thread(const char* name, void* (*run)(void*), void* data) noexcept {
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  for (const int own : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP}) {
+    sigdelset(&blocked, own);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  pthread_t thread{};
+  const bool started = pthread_create(&thread, nullptr, run, data) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (started) {
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+  }
+  return started;
+}
+
+/// Waits for about as long as it would take to sleep and be woken. Returns `is_ready()`.
+bool spin_until(const auto& is_ready) {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::microseconds(50);
+  while (!is_ready()) {
+    if (Clock::now() > end) return false;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+}  // namespace dlspan
