@@ -56,6 +56,7 @@ def broadcast(rows: bool) -> Layout:
 
 def copy(layout: Layout, scale: int = 1, *, per_element: bool = True) -> Trial:
     torch.set_num_threads(1)
+    dlspan.set_num_threads(1)
     source, shape = layout(scale)
     expected = np.broadcast_to(source, shape).copy(order="C")
     target = np.empty_like(expected)

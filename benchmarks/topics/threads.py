@@ -8,7 +8,8 @@ thread's time. The last row is one step of a multiply-and-add that depends on th
 from functools import partial
 
 import numpy as np
-import torch
+
+import dlspan
 
 from ..arrays import SMALL, Wrap, addition, as_numpy, as_torch, floats
 from ..case import OURS, Call, Case, Trial, faster, versus
@@ -20,7 +21,7 @@ TWO_THREADS = {"OMP_NUM_THREADS": "2"}
 
 
 def compute_bound(wrap: Wrap) -> Trial:
-    torch.set_num_threads(2)
+
     x, y = floats(1_000_000) + 1, floats(1_000_000)
 
     def check(call: Call) -> None:
@@ -31,6 +32,22 @@ def compute_bound(wrap: Wrap) -> Trial:
     names = {OURS: "root_shared", ALONE: "root_alone"}
     args = [wrap(x), wrap(y)]
     return Trial({k: Call(dlspan_kernel("threads", v), args) for k, v in names.items()}, check)
+
+
+def transposing() -> Trial:
+    source, target = floats(2048, 2048).T, floats(2048, 2048)
+    copy_from = dlspan.view(target).copy_from
+
+    def copy_on(threads: int) -> None:
+        dlspan.set_num_threads(threads)
+        copy_from(source)
+
+    def check(call: Call) -> None:
+        target.fill(np.nan)
+        call()
+        np.testing.assert_array_equal(target, source)
+
+    return Trial({OURS: Call(copy_on, [2]), ALONE: Call(copy_on, [1])}, check)
 
 
 def below_the_grain() -> Trial:
@@ -64,6 +81,7 @@ CASES = [
         )
         for name, wrap in [("NumPy", as_numpy), ("PyTorch", as_torch)]
     ),
+    Case("a transposed copy of 16 MiB", transposing, [versus(ALONE)], environment=TWO_THREADS),
     Case("ctx.for_each below the grain", below_the_grain, [versus(ALONE)]),
     Case("ctx.check_interrupt() at every step", checking, [versus(UNCHECKED)]),
 ]
