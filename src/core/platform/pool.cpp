@@ -114,7 +114,8 @@ class Pool {
 };
 
 constinit std::atomic<Pool*> pool = nullptr;
-constinit Pool* parents_pool = nullptr;  // So that a leak checker can still reach it.
+// So that a leak checker can still reach it.
+[[gnu::used, maybe_unused]] constinit Pool* parents_pool = nullptr;
 
 // A child has none of the threads, and the lock may be taken, so it leaves the pool behind.
 const int registered = pthread_atfork(nullptr, nullptr, [] {
