@@ -3,7 +3,8 @@
 Nanoseconds a call, or a tensor for lists. tvm-ffi makes the same dtype, shape and device checks by
 hand, and takes a keyword through its `make_kwargs_wrapper`; "tvm-ffi positional" does without.
 The lists are the four of an Adam step, three of them written. "baseline" is dlspan itself: the
-chosen overload exported alone, or lists a tenth as long.
+chosen overload exported alone, the same function with no `#` on tensors of one shape, or lists a
+tenth as long.
 """
 
 from functools import partial
@@ -24,6 +25,23 @@ def overloads() -> Trial:
     calls = {
         OURS: Call(dlspan_kernel("signatures", "add_overloaded"), args),
         "baseline": Call(dlspan_kernel("signatures", "add_alone"), args),
+    }
+    return Trial(calls, check)
+
+
+def broadcast(b: Any) -> Trial:
+    a, out = floats(2, 4), floats(2, 4)
+
+    def check(call: Call) -> None:
+        out.fill(np.nan)
+        call()
+        np.testing.assert_array_equal(out, a + b)
+
+    whole = np.broadcast_to(b, a.shape).astype(a.dtype, order="C")
+    calls = {
+        OURS: Call(dlspan_kernel("signatures", "add_broadcast"), [a, b, out]),
+        "baseline": Call(dlspan_kernel("signatures", "add_exact"), [a, whole, out]),
+        "NumPy": Call(np.add, [a, b, out]),
     }
     return Trial(calls, check)
 
@@ -87,6 +105,16 @@ def lists(length: int, baseline: int | None = None) -> Trial:
 
 CASES = [
     Case("the last of 16 overloads", overloads, [within(1.25, "baseline")]),
+    Case(
+        "a row that broadcasts",
+        lambda: broadcast(floats(4)),
+        [within(1.6, "baseline"), versus("NumPy")],
+    ),
+    Case(
+        "a number that broadcasts",
+        partial(broadcast, 0.5),
+        [within(2.5, "baseline"), versus("NumPy")],
+    ),
     Case(
         "eight torch tensors, four scalars, a keyword",
         eight_tensors,

@@ -57,6 +57,16 @@ class Rule(NamedTuple):
     value_group: int | None
     """Takes the items of a list of integers."""
     dtype_source: int | None
+    broadcasting_slots: tuple[bool, ...]
+    """For each of the slots, whether it has a `#`."""
+    group_broadcasts: bool
+    takes_number: bool
+    like: int | None
+    """The input whose order in memory this output has."""
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.group_broadcasts or any(self.broadcasting_slots)
 
 
 class Step(NamedTuple):
@@ -135,9 +145,13 @@ def takes_batch(description: Description) -> set[int]:
     """The parameters that gain a first axis when a batch joins `...`. None do if one cannot."""
     patterns = [each.pattern for each in description.parameters]
     having = {i for i, each in enumerate(patterns) if re.search(r"\.\.\.[,\]]", each)}
-    leads = all(re.search(r"\[\.\.\.(,[^\[]*)?\]$", patterns[i]) for i in having)
+    leads = all(re.search(r"\[#?\.\.\.(,[^\[]*)?\]$", patterns[i]) for i in having)
     ranks = {each.parameters[i].rank for each in description.overloads for i in having}
-    return having if leads and None in ranks else set()
+    # The items of a list may each broadcast to another rank, so the batch has no one place.
+    types, rules = description.overloads[0].parameters, description.plan.rules
+    in_list = any(types[i].kind == "tensor_list" for i in having)
+    is_ragged = in_list and any(rules[i].broadcasts for i in having)
+    return having if leads and None in ranks and not is_ragged else set()
 
 
 def python_signature(kernel: Kernel) -> inspect.Signature:

@@ -30,5 +30,5 @@ def dry_run(
 
     There is an argument for every parameter. A tensor is anything with a shape and a dtype, and
     an output is as in a direct call. Returns the overload's index, the custom call's words, and by
-    parameter the tensors that the kernel writes.
+    parameter the tensors as the kernel sees them.
     """

@@ -26,6 +26,11 @@ void matvec(Span<const T, 2> a, Span<const T, 1> x, T scale, Span<T, 1> y) {
 }
 DLSPAN_EXPORT_AS("matvec", "a[m, n], x[n], scale = 1 -> y[m]", matvec<float>, matvec<int>);
 
+Integers strides(Span<const float, 2> /*a*/, Span<const float, 2> b, Span<float, 2> c) {
+  return {b.extent(0), b.stride(0), b.stride(1), c.stride(0), c.stride(1)};
+}
+DLSPAN_EXPORT(strides, "a[#...], b[#...] -> c[...] like a");
+
 auto echo(std::uint8_t small, std::uint64_t large, bool flag, const std::string& text,
           const Integers& numbers, DType dtype, std::optional<double> maybe) {
   return std::tuple(small, large, flag, text, numbers, dtype, maybe);
@@ -104,6 +109,16 @@ struct Call : testing::Test {
   Span<const float, 1> x = make_span(vector.data(), 3);
   LoadedKernel product = kernel("matvec");
 };
+
+TEST_F(Call, InputsBroadcastAndAnOutputFollowsOne) {
+  const std::int64_t shape[] = {2, 3};
+  const std::int64_t steps[] = {1, 2};
+  const Span<const float, 2> columns(matrix.data(), 2, shape, steps);
+  EXPECT_EQ(kernel("strides")(columns, x).get<Integers>(1), (Integers{2, 0, 1, 1, 2}));
+  EXPECT_ERROR(kernel("strides")(a, make_span(vector.data(), 2)), DLS_VALUE_ERROR,
+               "b has shape (2,), which does not broadcast with a, of shape (2, 3)");
+  EXPECT_ERROR(kernel("strides")(x, x), DLS_VALUE_ERROR, "its span cannot have rank 1");
+}
 
 TEST_F(Call, AnAllocatedOutputOutlivesTheResults) {
   const auto y = product(a, x).get<Tensor<float, 1>>("y");

@@ -28,7 +28,8 @@ Kernel load(const std::vector<std::string>& signatures, const std::vector<DlsFun
   entries.reserve(signatures.size());
   for (const std::string& signature : signatures) {
     entries.push_back({sizeof(DlsExport), 0, nullptr, "f", signature.c_str(), nullptr, "f.cpp", 7,
-                       static_cast<std::uint32_t>(pointers.size()), pointers.data(), 0, nullptr, nullptr});
+                       static_cast<std::uint32_t>(pointers.size()), pointers.data(), 0, nullptr,
+                       nullptr});
     exports.push_back(&entries.back());  // NOLINT(performance-inefficient-vector-operation)
   }
   return {"f", exports};
@@ -119,6 +120,38 @@ TEST(Signature, EntriesMustFitTheFunction) {
   EXPECT_TRUE(
       says(fault("x[n] aliases y, y[n]", takes<In, Out>), "that the kernel writes", "y, y[n]"));
   EXPECT_TRUE(says(fault("k -> y[k]: k", takes<int, Out>), "takes its dtype", "k"));
+}
+
+TEST(Signature, OnlyASpanThatCanRepeatItsElementsBroadcasts) {
+  using Rows = Span<const float, any_rank, UnitStride>;
+  EXPECT_EQ(fault("a[# ...], b[#...], c[#3, #n + 1], d[n]", takes<In, In, In, In>), "");
+  EXPECT_EQ(fault("a[#..., d], b[#n, d], c[...]", takes<Rows, Rows, Rows>), "");
+  EXPECT_EQ(fault("a[#n, ...]", takes<Span<const float, 2, UnitStride>>), "");
+  EXPECT_TRUE(says(fault("x[n, #m]", takes<Out>), "the kernel writes to it", "#m]"));
+  EXPECT_TRUE(says(fault("x[n] -> y[#n]", takes<In, Out>), "the kernel writes to it", "#n]"));
+  EXPECT_TRUE(says(fault("x[#n]", takes<In>, takes<Span<const double, 1, Contiguous>>),
+                   "a Contiguous span cannot have stride 0", "#n]"));
+  EXPECT_TRUE(says(fault("x[#...]", takes<Span<const float, 2, ColumnMajor>>), "a ColumnMajor"));
+  for (const char* text : {"x[#...]", "x[..., #d]", "x[#n, ...]"}) {
+    EXPECT_TRUE(says(fault(text, takes<Rows>), "along its last axis"));
+  }
+  EXPECT_TRUE(says(fault("xs[#t][n]", takes<List<In>>), "in its length", "#t][n]"));
+  EXPECT_TRUE(says(fault("ks[#t]", takes<List<std::int64_t>>), "in its length", "#t]"));
+  EXPECT_TRUE(says(fault("x[2 * #n]", takes<In>), "expected an extent", "#n]"));
+  EXPECT_TRUE(says(fault("x[#2 * n]", takes<In>), "nothing determines 'n'", "n]"));
+  EXPECT_EQ(fault("xs[t][#d], w[d]", takes<List<In>, In>), "");
+  EXPECT_TRUE(says(fault("xs[t][d], w[#d]", takes<List<In>, In>), "a list shares it", "d], w[#d]"));
+}
+
+TEST(Signature, AnOutputIsLikeAnInputOfItsRank) {
+  EXPECT_EQ(fault("x[..., 2 * d] -> y[..., d] like x: x aliases x", takes<In, Out>), "");
+  EXPECT_EQ(fault("x[n] -> y[n]: x aliases x like x", takes<In, Out>), "");
+  EXPECT_TRUE(says(fault("x[..., d] -> y[...] like x", takes<In, Out>), "ranks may differ", "x"));
+  EXPECT_TRUE(says(fault("x[n], y[n] like x", takes<In, Out>), "only an output", "x"));
+  EXPECT_TRUE(says(fault("n -> y[n] like n", takes<int, Out>), "an input tensor", "n"));
+  EXPECT_TRUE(says(fault("xs[t][_] -> y[t] like xs", takes<List<In>, Out>), "own length", "xs"));
+  EXPECT_TRUE(says(fault("x[n] -> y[n] like z", takes<In, Out>), "no parameter named z", "z"));
+  EXPECT_TRUE(says(fault("x[n] -> y[n] like x like x", takes<In, Out>), "expected ','", "like x"));
 }
 
 TEST(Signature, DefaultsMustFitTheirTypes) {

@@ -81,6 +81,28 @@ static PyObject* declare(PyObject* Py_UNUSED(module), PyObject* args) {
   return api->declare("f", text, &type, 1) != NULL ? Py_NewRef(Py_None) : NULL;
 }
 
+// What a function with this signature sees of its first tensor, a matrix, beside a written one.
+static PyObject* seen(PyObject* Py_UNUSED(module), PyObject* args) {
+  const char* text = NULL;
+  PyObject* objects[2];
+  int in_halves = 0;
+  if (!PyArg_ParseTuple(args, "sOOp", &text, &objects[0], &objects[1], &in_halves)) return NULL;
+  const DlsType types[] = {dls_tensor_type(DLS_FLOAT, 32, DLS_LAYOUT_STRIDED, 0),
+                           dls_tensor_type(DLS_FLOAT, 32, DLS_LAYOUT_STRIDED, DLS_TYPE_WRITABLE)};
+  const DlsSignature* signature = api->declare("f", text, types, 2);
+  PyObject* call = signature != NULL ? api->begin(DLS_CALL_BORROWS) : NULL;
+  if (call == NULL) return NULL;
+  const DlsTensor* t[2];
+  const int is_read =
+      in_halves ? api->match(call, signature, objects, t) == 1 && api->commit(call, t[0]) == 0
+                : api->read(call, signature, objects, t) == 0;
+  PyObject* result = is_read ? Py_BuildValue("(ll)(ll)f", t[0]->shape[0], t[0]->shape[1],
+                                             t[0]->strides[0], t[0]->strides[1], *at(t[0], 0))
+                             : NULL;
+  Py_DECREF(call);
+  return result;
+}
+
 PyMODINIT_FUNC PyInit_with_c(void) {
   static PyMethodDef methods[] = {{"add", add, METH_VARARGS, NULL},
                                   {"negate", negate, METH_O, NULL},
@@ -89,6 +111,7 @@ PyMODINIT_FUNC PyInit_with_c(void) {
                                   {"view", view, METH_O, NULL},
                                   {"view_bytes", view_bytes, METH_O, NULL},
                                   {"declare", declare, METH_VARARGS, NULL},
+                                  {"seen", seen, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "with_c", .m_methods = methods};
   const DlsType types[] = {dls_tensor_type(DLS_FLOAT, 32, DLS_LAYOUT_STRIDED, 0),

@@ -99,11 +99,13 @@ class Caller {
 
   DlsValue tensor(int index) {
     const ShapeRule& shape = kernel_.parameters[index].shape;
-    const int rank = static_cast<int>(shape.slots.size()) + (shape.group >= 0 ? grouped_ : 0);
+    int rank = shape.named() + (shape.group >= 0 ? grouped_ : 0);
+    if (shape.broadcasts() && choices_.one_in(3)) rank = choices_.below(std::min(rank, 8) + 1);
     Operand& made = *arena_.take<Operand>();
     made = {};
     make_axes(made, choices_.one_in(32) || rank > 8 ? choices_.below(10) : rank, arena_);
-    std::generate_n(made.shape, made.rank, [&] { return extent(); });
+    std::generate_n(made.shape, made.rank,
+                    [&] { return shape.broadcasts() && choices_.one_in(3) ? 1 : extent(); });
     fill_row_major_strides(made.extents(), made.strides);
     if (made.rank > 0 && choices_.one_in(8)) made.strides[0] = choices_.below(7) - 3;
     address_ += choices_.one_in(8) ? choices_.below(3) : 1 << 24;
@@ -194,6 +196,9 @@ class Referee {
     REQUIRE(type.dtype == DType{} || type.dtype == tensor.dtype);
     REQUIRE(type.rank == DLS_ANY_RANK || type.rank == tensor.rank);
     REQUIRE(type.layout != DLS_LAYOUT_CONTIGUOUS || is_row_major(tensor));
+    REQUIRE(type.layout != DLS_LAYOUT_UNIT_STRIDE || tensor.rank == 0 ||
+            tensor.strides[tensor.rank - 1] == 1);
+    REQUIRE(has_aligned_rows(tensor, type));
     REQUIRE(tensor.size() == 0 || tensor.address() % itemsize(tensor.dtype) == 0);
     match(entry.brackets.back(), scope, tensor.extents());
     tensors_.push_back({&tensor, written, !entry.aliases.empty()});
@@ -253,6 +258,30 @@ class Referee {
   std::vector<Given> tensors_;
 };
 
+/// The kernel sees the axes that were given, in order. Only a '#' adds one or makes a 1 grow.
+void check_broadcast(const ShapePattern& pattern, const TensorLayout& given,
+                     const TensorRef& seen) {
+  const int named = static_cast<int>(pattern.extents.size());
+  const int grouped = seen.rank - named;
+  const int first = pattern.ellipsis ? pattern.ellipsis_at : named;
+  const int lacking = std::max(named - given.rank, 0);
+  const int ungrouped = seen.rank - given.rank - lacking;
+  int from = 0;
+  for (int axis = 0; axis < seen.rank; ++axis) {
+    const bool in_group = first <= axis && axis < first + grouped;
+    const int at = axis < first ? axis : axis - grouped;
+    const bool is_new = in_group ? axis < first + ungrouped : at < lacking;
+    if (is_new || given.shape[from] != seen.shape[axis]) {
+      REQUIRE(in_group ? pattern.ellipsis_broadcasts : pattern.extents[at].broadcasts);
+      REQUIRE(seen.strides[axis] == 0 && (is_new || given.shape[from] == 1));
+    } else if (seen.shape[axis] > 1 && given.size() > 0) {
+      REQUIRE(seen.strides[axis] == given.strides[from]);
+    }
+    from += is_new ? 0 : 1;
+  }
+  REQUIRE(from == given.rank && seen.data == given.data);
+}
+
 void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices) {
   Arena arena;
   Caller caller(kernel, choices, arena);
@@ -263,11 +292,26 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
     if (kernel.overloaded) {
       REQUIRE(&chosen == &kernel.plans[search_overloads(kernel, arguments.data())]);
     }
+    std::map<const DlsTensor*, TensorLayout> given;
+    for_each_tensor(chosen.parameters, arguments.data(), [&](int, const DlsValue& value) {
+      given.emplace(value.tensor, operand_of(value));
+    });
     Checker checker({kernel, chosen, arguments.data(), arena});
     checker.check();
+    for_each_tensor(chosen.parameters, arguments.data(), [&](int i, const DlsValue& value) {
+      if (operand_of(value).is_new) return;
+      check_broadcast(entries[i].brackets.back(), given.at(value.tensor), operand_of(value));
+    });
     for (NewOutput* output = checker.new_outputs(); output != nullptr; output = output->next) {
       output->data = nullptr;
       REQUIRE(std::int64_t(output->needed.bytes) >= size_in_bytes(*output));
+      if (output->size() == 0) continue;
+      std::int64_t last = 0;
+      for (int axis = 0; axis < output->rank; ++axis) {
+        last += (output->shape[axis] - 1) * output->strides[axis];
+      }
+      REQUIRE(last * itemsize(output->dtype) < std::int64_t(output->needed.bytes));
+      REQUIRE(output->rule->type->row_alignment != 0 || is_dense(*output));
     }
     const Referee referee(entries, chosen, arguments.data());
   });

@@ -64,6 +64,13 @@ DLSPAN_EXPORT_AS("solved", "x[a + b, 2], w[2 * b + 1] -> y[a, cdiv(b, 2)]",
 DLSPAN_EXPORT_AS("sized", "x[n], k -> y[n / k, k - 1]", take<In<>, int64_t, Out<>>);
 DLSPAN_EXPORT_AS("overloaded", "a[n, n] -> y[n]", take<In<>, Out<>>,
                  take<In<dlspan::Strided, double>, Out<dlspan::Strided, double>>);
+DLSPAN_EXPORT_AS("broadcast", "a[#...], b[#...] -> c[...] like a aliases a",
+                 take<In<>, In<>, Out<>>);
+DLSPAN_EXPORT_AS("rotary", "x[b, t, #..., d], cos[#b, #t, #..., d] -> y[b, t, ..., d] like x",
+                 take<In<>, In<UnitStride>, Out<dlspan::Aligned<16>>>);
+DLSPAN_EXPORT_AS("scaled", "p[b + 1], s[#b, #n, #2 * b] -> y[b, n]", take<In<>, In<>, Out<>>);
+DLSPAN_EXPORT_AS("scaled_lists", "xs[t][#n, #d], w[d] -> ys[t][n, d] like xs",
+                 take<List<In<>>, In<>, List<Out<>>>);
 DLSPAN_EXPORT_AS("listed", "xs[t][n, d], w[d] -> ys[t][n, d] aliases xs",
                  take<List<In<>>, In<>, List<Out<>>>);
 DLSPAN_EXPORT_AS("overloaded_lists", "xs[t][n] -> ys[t][n]: xs", take<List<In<>>, List<Out<>>>,

@@ -50,6 +50,15 @@ DLSPAN_EXPORT_AS("ranked", "x[..., n] -> y[...]", nothing<In, Span<float, 1>>);
 DLSPAN_EXPORT_AS("layouts", "x[...] -> a[...], b[...], c[...]",
                  nothing<In, Laid<ColumnMajor>, Laid<Aligned<16>>, Laid<dlspan::UnitStride>>);
 DLSPAN_EXPORT_AS("aligned", "x[...] -> y[...]", nothing<In, Laid<Aligned<8, ColumnMajor>>>);
+DLSPAN_EXPORT_AS("broadcast", "a[#...], b[#...] -> c[...] like a", binary);
+DLSPAN_EXPORT_AS("scaled", "p[b + 1, #..., k], s[#b, #n, #..., #2 * k] -> y[b, n, ..., k] like s",
+                 binary);
+DLSPAN_EXPORT_AS("fixed", "x[#...], w[#m, #n] -> y[..., m, n]",
+                 nothing<Span<const void, 2>, In, Out>);
+DLSPAN_EXPORT_AS("scaled_lists", "w[d], xs[t][#n, #d], ys[t][#n] -> zs[t][n, d] like xs, z[t]",
+                 nothing<In, List<In>, List<In>, List<Out>, Out>);
+DLSPAN_EXPORT_AS("alike", "x[...] -> a[...] like x, b[...] like x, c[...] like x",
+                 nothing<In, Laid<ColumnMajor>, Laid<Aligned<16>>, Laid<dlspan::UnitStride>>);
 
 DLSPAN_EXPORT_AS(
     "anywhere", "x[n], w[n] -> y[n], status[]",

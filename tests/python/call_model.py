@@ -20,6 +20,7 @@ class Tensor:
     aliases: tuple[str, ...] = ()
     #: A list, whose own names bind anew for each index.
     is_list: bool = False
+    like: str | None = None
 
     @property
     def writes(self):
@@ -27,7 +28,11 @@ class Tensor:
 
     @property
     def terms(self):
-        return self.extents.split("; ")
+        return self.extents.replace("#", "").split("; ")
+
+    @property
+    def hashes(self):
+        return [term.startswith("#") for term in self.extents.split("; ")]
 
 
 def value_of(term, names):
@@ -47,19 +52,42 @@ def shape_of(parameter, names):
     return tuple(shape)
 
 
+def by_term(parameter, shape):
+    """A shape as one extent for each term, or a tuple for `...`. None if its rank is wrong."""
+    terms = parameter.terms
+    named = [mark for term, mark in zip(terms, parameter.hashes, strict=True) if term != "..."]
+    lacking = max(len(named) - len(shape), 0)
+    extents = [1] * lacking + list(shape)
+    if "..." in terms:
+        group = slice(terms.index("..."), terms.index("...") + len(extents) - len(named))
+        extents[group] = [tuple(extents[group])]
+    return extents if len(extents) == len(terms) and all(named[:lacking]) else None
+
+
+def broadcast(*shapes):
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
 def bind(tensors, scalars, solved):
     """The values of the names that make each (parameter, shape) right, or None."""
-    names = dict(scalars)
+    names, offers = dict(scalars), {}
     for parameter, shape in tensors:
-        terms, extents = parameter.terms, list(shape)
-        if "..." in terms and len(shape) >= len(terms) - 1:
-            group = slice(terms.index("..."), terms.index("...") + len(shape) - len(terms) + 1)
-            extents[group] = [shape[group]]
-        if len(extents) != len(terms):
+        if (extents := by_term(parameter, shape)) is None:
             return None
-        for term, extent in zip(terms, extents, strict=True):
-            if term == "..." or term.isalpha():
+        for term, broadcasts, extent in zip(
+            parameter.terms, parameter.hashes, extents, strict=True
+        ):
+            if broadcasts and (term == "..." or term.isalpha()):
+                offers.setdefault(term, []).append(extent)
+            elif term == "..." or term.isalpha():
                 names.setdefault(term, extent)
+    for term in offers.keys() - names.keys() - set(solved):
+        if (joined := broadcast(*offers[term])) is None:
+            return None
+        names[term] = joined if term == "..." else joined[0]
     # No solver: it tries every small value for the names that stand only in expressions.
     unknown = [name for name in solved if name not in names]
     for values in itertools.product(range(10), repeat=len(unknown)):
@@ -70,9 +98,37 @@ def bind(tensors, scalars, solved):
 
 
 def fits(parameter, shape, names):
-    wanted = shape_of(parameter, names)
-    free = [i for i, term in enumerate(parameter.terms) if term == "_"]
-    return wanted == tuple(None if i in free else extent for i, extent in enumerate(shape))
+    extents = by_term(parameter, shape)
+    for term, broadcasts, extent in zip(parameter.terms, parameter.hashes, extents, strict=True):
+        if term == "...":
+            holds = names[term] == (broadcast(extent, names[term]) if broadcasts else extent)
+        else:
+            value = extent if term == "_" else value_of(term, names)
+            holds = value == extent or (broadcasts and extent == 1 and value is not None)
+        if not holds:
+            return False
+    return True
+
+
+def as_seen(parameter, array, names):
+    """The array once it has broadcast."""
+    if not any(parameter.hashes):
+        return array
+    shape = []
+    for term, extent in zip(parameter.terms, by_term(parameter, array.shape), strict=True):
+        shape += [1] * (len(names[term]) - len(extent)) + [*extent] if term == "..." else [extent]
+    return np.broadcast_to(array.reshape(shape), shape_of(parameter, names))
+
+
+def follows(output, model, layout):
+    """Whether the axes of a new array are in the model's order, where that has one."""
+    free = model.ndim - (layout != "strided")
+    axes = [i for i in range(free) if model.size and model.shape[i] > 1 and model.strides[i]]
+    return all(
+        output.strides[i] >= output.strides[j] * output.shape[j]
+        for i, j in itertools.permutations(axes, 2)
+        if abs(model.strides[i]) > abs(model.strides[j]) and output.size
+    )
 
 
 def addresses(array):
@@ -130,11 +186,9 @@ def flatten(parameters, arguments):
 
 
 def judge(parameters, arguments, solved=""):
-    """Returns the rules that a call breaks, and the shapes of the outputs that it allocates."""
+    """Returns the rules that a call breaks, the new outputs' shapes, and the tensors as seen."""
     given = [each for each in flatten(parameters, arguments) if isinstance(each[2], np.ndarray)]
     faults = {fault for parameter, _, array in given for fault in faults_of(parameter, array)}
-    if any(itertools.starmap(overlap, itertools.combinations(given, 2))):
-        faults.add("overlap")
 
     lengths = {len(value) for value in arguments.values() if isinstance(value, list)}
     scalars = {name: value for name, value in arguments.items() if type(value) is int}
@@ -142,8 +196,16 @@ def judge(parameters, arguments, solved=""):
         bind([(p, array.shape) for p, i, array in given if i in (None, index)], scalars, solved)
         for index in [None, *range(max(lengths, default=0))]
     ]
-    if len(lengths) > 1 or None in bindings:
-        return faults | {"shape"}, {}
+    has_shapes = len(lengths) <= 1 and None not in bindings
+    if has_shapes:
+        given = [(p, i, as_seen(p, x, bindings[0 if i is None else i + 1])) for p, i, x in given]
+    if any(itertools.starmap(overlap, itertools.combinations(given, 2))):
+        faults.add("overlap")
+    if not has_shapes:
+        return faults | {"shape"}, {}, {}
+    seen = {}
+    for parameter, _, array in given:
+        seen.setdefault(parameter.name, []).append(array)
     shapes = {}
     for parameter in parameters:
         wanted = arguments.get(parameter.name, not parameter.optional)
@@ -152,4 +214,4 @@ def judge(parameters, arguments, solved=""):
             shapes[parameter.name] = [shape_of(parameter, names) for names in each]
     if any(None in shape for each in shapes.values() for shape in each):
         faults.add("shape")
-    return faults, shapes
+    return faults, shapes, seen

@@ -19,6 +19,12 @@ void add(Dense<const In, 1> a, Dense<const In, 1> b, Dense<Out, 1> out) {
     out(i) = static_cast<Out>(a(i)) + static_cast<Out>(b(i));
 }
 
+void add_rows(Span<const float, 2> a, Span<const float, 2> b, Span<float, 2> out) {
+  for (int64_t i = 0; i < out.extent(0); ++i) {
+    for (int64_t j = 0; j < out.extent(1); ++j) out(i, j) = a(i, j) + b(i, j);
+  }
+}
+
 // Declared like paged attention. The body only proves that every argument arrived.
 void decode(Dense<const float, 3> q, Dense<const float, 4> k, Dense<const float, 4> v,
             Dense<const int32_t, 1> indptr, Dense<const int32_t, 1> pages,
@@ -48,6 +54,8 @@ DLSPAN_EXPORT_AS("add_overloaded", "a[n], b[n], out[n]", add<int32_t, int32_t>,
                  add<int64_t, float>, add<double, int32_t>, add<double, int64_t>,
                  add<double, double>, add<double, float>, add<float, int32_t>, add<float, int64_t>,
                  add<float, double>, add<float, float>);
+DLSPAN_EXPORT_AS("add_exact", "a[...], b[...], out[...]", add_rows);
+DLSPAN_EXPORT_AS("add_broadcast", "a[#...], b[#...], out[...]", add_rows);
 DLSPAN_EXPORT(decode,
               "q[b, h, d], k[p, s, h, d], v[p, s, h, d], indptr[b + 1], pages[_], lengths[b], "
               "out[b, h, d], lse[b, h], scale, cap, window, causal, *, offset = 0");

@@ -106,6 +106,8 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
     for index, each in enumerate(description.parameters):
         types = [overload.parameters[index] for overload in description.overloads]
         extra = ["_builtins.bool"] * (each.output and types[0].optional) + ["None"] * each.output
+        if description.plan.rules[index].takes_number:
+            extra += _numbers(types)
         annotations[each.name] = _union(types, _ARGUMENTS, extra)
     yield from ("_kernel" if "self" in annotations else "self", "/")
     by_position = True
@@ -115,6 +117,13 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
             yield "*"
         has_default = parameter.default is not inspect.Parameter.empty
         yield f"{name}: {annotations[name]}{' = ...' * has_default}"
+
+
+def _numbers(types: Iterable[Type]) -> list[str]:
+    """The widest that may stand for a tensor. To a type checker, it covers the narrower ones."""
+    names = [each.dtype.name if each.dtype else "complex" for each in types]
+    kinds = (kind for kind in ("complex", "float", "int", "bool") for each in names if kind in each)
+    return [f"_builtins.{kind}" for kind in kinds][:1]
 
 
 def _results(description: Description) -> list[str]:

@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray, Tracer
 
+from dlspan._broadcast import number_rules
 from dlspan._core import Kernel
 from dlspan._signature import TENSORS, Overload, Type
 from dlspan._types import DType
 from dlspan._xla import dry_run, enrol, has_dtype
+from dlspan.jax._numbers import is_number, to_array
 
 # What XLA aligns a buffer to, by platform.
 _ALIGNMENTS = {"cpu": 64, "cuda": 128}
@@ -29,6 +31,7 @@ class Target:
         self.parameters = description.parameters
         self.overloads = description.overloads
         self.types = description.overloads[0].parameters
+        self.numbers = number_rules(kernel, lambda dtype: dtype.name)
         self.obstacles = [self._obstacle(each) for each in self.overloads]
         if all(self.obstacles):
             raise TypeError(f"{self.name} cannot be registered with JAX: {self.obstacles[0]}")
@@ -75,6 +78,8 @@ class Plan(NamedTuple):
     words: tuple[int, ...]
     results: list[Any]
     """By parameter the abstract arrays that it writes, or None; then each returned value."""
+    seen: tuple[Any, ...]
+    """By parameter the shape and the dtype that the kernel sees, a list of those, or None."""
 
 
 class Call:
@@ -117,13 +122,14 @@ class Call:
         for i, each in enumerate(self.result_structure.unflatten(results) if results else ()):
             if i < len(arguments) and target.parameters[i].output:
                 arguments[i] = each
-        overload, words, written = dry_run(target.kernel, tuple(arguments), platform)
+        overload, words, seen = dry_run(target.kernel, tuple(arguments), platform)
         chosen = target.overloads[overload]
         if obstacle := target.obstacles[overload]:
             raise TypeError(f"{target.name}(): XLA cannot call this overload: {obstacle}")
-        planned = [self._abstract(each) for each in written]
+        pairs = zip(seen, target.types, strict=True)
+        planned = [self._abstract(each) if type_.writable else None for each, type_ in pairs]
         planned += [self._abstract(((), each.dtype)) for each in chosen.results]
-        return Plan(overload, words, planned)
+        return Plan(overload, words, planned, seen)
 
     def _abstract(self, tensor: Any) -> Any:
         if tensor is None or isinstance(tensor, list):
@@ -150,6 +156,7 @@ def split(target: Target, given: dict[str, Any]) -> tuple[dict[int, Any], list[A
     """Arguments by name, as the scalars and the tensors of a Call."""
     scalars: dict[int, Any] = {}
     tensors: list[Any] = [None] * len(target.parameters)
+    numbers = {name: given[name] for name in target.numbers if is_number(given.get(name))}
     for i, (parameter, type_) in enumerate(zip(target.parameters, target.types, strict=True)):
         value = given.get(parameter.name, None if parameter.output else parameter.default)
         place = f"{target.name}(): {parameter.name}"
@@ -157,8 +164,11 @@ def split(target: Target, given: dict[str, Any]) -> tuple[dict[int, Any], list[A
             scalars[i] = _request(value, type_, place)
         elif type_.kind not in TENSORS:
             scalars[i] = _scalar(value, place)
-        elif value is not None or not type_.optional:
+        elif parameter.name not in numbers and (value is not None or not type_.optional):
             tensors[i] = _array(value, place) if type_.kind == "tensor" else _arrays(value, place)
+    for name, number in numbers.items():
+        rule = target.numbers[name]
+        tensors[rule[1]] = to_array(rule, number, tensors, scalars)
     return scalars, tensors
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from dlspan._backward import Backward, Source, bind_backward
+from dlspan._broadcast import padded, rules_of, to_expand
 from dlspan._core import Kernel
 from dlspan._native import Options, backward_options, complete, set_options, with_options
-from dlspan._signature import result_type, results_of
+from dlspan._signature import Rule, result_type, results_of
 from dlspan._xla import name_arguments
 from dlspan.jax._call import Call, Target, split
 from dlspan.jax._primitive import call_p
@@ -139,6 +140,11 @@ class _Gradient:
                     f"{binding.name} cannot be the backward of {forward.__name__} in JAX: it "
                     f"takes the returned value {name}, which is not known when the call is traced"
                 )
+        kernel = forward._target.kernel
+        self.broadcasting = rules_of(kernel)
+        self.expanded = {}
+        if isinstance(backward, Function):
+            self.expanded = to_expand(kernel, backward._target.kernel)
         rule = jax.custom_vjp(self._call, nondiff_argnums=(0,))
         rule.defvjp(self._record, self._pull_back, symbolic_zeros=True)
         # Outside `jit`, shard_map takes no rule that knows which cotangents are zero.
@@ -178,10 +184,19 @@ class _Gradient:
         marks = {
             of: np.empty((0, int(of in wanted)), bool) for of in self.binding.gradients.values()
         }
-        return results, (saved, marks)
+        inputs = known["input"]
+        if self.expanded:
+            seen = call.trace([jax.typeof(each) for each in operands]).seen
+            for name, rule in self.expanded.items():
+                saved[name] = _expand(saved[name], rule, seen[self.forward._names.index(name)])
+        shapes = {
+            name: jax.tree.map(lambda x: np.empty((0, *x.shape), bool), inputs[name])
+            for name in self.broadcasting
+        }
+        return results, (saved, marks, shapes)
 
     def _pull_back(self, call: Call, residuals: Any, cotangents: Any) -> tuple[Any, ...]:
-        saved, marks = residuals
+        saved, marks, shapes = residuals
         wanted = [name for name, mark in marks.items() if mark.shape[-1]]
         names = self.forward._names
         given = saved | {
@@ -199,6 +214,10 @@ class _Gradient:
                     "through jax.lax.stop_gradient"
                 )
         found = self._gradients(given, wanted)
+        for name in self.broadcasting.keys() & wanted:
+            pairs = zip(jax.tree.leaves(found[name]), jax.tree.leaves(shapes[name]), strict=True)
+            rule = self.broadcasting[name]
+            found[name] = [_sum_back(each, rule, mark.shape[1:]) for each, mark in pairs]
         flat: list[Any] = []
         for name, part in self._name_inputs(call, range(call.structure.num_leaves)).items():
             count = len(jax.tree.leaves(part))
@@ -222,6 +241,26 @@ class _Gradient:
                 f"{binding.name} gave no grad_{name}"
             )
         return found
+
+
+def _expand(value: Any, rule: Rule, seen: Any) -> Any:
+    """An input, or a list of them, with the shape that the forward kernel saw."""
+    if isinstance(value, list):
+        return [_expand(each, rule, full) for each, full in zip(value, seen, strict=True)]
+    if value is None:
+        return None
+    return jnp.broadcast_to(value.reshape(padded(rule, value.shape, len(seen[0]))), seen[0])
+
+
+def _sum_back(gradient: Any, rule: Rule, shape: tuple[int, ...]) -> Any:
+    """To the shape of an input that broadcast. JAX refuses a gradient that this does not fit."""
+    own = padded(rule, shape, gradient.ndim)
+    if len(own) != gradient.ndim or any(
+        a not in (1, b) for a, b in zip(own, gradient.shape, strict=True)
+    ):
+        return gradient
+    axes = [axis for axis, size in enumerate(own) if size != gradient.shape[axis]]
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
 
 
 def _is_inexact(array: Any) -> bool:

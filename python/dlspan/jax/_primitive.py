@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from dlspan._broadcast import batch_shapes
 from dlspan._signature import takes_batch
 from dlspan._xla import cpu_handler, cuda_handler
 from dlspan.jax._call import Call, owners
@@ -79,17 +80,26 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
 
 def _as_one_call(call: Call, operands: Sequence[Any], mapped: dict[int, Any]) -> Any:
     """The operands that gain an axis when the batch joins `...`, or None if it cannot."""
-    joining = takes_batch(call.target.kernel._description)
+    description = call.target.kernel._description
+    joining = takes_batch(description)
     inputs = owners(call.structure)
     outputs = owners(call.result_structure)
     if not joining >= {*outputs, *(inputs[i] for i in mapped)}:
         return None
     size = len(next(iter(mapped.values())))
-    whole = {
-        i: mapped[i] if i in mapped else jnp.broadcast_to(x, (size, *x.shape))
-        for i, x in enumerate(operands)
-        if inputs[i] in joining
-    }
+    items = {i: mapped[i].shape[1:] if i in mapped else x.shape for i, x in enumerate(operands)}
+    shapes = {inputs[i]: shape for i, shape in items.items() if inputs[i] in joining}
+    lined_up = batch_shapes(description, shapes)
+
+    def with_batch(i: int) -> Any:
+        shape = lined_up.get(inputs[i], items[i])
+        if i in mapped:
+            return mapped[i].reshape(size, *shape)
+        # XLA would make a copy of what the kernel can broadcast itself.
+        count = 1 if description.plan.rules[inputs[i]].group_broadcasts else size
+        return jnp.broadcast_to(operands[i], (count, *shape))
+
+    whole = {i: with_batch(i) for i in items if inputs[i] in joining}
     try:
         call.trace([whole.get(i, x) for i, x in enumerate(operands)])
     except ValueError:  # The overload's span cannot take one more axis.

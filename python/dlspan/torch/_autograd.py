@@ -22,6 +22,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from dlspan._native import GRADIENT, STAND_IN, TANGENT, TRACER
 from dlspan._signature import TENSORS, Type
+from dlspan.torch._broadcasts import Broadcasts
 from dlspan.torch._derivative import Derivative
 from dlspan.torch._no_gradient import check_writable, mark_overwritten, no_gradient
 from dlspan.torch._schema import Schema, tensors_in
@@ -69,7 +70,8 @@ class _Places:
             if each.kind in TENSORS and name not in given
             for index in self.indices[name]
         }
-        self.is_usual = not (self.statistics or self.constant or self.excuses)
+        self.broadcasts = Broadcasts(schema, derivative, self.indices)
+        self.is_usual = not (self.statistics or self.constant or self.excuses or self.broadcasts)
 
     def all(self, names: Iterable[str]) -> list[int]:
         return [index for name in names for index in self.indices[name]]
@@ -175,6 +177,9 @@ def _forward(ctx: Any, *arguments: Any) -> Any:
     if places.saved:
         ctx.save_for_backward(*map(leaf, places.saved))
     unusual = None if places.is_usual else _note_unusual(ctx, places, leaf, results)
+    if unusual and places.broadcasts:
+        inputs = {name: places.value(name, arguments) for name in autograd.schema.inputs}
+        ctx.shapes = places.broadcasts.note(inputs, arguments)
     ctx.state = places, [*map(leaf, places.scalars)], unusual
     return returned
 
@@ -207,7 +212,11 @@ def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         if zeros:
             _complete_seeds(places, seeds, zeros)
         kept = zip(places.saved + places.scalars, [*ctx.saved_tensors, *scalars], strict=True)
-        gradients |= _differentiate(places, places.derivative, dict(kept), seeds, needed)
+        leaves = dict(kept)
+        if broadcasts := unusual and places.broadcasts:
+            broadcasts.expand(leaves, ctx.shapes)
+        found = _differentiate(places, places.derivative, leaves, seeds, needed)
+        gradients |= broadcasts.sum_inner_axes(found, ctx.shapes) if broadcasts else found
     return tuple(gradients.get(index) if each else None for index, each in enumerate(needed))
 
 

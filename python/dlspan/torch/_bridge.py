@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 
+from dlspan._broadcast import number_rules
 from dlspan._core import Kernel
 from dlspan._native import Options
 from dlspan._signature import TENSORS, result_type
+from dlspan._types import DType
+from dlspan.torch._numbers import NUMBERS, to_tensor
 from dlspan.torch._register import operator_for
 from dlspan.torch._schema import torch_dtype
 
@@ -32,6 +35,7 @@ class Bridge:
         fields = description.result_names
         self.result_type = result_type(self.name, fields) if fields else None
         self.returns_tuple = bool(fields) or description.overloads[0].returns_tuple
+        self.numbers = number_rules(kernel, _dtype_or_name)
         # The keywords that mean the same to the kernel and to the operator, if all else does.
         self.plain_keywords = None if self.dtypes else frozenset(self.inputs)
 
@@ -41,6 +45,8 @@ class Bridge:
         found = []
         for name in (*self.tensors, *(name for name, _ in self.outputs)):
             value = given.get(name)
+            if self.is_number(name, value):
+                continue
             if value is not None and not isinstance(value, bool):
                 found += list(value) if isinstance(value, (list, tuple)) else [value]
         like = kwargs.get("like")
@@ -49,6 +55,25 @@ class Bridge:
         if like is not None and not _is_torch(like):
             return False
         return all(isinstance(each, (torch.Tensor, torch.fx.Proxy)) for each in found)
+
+    def is_number(self, name: str, value: object) -> bool:
+        """Whether it is one that stands for a tensor."""
+        return name in self.numbers and isinstance(value, NUMBERS)
+
+    def without_numbers(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """The same arguments, with a tensor for each number that stands for one."""
+        for name, rule in self.numbers.items():
+            index = rule[1]
+            value = args[index] if index < len(args) else kwargs.get(name)
+            if not isinstance(value, NUMBERS):
+                continue
+            inputs = [*args, *(kwargs.get(each) for each in self.inputs[len(args) :])]
+            tensor = to_tensor(rule, value, inputs[: len(self.inputs)])
+            if index < len(args):
+                args = [*args[:index], tensor, *args[index + 1 :]]
+            else:
+                kwargs = {**kwargs, name: tensor}
+        return args, kwargs
 
     def call(
         self,
@@ -69,6 +94,7 @@ class Bridge:
             if is_optional and target is not None and target is not False:
                 kwargs[name] = True
             targets.append(None if is_optional and isinstance(target, bool) else target)
+        args, kwargs = self.without_numbers(args, kwargs)
         returned = self.overload(*args, **kwargs)
         count = self.result_count
         results = [returned] if count == 1 else [returned[i] for i in range(count)]
@@ -94,6 +120,11 @@ class Bridge:
             raise ValueError(f"{self.name}(): {name} has not the shape or the device of the output")
         else:
             target.copy_(result)
+
+
+def _dtype_or_name(dtype: DType) -> object:
+    """An overload may have a dtype that PyTorch lacks."""
+    return getattr(torch, dtype.name, dtype.name)
 
 
 def _is_torch(like: object) -> bool:

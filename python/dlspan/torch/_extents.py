@@ -6,6 +6,7 @@ which would tie a compiled graph to it.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -13,9 +14,12 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from dlspan._broadcast import padded
 from dlspan._signature import Equation, Plan, Rule, Step
 
 Size: TypeAlias = Any  # an int or a torch.SymInt
+# By slot or by group, what the inputs have there with a `#`, and their labels.
+_Waiting: TypeAlias = dict[int, list[tuple[Any, str]]]
 
 _OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
     "+": operator.add,
@@ -34,6 +38,8 @@ class Extents:
         self._plan = plan
         self.slots: list[Size | None] = list(plan.initial_slots)
         self._groups: list[Sequence[Size] | None] = [None] * len(plan.group_names)
+        self._waiting_slots: _Waiting = {}
+        self._waiting_groups: _Waiting = {}
 
     def require(self, condition: Any, problem: str) -> None:
         torch._check_value(condition, lambda: f"{self._kernel_name}(): {problem}")
@@ -61,17 +67,69 @@ class Extents:
             self.require(size == expected, problem)
 
     def bind_shape(self, rule: Rule, shape: Sequence[Size], label: str) -> None:
-        grouped = len(shape) - len(rule.slots)
-        fits = grouped == 0 if rule.group is None else grouped >= 0
+        """What has a `#` waits for `settle`."""
+        lacking = max(len(rule.slots) - len(shape), 0)
+        fits = all(rule.broadcasting_slots[:lacking])
+        fits &= rule.group is not None or len(shape) <= len(rule.slots)
         self.require(fits, f"{label} cannot have rank {len(shape)}")
-        end = rule.leading + grouped
-        for slot, size in zip(rule.slots, [*shape[: rule.leading], *shape[end:]], strict=True):
-            self.bind_slot(slot, size, label)
-        if rule.group is not None:
+        shape = padded(rule, shape, len(rule.slots))
+        end = rule.leading + len(shape) - len(rule.slots)
+        named = [*shape[: rule.leading], *shape[end:]]
+        for slot, size, waits in zip(rule.slots, named, rule.broadcasting_slots, strict=True):
+            if waits:
+                self._waiting_slots.setdefault(slot, []).append((size, label))
+            else:
+                self.bind_slot(slot, size, label)
+        if rule.group is not None and rule.group_broadcasts:
+            waiting = self._waiting_groups.setdefault(rule.group, [])
+            waiting.append((shape[rule.leading : end], label))
+        elif rule.group is not None:
             self.bind_group(rule.group, shape[rule.leading : end], label)
 
+    def settle(self, equations: Sequence[Equation]) -> None:
+        """Solves the equations, and broadcasts the shapes that were bound."""
+        slots, self._waiting_slots = self._waiting_slots, {}
+        groups, self._waiting_groups = self._waiting_groups, {}
+        self._join_slots(slots, lambda size: guard_or_false(size != 1))
+        while slots and self._solve(equations):
+            pass
+        # A name is 1, or a size that may be 1, only if no equation says otherwise.
+        expressions = {each.slot for each in equations}
+        names = {slot: sizes for slot, sizes in slots.items() if slot not in expressions}
+        self._join_slots(names, lambda size: not guard_or_false(size == 1))
+        self._join_slots(names, lambda _: True)
+        self._solve(equations)
+        self._join_slots(slots, lambda _: True)
+        for slot, sizes in slots.items():
+            for size, label in sizes:
+                name, known = self._plan.slot_names[slot], self.slots[slot]
+                self._broadcast(size, known, _no_broadcast(label, size, name, known))
+        for group, shapes in groups.items():
+            self._broadcast_group(group, shapes)
+
+    def _join_slots(self, slots: _Waiting, binds: Callable[[Size], bool]) -> None:
+        for slot, sizes in slots.items():
+            if self.slots[slot] is None:
+                self.slots[slot] = next((size for size, _ in sizes if binds(size)), None)
+
+    def _broadcast_group(self, group: int, shapes: list[tuple[Any, str]]) -> None:
+        if (known := self._groups[group]) is None:
+            columns = itertools.zip_longest(*(shape[::-1] for shape, _ in shapes), fillvalue=1)
+            known = self._groups[group] = [_join(each) for each in columns][::-1]
+        for shape, label in shapes:
+            problem = _no_broadcast(label, shape, self._plan.group_names[group], tuple(known))
+            self.require(len(shape) <= len(known), problem)
+            for size, full in zip(shape[::-1], known[::-1], strict=False):
+                self._broadcast(size, full, problem)
+
+    def _broadcast(self, size: Size, full: Size, problem: str) -> None:
+        if guard_or_false(size != 1):
+            self.require(size == full, problem)
+        elif not guard_or_false(size == 1):
+            self.require((size == full) | (size == 1), problem)
+
     def shape(self, rule: Rule, label: str) -> list[Size]:
-        """The shape of an output."""
+        """The shape of an output, or of an input once it has broadcast."""
         shape: list[Size] = [self.slots[slot] for slot in rule.slots]
         if rule.group is not None:
             shape[rule.leading : rule.leading] = self._groups[rule.group] or ()
@@ -80,12 +138,14 @@ class Extents:
             self.require(size >= 0, f"{label} has the negative extent {size}")
         return shape
 
-    def solve(self, equations: Sequence[Equation]) -> None:
-        """Takes the plan's steps. Only 0 / 0 can leave a name for a later equation to find."""
+    def _solve(self, equations: Sequence[Equation]) -> bool:
+        """Takes the plan's steps, and tells whether they bound anything."""
         unbound = sum(each is None for each in self.slots)
         taken = [self._take(step, each.slot) for each in equations for step in each.steps]
-        if not all(taken) and sum(each is None for each in self.slots) < unbound:
-            self.solve(equations)
+        advanced = sum(each is None for each in self.slots) < unbound
+        if advanced and not all(taken):  # 0 / 0 left a name for a later equation to find.
+            self._solve(equations)
+        return advanced
 
     def _take(self, step: Step, slot: int) -> bool:
         """False if it met 0 / 0. `slot` is that of the whole expression."""
@@ -120,3 +180,13 @@ class Extents:
             return (a + b - 1) // b
         self.require(a % b == 0, f"{text} leaves a remainder: {a} / {b}")
         return a // b
+
+
+def _join(sizes: Sequence[Size]) -> Size:
+    """What these broadcast to. One that depends on data may be 1, so any other is a better bet."""
+    larger = [each for each in sizes if not guard_or_false(each == 1)]
+    return next((each for each in larger if guard_or_false(each != 1)), larger[0] if larger else 1)
+
+
+def _no_broadcast(label: str, given: object, name: str, known: object) -> str:
+    return f"{label} has {given} for {name}, which does not broadcast to {known}"

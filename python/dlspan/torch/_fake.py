@@ -6,20 +6,32 @@ call, since a check of those would add guards on strides.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from dlspan._broadcast import padded
 from dlspan._signature import TENSORS, Equation, Family, Overload, Type
 from dlspan._types import DType
 from dlspan.torch._extents import Extents, Size
-from dlspan.torch._layout import empty
+from dlspan.torch._layout import Axes, empty
 from dlspan.torch._schema import Schema, torch_dtype
+
+# By parameter, and by the index in its list if it is one.
+_Shapes = dict[tuple[int, int | None], Sequence[Size]]
 
 
 def fake(schema: Schema, /, *args: Any, **kwargs: Any) -> Any:
     return schema.pack(_Call(schema, schema.bind(args, kwargs)).results())
+
+
+def full_shapes(schema: Schema, inputs: dict[str, Any]) -> _Shapes:
+    """The shapes of the inputs once they have broadcast."""
+    call = _Call(schema, inputs | dict.fromkeys(schema.results))
+    call.bind()
+    return call.shapes
 
 
 class _Call:
@@ -41,17 +53,21 @@ class _Call:
             if each.kind in TENSORS and self.values[i] is not None
             for tensor in ([self.values[i]] if each.kind == "tensor" else self.values[i])
         ]
+        self.shapes: _Shapes = {}
         self.overload = self.choose(schema.description.overloads)
         self.types = self.overload.parameters
 
-    def results(self) -> list[Any]:
+    def bind(self) -> None:
         singles = [i for i, each in enumerate(self.types) if each.kind == "tensor"]
         self.bind_values()
         self.bind_tensors(singles, None, self.plan.equations)
         for family in self.plan.families:
             self.bind_family(family)
-        for i in singles:
-            if self.values[i] is True:
+
+    def results(self) -> list[Any]:
+        self.bind()
+        for i, each in enumerate(self.types):
+            if each.kind == "tensor" and self.values[i] is True:
                 self.values[i] = self.output(i, None)
         outputs = [self.values[i] for i, each in enumerate(self.parameters) if each.output]
         return [*outputs, *map(self.returned, self.overload.results)]
@@ -115,16 +131,23 @@ class _Call:
     def bind_tensors(
         self, parameters: Iterable[int], index: int | None, equations: Iterable[Equation]
     ) -> None:
-        for i in parameters:
-            if self.parameters[i].output or (tensor := self.item(i, index)) is None:
-                continue
-            label, device = self.label(i, index), self.device(self.types[i])
-            self.check_rank(i, tensor.ndim, label)
+        given = [
+            (i, tensor, self.label(i, index))
+            for i in parameters
+            if not self.parameters[i].output and (tensor := self.item(i, index)) is not None
+        ]
+        for i, tensor, label in given:
+            device = self.device(self.types[i])
             self.extents.bind_shape(self.plan.rules[i], tensor.shape, label)
             self.extents.require(tensor.device == device, f"{label} is not on {device}")
             if (dtype := self.source_dtype(i, index)) not in (None, tensor.dtype):
                 raise TypeError(f"{self.name}(): {label} has dtype {tensor.dtype}, not {dtype}")
-        self.extents.solve([each for each in equations if self.values[each.parameter] is not None])
+        self.extents.settle([each for each in equations if self.values[each.parameter] is not None])
+        for i, tensor, label in given:
+            rule = self.plan.rules[i]
+            shape = self.extents.shape(rule, label) if rule.broadcasts else tensor.shape
+            self.check_rank(i, len(shape), label)
+            self.shapes[i, index] = shape
 
     def bind_family(self, family: Family) -> None:
         if all(self.values[i] is None for i in family.parameters):
@@ -151,7 +174,18 @@ class _Call:
         dtype = type_.dtype or self.source_dtype(i, index)
         if dtype is None:
             raise TypeError(f"{self.name}(): {label} takes its dtype from an argument that is None")
-        return empty(shape, type_, torch_dtype(dtype), self.device(type_))
+        like = None if (source := self.plan.rules[i].like) is None else self.seen(source, index)
+        return empty(shape, type_, torch_dtype(dtype), self.device(type_), like)
+
+    def seen(self, i: int, index: int | None) -> Axes | None:
+        """An input's sizes and strides, with 1 where it broadcasts. None if it has no elements."""
+        if (tensor := self.item(i, index)) is None:
+            return None
+        rule = self.plan.rules[i]
+        full = self.shapes[i, index if self.types[i].kind == "tensor_list" else None]
+        if any(guard_or_false(size == 0) for size in full):
+            return None
+        return padded(rule, tensor.shape, len(full)), padded(rule, tensor.stride(), len(full))
 
     def returned(self, type_: Type) -> Any:
         """Whatever the function returns depends on the data, so it gets new unbacked symbols."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
@@ -11,12 +12,50 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from dlspan._signature import Type
 from dlspan.torch._extents import Size
 
+Axes: TypeAlias = tuple[Sequence[Size], Sequence[Size]]  # a tensor's sizes and strides
+
 
 def empty(
-    shape: Sequence[Size], type_: Type, dtype: torch.dtype, device: torch.device
+    shape: Sequence[Size],
+    type_: Type,
+    dtype: torch.dtype,
+    device: torch.device,
+    like: Axes | None = None,
 ) -> torch.Tensor:
     """A tensor with the strides that a kernel call gives a new one of this type."""
-    return torch.empty_strided(shape, _strides(shape, type_, dtype), dtype=dtype, device=device)
+    order = list(range(len(shape)))
+    if like is not None and type_.layout in ("strided", "unit_stride"):
+        free = slice(-1 if type_.layout != "strided" or type_.row_alignment else None)
+        order[free] = _order_of(like[0][free], like[1][free])
+    ordered = _strides([shape[axis] for axis in order], type_, dtype)
+    strides = [ordered[order.index(axis)] for axis in range(len(shape))]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _order_of(sizes: Sequence[Size], strides: Sequence[Size]) -> list[int]:
+    """The axes from the outermost in, as `order_like` in the core finds them."""
+    telling = [
+        axis
+        for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True))
+        if not guard_or_false(size == 1) and not guard_or_false(stride == 0)
+    ]
+    order = list(range(len(sizes)))
+    if not telling:
+        return order
+    weights = [strides[next((t for t in telling if t >= axis), telling[-1])] for axis in order]
+    for axis in order[telling[0] :]:
+        place = axis
+        while place > telling[0] and _is_larger(weights[axis], weights[order[place - 1]]):
+            place -= 1
+        order.insert(place, order.pop(axis))
+    return order
+
+
+def _is_larger(a: Size, b: Size) -> bool:
+    """Strides that depend on data cannot be compared, but one is still a multiple of the other."""
+    if guard_or_false(a <= b):
+        return False
+    return guard_or_false(a >= b) or guard_or_false(a % b == 0)
 
 
 def _strides(shape: Sequence[Size], type_: Type, dtype: torch.dtype) -> list[Size]:

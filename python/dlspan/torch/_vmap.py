@@ -10,6 +10,7 @@ from torch import _C
 from torch._C import _functorch
 from torch._ops import OpOverload
 
+from dlspan._broadcast import batch_shapes
 from dlspan._signature import TENSORS, takes_batch
 from dlspan.torch._layout import conform
 from dlspan.torch._schema import Schema, tensors_in
@@ -89,10 +90,20 @@ class Batching:
         return self.schema.unpack(self.overload(**arguments | changed))
 
     def call_once(self, arguments: dict[str, Any], size: int) -> Any:
+        shapes = {
+            i: value.tensor.shape[1:] if isinstance(value, _Mapped) else value.shape
+            for i, name in enumerate(self.schema.inputs)
+            if name in self.joining and isinstance(value := arguments[name], _Mapped | torch.Tensor)
+        }
+        names, description = list(self.schema.inputs), self.schema.description
+        lined_up = {names[i]: each for i, each in batch_shapes(description, shapes).items()}
+
         def whole(name: str, value: Any) -> Any:
-            if isinstance(value, _Mapped):
-                return value.tensor
-            return value.expand(size, *value.shape) if name in self.joining else None
+            if name not in self.joining:
+                return None
+            is_mapped = isinstance(value, _Mapped)
+            tensor = value.tensor if is_mapped else value.expand(size, *value.shape)
+            return tensor.view(size, *lined_up[name]) if name in lined_up else tensor
 
         return self.call(arguments, whole)
 

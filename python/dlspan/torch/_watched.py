@@ -61,6 +61,8 @@ def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str,
     keywords = getattr(bridge, "plain_keywords", None) if watchers == GRADIENT else None
     if keywords is not None and (not kwargs or keywords.issuperset(kwargs)):
         autograd = bridge.operator.autograd
+        if bridge.numbers:
+            args, kwargs = bridge.without_numbers(args, kwargs)
         result = autograd.record(autograd.apply, autograd.call_directly, args, kwargs)
         return bridge.pack(autograd.schema.unpack(result)) if bridge.returns_tuple else result
 
@@ -83,6 +85,7 @@ def _as_torch(bridge: Bridge, args: Any, kwargs: dict[str, Any]) -> tuple[Any, d
     """With torch tensors over the other frameworks' inputs, if the results are to be PyTorch's."""
     given = dict(zip(bridge.inputs, args, strict=False)) | kwargs
     tensors = [name for name in bridge.tensors if given.get(name) is not None]
+    tensors = [name for name in tensors if not bridge.is_number(name, given[name])]
     if not tensors or not all(map(torch.is_tensor, _flatten([given[tensors[0]]])[:1])):
         return args, kwargs
 

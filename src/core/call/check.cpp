@@ -38,25 +38,6 @@ void Checker::forget(int first_slot, int first_group) {
   }
 }
 
-Extents Checker::extents_of(int group) const {
-  const std::int64_t* known = slots_ + kernel.slot_of_group(group);
-  return {reinterpret_cast<const std::int64_t*>(known[1]), static_cast<std::size_t>(known[0])};
-}
-
-inline bool Checker::bind_group(int group, Extents extents, int parameter) {
-  std::int64_t* known = slots_ + kernel.slot_of_group(group);
-  if (known[0] == unbound) {
-    known[0] = std::ssize(extents);
-    known[1] = reinterpret_cast<std::int64_t>(extents.data());
-    return true;
-  }
-  const Extents bound = extents_of(group);
-  bool equal = bound.size() == extents.size();
-  for (std::size_t axis = 0; equal && axis < bound.size(); ++axis)
-    equal = bound[axis] == extents[axis];
-  return equal || fail_group(parameter, group);
-}
-
 /// The axes from a tensor's `...` on.
 bool Checker::bind_grouped(const TensorRule& rule, const Operand& tensor) {
   const int grouped = tensor.rank - rule.named;

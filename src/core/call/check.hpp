@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "core/call/broadcast.hpp"
 #include "core/call/operand.hpp"
 #include "core/tensor/arena.hpp"
 #include "core/tensor/glimpse.hpp"
@@ -77,7 +78,10 @@ class Checker : public Call {
   bool bind_head(const TensorRule& rule, const Glimpse& seen, Operand& tensor, std::int64_t* shape,
                  std::int64_t* strides);
   bool bind_grouped(const TensorRule& rule, const Operand& tensor);
-  [[nodiscard]] Extents extents_of(int group) const;
+  [[nodiscard]] Extents extents_of(int group) const {
+    const std::int64_t* known = slots_ + kernel.slot_of_group(group);
+    return {reinterpret_cast<const std::int64_t*>(known[1]), static_cast<std::size_t>(known[0])};
+  }
   bool bind_group(int group, Extents extents, int parameter);
   bool check_layout(const TensorRule& rule, Operand& tensor);
   bool conform(const TensorRule& rule, Operand& tensor) const;
@@ -85,14 +89,30 @@ class Checker : public Call {
   // In relations.cpp.
   void bind_relations();
   void bind_family(const Family& family);
-  void solve(std::span<const Equation> equations);
+  bool solve(std::span<const Equation> equations);
   void check_dtype_source(int parameter) const;
   void lay_out_output(const TensorRule& rule, DlsValue& value);
   [[nodiscard]] DType dtype_from(int source) const;
 
+  // In broadcast.cpp.
+  void broadcast(std::span<const int> parameters, std::span<const Equation> equations);
+  void bind_fixed_axes(const Axes& axes, int parameter);
+  void join_group(int group, Extents first, std::span<const int> later);
+  bool check_broadcast(const Axes& axes, int parameter);
+  void expand(const Axes& axes, int parameter);
+
   /// A tensor parameter's value; for a list, the item at the index that is being bound.
-  [[nodiscard]] DlsValue& value_of(int parameter) const;
+  [[nodiscard]] DlsValue& value_of(int parameter) const {
+    DlsValue& value = values[parameter];
+    if (index_ < 0 || !kernel.parameters[parameter].is_list() || value.size <= index_) return value;
+    return const_cast<DlsValue&>(value.items[index_]);
+  }
   [[nodiscard]] bool is_given(int parameter) const { return value_of(parameter).size >= 0; }
+
+  /// The same, with its axes matched to its shape in the signature.
+  [[nodiscard]] Axes axes_of(int parameter) const {
+    return {kernel.parameters[parameter].shape, operand_of(value_of(parameter))};
+  }
 
   // In check_overlap.cpp.
   void check_pair(Pair pair) const;
@@ -104,6 +124,8 @@ class Checker : public Call {
   [[nodiscard]] std::string label(int parameter, std::int64_t index) const;
   [[nodiscard]] std::string size_of(int parameter, int slot) const;
   [[nodiscard]] std::string origin_of(int slot, int parameter) const;
+  [[nodiscard]] bool has_extent(int parameter, int slot) const;
+  [[nodiscard]] std::string origin_of_group(int group, int parameter) const;
   [[nodiscard]] std::string bound_names(const Equation& equation) const;
   [[nodiscard]] std::vector<int> in_binding_order() const;
   [[gnu::cold]] bool fail_tensor(const TensorRule& rule) const;
@@ -113,6 +135,9 @@ class Checker : public Call {
   [[gnu::cold]] bool fail_scalar(int parameter) const;
   [[gnu::cold]] bool fail_extent(int parameter, int slot) const;
   [[gnu::cold]] bool fail_group(int parameter, int group) const;
+  [[noreturn]] void fail_broadcast_extent(int parameter, int slot) const;
+  [[noreturn]] void fail_broadcast_group(int parameter) const;
+  [[noreturn]] void fail_expanded(int parameter, Extents shape, const std::string& problem) const;
   [[noreturn]] void fail_step(const Equation& equation, const Step& step) const;
   [[noreturn]] void fail_output(int parameter, int status, const std::string& problem) const;
   [[noreturn]] void fail_overlap(const std::string& written, const std::string& other,
@@ -127,6 +152,20 @@ class Checker : public Call {
   bool reads_managed_memory_ = false;
   bool explains_ = false;
 };
+
+inline bool Checker::bind_group(int group, Extents extents, int parameter) {
+  std::int64_t* known = slots_ + kernel.slot_of_group(group);
+  if (known[0] == unbound) {
+    known[0] = std::ssize(extents);
+    known[1] = reinterpret_cast<std::int64_t>(extents.data());
+    return true;
+  }
+  const Extents bound = extents_of(group);
+  bool equal = bound.size() == extents.size();
+  for (std::size_t axis = 0; equal && axis < bound.size(); ++axis)
+    equal = bound[axis] == extents[axis];
+  return equal || fail_group(parameter, group);
+}
 
 [[gnu::always_inline]] inline bool Checker::bind_extent(int slot, std::int64_t extent,
                                                         int parameter) {

@@ -41,9 +41,33 @@ std::string Checker::size_of(int parameter, int slot) const {
 
 std::vector<int> Checker::in_binding_order() const {
   std::vector<int> order = kernel.sizing_scalars;
-  for (const TensorRule& rule : plan.singles()) order.push_back(rule.parameter);
+  for (const TensorRule& rule : plan.singles()) {
+    if (!kernel.parameters[rule.parameter].shape.broadcasts()) order.push_back(rule.parameter);
+  }
+  order.insert(order.end(), kernel.broadcasters.begin(), kernel.broadcasters.end());
   order.insert(order.end(), kernel.tensor_lists.begin(), kernel.tensor_lists.end());
   return order;
+}
+
+/// Whether a tensor that was given could have bound a slot.
+bool Checker::has_extent(int parameter, int slot) const {
+  const ShapeRule& shape = kernel.parameters[parameter].shape;
+  if (!shape.broadcasts()) return std::ranges::count(shape.slots, slot) > 0;
+  for (int at = 0; at < shape.named(); ++at) {
+    if (shape.slots[at] == slot && axes_of(parameter).extent(at) == slots_[slot]) return true;
+  }
+  return false;
+}
+
+/// The label of the other argument that has a group without a '#', if there is one.
+std::string Checker::origin_of_group(int group, int parameter) const {
+  for (const int i : in_binding_order()) {
+    const Param& declared = kernel.parameters[i];
+    const bool binds = declared.group == group ||
+                       (declared.shape.group == group && !declared.shape.group_broadcasts);
+    if (binds && i != parameter && is_given(i)) return label(i);
+  }
+  return "";
 }
 
 /// Which argument bound a slot: " (from a, shape (2, 3))".
@@ -60,10 +84,8 @@ std::string Checker::origin_of(int slot, int parameter) const {
     const Param& declared = kernel.parameters[i];
     if (declared.slot == slot && values[i].size >= 0) return from(i);
     const bool local = slot >= kernel.first_local_slot;
-    if (declared.is_list() != local || std::ranges::count(declared.shape.slots, slot) == 0) {
-      continue;
-    }
-    if (has_tensor(i) && (!local || declared.slot == kernel.parameters[parameter].slot)) {
+    if (declared.is_list() != local || !declared.holds_tensors() || !has_tensor(i)) continue;
+    if (has_extent(i, slot) && (!local || declared.slot == kernel.parameters[parameter].slot)) {
       return from(i);
     }
   }
@@ -166,16 +188,50 @@ bool Checker::fail_extent(int parameter, int slot) const {
 
 bool Checker::fail_group(int parameter, int group) const {
   if (!explains_) return false;
-  std::string origin;
-  for (const int i : in_binding_order()) {
-    const Param& declared = kernel.parameters[i];
-    const bool binds = declared.group == group || declared.shape.group == group;
-    if (origin.empty() && binds && i != parameter && is_given(i)) origin = label(i);
-  }
+  const std::string origin = origin_of_group(group, parameter);
   const Extents known = extents_of(group);
   refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, -2), ", but ",
                                  kernel.group_names[group], " is ", to_string(known),
                                  origin.empty() ? "" : concat(" (from ", origin, ")")));
+}
+
+void Checker::fail_broadcast_extent(int parameter, int slot) const {
+  const Param& declared = kernel.parameters[parameter];
+  const std::string known = kernel.initial_slots[slot] != unbound
+                                ? ""
+                                : concat(", where ", kernel.slot_names[slot], " is ", slots_[slot],
+                                         origin_of(slot, parameter));
+  refuse(DLS_VALUE_ERROR,
+         concat(label(parameter), " has ", size_of(parameter, -2), ", which does not broadcast to ",
+                declared.name, declared.pattern, known));
+}
+
+void Checker::fail_broadcast_group(int parameter) const {
+  const Param& declared = kernel.parameters[parameter];
+  const int group = declared.shape.group;
+  const std::string given =
+      concat(label(parameter), " has ", size_of(parameter, -2), ", which does not broadcast ");
+  const std::string origin = origin_of_group(group, parameter);
+  const Extents own = axes_of(parameter).group();
+  for (const int i : origin.empty() ? kernel.tensors : std::vector<int>()) {
+    const Param& other = kernel.parameters[i];
+    if (other.shape.group != group || other.slot != declared.slot || !is_given(i)) continue;
+    for (std::size_t back = 1; back <= own.size(); ++back) {
+      const std::int64_t a = from_end(own, back);
+      const std::int64_t b = from_end(axes_of(i).group(), back);
+      if (a == b || a == 1 || b == 1) continue;
+      refuse(DLS_VALUE_ERROR, concat(given, "with ", label(i), ", of ", size_of(i, -2), ": ", a,
+                                     " and ", b, " differ, and neither is 1"));
+    }
+  }
+  refuse(DLS_VALUE_ERROR, concat(given, "to ", declared.name, declared.pattern, ", where ",
+                                 kernel.group_names[group], " is ", to_string(extents_of(group)),
+                                 " (from ", origin, ")"));
+}
+
+void Checker::fail_expanded(int parameter, Extents shape, const std::string& problem) const {
+  refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, -2),
+                                 " and broadcasts to ", to_string(shape), ", but ", problem));
 }
 
 void Checker::fail_step(const Equation& equation, const Step& step) const {

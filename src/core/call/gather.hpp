@@ -33,6 +33,7 @@ std::string place_of(const Kernel& kernel, int parameter, std::int64_t index);
 struct NativeSource {
   static constexpr const char* none_name = "None";
   [[noreturn]] static void rethrow_at(const std::string& place) { rethrow_error_at(place); }
+  static void settle_numbers(DlsValue* /*values*/) {}
 };
 
 /// Reads the arguments of one call from a Source, which has, for the index of a parameter:
@@ -42,7 +43,8 @@ struct NativeSource {
 ///   int64_t open_list(parameter)           its length; its tensors are asked for next
 ///   DlsValue scalar(parameter, type)       anything else, or None where it is not allowed
 ///
-/// and the two members of NativeSource, for messages.
+/// and the members of NativeSource. Two serve messages. `settle_numbers` gives a dtype to the
+/// numbers that stand for tensors, once the real ones are read.
 template <class Source>
 class Gatherer {
  public:
@@ -57,6 +59,7 @@ class Gatherer {
   /// After the dtypes. Returns the overload that they and the tensors choose.
   const Plan& read_tensors() const {
     for (const int i : kernel_.tensors) read_tensors_of(i);
+    source_.settle_numbers(values_);
     return kernel_.overloaded ? choose_overload(kernel_, values_) : kernel_.plans.front();
   }
 

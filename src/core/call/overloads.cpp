@@ -37,7 +37,8 @@ bool takes_dtypes(const Kernel& kernel, const Plan& plan, const DlsValue* argume
 bool takes_devices(const Kernel& kernel, const Plan& plan, const DlsValue* arguments) {
   for (const int i : kernel.tensors) {
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
-    if (tensor != nullptr && !plan.rules[i].takes(tensor->device)) return false;
+    const bool is_placed = tensor != nullptr && tensor->dtype != DType{};  // A number is not.
+    if (is_placed && !plan.rules[i].takes(tensor->device)) return false;
   }
   return true;
 }
@@ -86,6 +87,45 @@ std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments) {
     status = DLS_VALUE_ERROR;
   }
   fail_no_overload(status, kernel, arguments);
+}
+
+DType dtype_of_number(const Kernel& kernel, const DlsValue* arguments, int parameter) {
+  const Param& declared = kernel.parameters[parameter];
+  const auto some_overload = [&](auto accept) {
+    return std::ranges::any_of(kernel.plans, [&](const Plan& plan) {
+      return accept(plan.rules[parameter]) &&
+             (!kernel.overloaded ||
+              (takes_dtypes(kernel, plan, arguments) && takes_devices(kernel, plan, arguments)));
+    });
+  };
+  const Plan& first = kernel.plans[kernel.overloaded ? search_overloads(kernel, arguments) : 0];
+  if (!some_overload([](const TensorRule& rule) { return !rule.on_device; })) {
+    fail(DLS_TYPE_ERROR, kernel.name, "(): ", declared.name,
+         " must be in CUDA memory, which a number is not; pass a tensor of rank 0");
+  }
+  const DType own = first.type(parameter).dtype;
+  const auto differs = [&](const TensorRule& rule) { return rule.type->dtype != own; };
+  if (own != DType{} && !some_overload(differs)) return own;
+
+  const auto offer = [&](int source) {
+    const DType dtype = requested_dtype(kernel, arguments, source);
+    const auto takes = [&](const TensorRule& rule) { return rule.takes(dtype); };
+    return dtype != DType{} && some_overload(takes) ? dtype : DType{};
+  };
+  DType dtype = declared.dtype_source >= 0 ? offer(declared.dtype_source) : DType{};
+  // An input that can have only one dtype, such as a mask, says the least.
+  for (const bool asks_fixed : {false, true}) {
+    for (const int i : kernel.tensors) {
+      if (dtype != DType{}) return dtype;
+      const DType its = first.type(i).dtype;
+      const auto has_it = [&](const Plan& plan) { return plan.type(i).dtype == its; };
+      const bool is_fixed = its != DType{} && std::ranges::all_of(kernel.plans, has_it);
+      if (i < kernel.input_count && is_fixed == asks_fixed) dtype = offer(i);
+    }
+  }
+  if (dtype != DType{}) return dtype;
+  fail(DLS_TYPE_ERROR, kernel.name, "(): ", declared.name,
+       " is a number, and no other input decides its dtype; pass a tensor of rank 0");
 }
 
 const Plan& choose_overload(const Kernel& kernel, const DlsValue* arguments) {

@@ -56,7 +56,12 @@ class ChoiceKey {
 /// Throws an error that lists them all if none does.
 std::size_t search_overloads(const Kernel& kernel, const DlsValue* arguments);
 
-/// The same, but from memory: it may return an overload that the checker then refuses.
+/// The dtype of a number that stands for the tensor `parameter`. Until it has one, its own is all
+/// zero. It is that of its span in the overloads that take the other arguments, and if that leaves
+/// a choice, that of another input. Throws a TypeError if neither tells.
+DType dtype_of_number(const Kernel& kernel, const DlsValue* arguments, int parameter);
+
+/// As `search_overloads`, but from memory: it may return an overload that the checker then refuses.
 const Plan& choose_overload(const Kernel& kernel, const DlsValue* arguments);
 
 }  // namespace dlspan

@@ -3,22 +3,21 @@
 
 #include "core/call/check.hpp"
 #include "core/tensor/limits.hpp"
+#include "core/tensor/order.hpp"
 #include "core/tensor/validate.hpp"
 
 namespace dlspan {
-
-DlsValue& Checker::value_of(int parameter) const {
-  DlsValue& value = values[parameter];
-  if (index_ < 0 || !kernel.parameters[parameter].is_list() || value.size <= index_) return value;
-  return const_cast<DlsValue&>(value.items[index_]);
-}
 
 void Checker::bind_relations() {
   explains_ = true;
   for (const int i : kernel.tensor_lists) {
     if (is_given(i)) bind_extent(kernel.parameters[i].slot, values[i].size, i);
   }
-  if (!kernel.equations.empty()) solve(kernel.equations);
+  if (!kernel.broadcasters.empty()) {
+    broadcast(kernel.broadcasters, kernel.equations);
+  } else if (!kernel.equations.empty()) {
+    solve(kernel.equations);
+  }
   for (const int i : kernel.dtype_followers) {
     if (!kernel.parameters[i].is_list()) check_dtype_source(i);
   }
@@ -46,7 +45,11 @@ void Checker::bind_family(const Family& family) {
       if (is_given(i)) bind(plan.rules[i], operand_of(value_of(i)));
       if (kernel.parameters[i].dtype_source >= 0) check_dtype_source(i);
     }
-    solve(family.equations);
+    if (family.broadcasters.empty()) {
+      solve(family.equations);
+    } else {
+      broadcast(family.broadcasters, family.equations);
+    }
     for (const int i : family.parameters) {
       if (DlsValue& value = value_of(i); value.size == to_allocate) {
         lay_out_output(plan.rules[i], value);
@@ -56,8 +59,9 @@ void Checker::bind_family(const Family& family) {
   index_ = -1;
 }
 
-// One pass does it all, unless 0 / 0 leaves a name for a later equation to find.
-void Checker::solve(std::span<const Equation> equations) {
+// One pass does it all, unless 0 / 0 leaves a name for a later equation to find. Returns
+// whether it solved for anything.
+bool Checker::solve(std::span<const Equation> equations) {
   bool stalled = false;
   bool advanced = false;
   for (const Equation& equation : equations) {
@@ -82,6 +86,7 @@ void Checker::solve(std::span<const Equation> equations) {
     }
   }
   if (stalled && advanced) solve(equations);
+  return advanced;
 }
 
 DType Checker::dtype_from(int source) const {
@@ -142,6 +147,10 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
                         : lay_out(output, *rule.type);
   } catch (const Error& error) {
     fail_output(parameter, error.status(), error.what());
+  }
+  if (rule.has_like) [[unlikely]] {
+    const int source = kernel.parameters[parameter].like;
+    if (is_given(source)) order_like(operand_of(value_of(source)), output, *rule.type);
   }
   output.next = std::exchange(new_outputs_, &output);
   value = {.tensor = &output, .size = 0};

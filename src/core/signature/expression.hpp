@@ -16,6 +16,7 @@ struct Expression {
   int column = 0;
   std::vector<Expression> operands;  ///< None or two.
   int slot = -1;                     ///< Where a call keeps its value, once that is planned.
+  bool broadcasts = false;           ///< A '#' stands before it.
 
   /// Calls `visit` on each name within, from left to right.
   template <class Self, class Visit>

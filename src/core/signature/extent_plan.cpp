@@ -49,6 +49,7 @@ class Planner {
       family.parameters.push_back(i);
       kernel_.parameters[i].shape = resolve(entries_[i].brackets[1], i, family.equations);
     }
+    check_shared_with_lists();
     prove();
     compile(kernel_.equations, -1);
     for (Family& family : kernel_.families) compile(family.equations, family.length_slot);
@@ -75,8 +76,10 @@ class Planner {
     for (Expression& extent : pattern.extents) {
       assign_slots(extent);
       if (!extent.operands.empty()) equations.push_back({parameter, extent});
+      if (extent.broadcasts) rule.broadcasting_slots |= std::uint64_t{1} << rule.slots.size();
       rule.slots.push_back(extent.slot);
     }
+    rule.group_broadcasts = pattern.ellipsis_broadcasts;
     rule.leading = pattern.ellipsis ? pattern.ellipsis_at : int(rule.slots.size());
     if (pattern.ellipsis) rule.group = group_of(*pattern.ellipsis);
     return rule;
@@ -149,8 +152,9 @@ class Planner {
     return !parameter.output && (!parameter.optional || index == extra);
   }
 
-  /// Adds the extents that the given inputs have as they are, with the lists of one family.
-  [[nodiscard]] Known bind_inputs(Known known, int family, int extra = -1) const {
+  /// Adds the extents that the given inputs have as they are, with the lists of one family. Those
+  /// with a '#' say nothing if they are 1, so they count only as a `last_resort`.
+  [[nodiscard]] Known bind_inputs(Known known, int family, int extra, bool last_resort) const {
     for (int i = 0; i < std::ssize(entries_); ++i) {
       const Param& parameter = kernel_.parameters[i];
       if (!is_given(i, extra)) continue;
@@ -159,11 +163,15 @@ class Planner {
       // A list may be empty, so its tensors tell nothing about names from outside the lists.
       const bool in_list = parameter.is_list();
       if (in_list && parameter.slot != family) continue;
-      for (const int slot : parameter.shape.slots) {
+      const ShapeRule& shape = parameter.shape;
+      for (int at = 0; at < shape.named(); ++at) {
+        if (shape.broadcasts_at(at) && !last_resort) continue;
+        const int slot = shape.slots[at];
         if (slot >= (in_list ? kernel_.first_local_slot : 0)) known.slots[slot] = true;
       }
-      const int group = parameter.shape.group;
-      if (group >= (in_list ? kernel_.first_local_group : 0)) known.groups[group] = true;
+      if (shape.group_broadcasts && !last_resort) continue;
+      if (shape.group >= (in_list ? kernel_.first_local_group : 0))
+        known.groups[shape.group] = true;
     }
     return known;
   }
@@ -172,7 +180,7 @@ class Planner {
   void solve(Known& known, const std::vector<Equation>& equations, int first_slot, int extra) {
     for (bool progress = true; std::exchange(progress, false);) {
       for (const Equation& equation : equations) {
-        if (!is_given(equation.parameter, extra)) continue;
+        if (!is_given(equation.parameter, extra) || equation.expression.broadcasts) continue;
         const Expression* name = solvable_name(equation.expression, known.slots);
         if (name == nullptr || name->slot < first_slot) continue;
         known.slots[name->slot] = progress = true;
@@ -188,10 +196,46 @@ class Planner {
 
   /// A dry run with the required inputs, and with the parameter `extra` as well, if any.
   Known run(const Known& before, int family, int extra) {
-    Known known = bind_inputs(before, family, extra);
+    Known known = bind_inputs(before, family, extra, true);
     solve(known, kernel_.equations, 0, extra);
     if (family >= 0) solve(known, family_of(family).equations, kernel_.first_local_slot, extra);
     return known;
+  }
+
+  /// Broadcasting settles the names outside the lists before it sees any list's tensors.
+  void check_shared_with_lists() {
+    Known fixed = bind_inputs(nothing(), -1, -1, false);
+    solve(fixed, kernel_.equations, 0, -1);
+    Known open = nothing();
+    for (const Param& parameter : kernel_.parameters) {
+      const ShapeRule& shape = parameter.shape;
+      for (int at = 0; at < shape.named(); ++at) {
+        const int slot = shape.slots[at];
+        if (shape.broadcasts_at(at) && slot < kernel_.first_local_slot) {
+          open.slots[slot] = !fixed.slots[slot];
+        }
+      }
+      if (shape.group_broadcasts && shape.group < kernel_.first_local_group) {
+        open.groups[shape.group] = !fixed.groups[shape.group];
+      }
+    }
+    for (const int i : kernel_.tensor_lists) {
+      if (kernel_.parameters[i].output) continue;
+      const auto refuse = [](const std::string& name, int column) {
+        throw SignatureError(
+            column, concat("'", name, "' broadcasts, and a list shares it, so a ",
+                           "required input outside the lists must have it ", "without '#'"));
+      };
+      const ShapePattern& pattern = entries_[i].brackets[1];
+      for (const Expression& extent : pattern.extents) {
+        Expression::for_each_name(extent, [&](const Expression& name) {
+          if (open.slots[name.slot]) refuse(name.text, name.column);
+        });
+      }
+      if (pattern.ellipsis && open.groups[kernel_.parameters[i].shape.group]) {
+        refuse(pattern.ellipsis->text, pattern.ellipsis->column);
+      }
+    }
   }
 
   // The required parameters go first, so that their equations are solved once for each family and
@@ -213,7 +257,7 @@ class Planner {
 
   /// Puts the equations in the order of the proof, with those that only check at the end.
   void compile(std::vector<Equation>& equations, int family) {
-    const Known given = bind_inputs(nothing(), family);
+    const Known given = bind_inputs(nothing(), family, -1, false);
     for (Equation& equation : equations) {
       equation.steps = compile_steps(equation.expression, given.slots);
       turns_.emplace(equation.expression.column, turns_.size());

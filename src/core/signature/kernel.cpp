@@ -7,6 +7,7 @@
 
 #include "core/signature/dtype_plan.hpp"
 #include "core/signature/extent_plan.hpp"
+#include "core/signature/layout_plan.hpp"
 #include "core/tensor/limits.hpp"
 
 namespace dlspan {
@@ -21,8 +22,13 @@ std::string pattern_of(const Entry& entry) {
   std::string text;
   for (const ShapePattern& shape : entry.brackets) {
     std::vector<std::string> parts;
-    std::ranges::transform(shape.extents, std::back_inserter(parts), &Expression::text);
-    if (shape.ellipsis) parts.insert(parts.begin() + shape.ellipsis_at, shape.ellipsis->text);
+    std::ranges::transform(shape.extents, std::back_inserter(parts), [](const Expression& each) {
+      return each.broadcasts ? "#" + each.text : each.text;
+    });
+    if (shape.ellipsis) {
+      parts.insert(parts.begin() + shape.ellipsis_at,
+                   (shape.ellipsis_broadcasts ? "#" : "") + shape.ellipsis->text);
+    }
     text += '[';
     for (const std::string& part : parts) text += concat(text.ends_with('[') ? "" : ", ", part);
     text += ']';
@@ -51,7 +57,7 @@ std::vector<std::string> take_returned_names(std::vector<Entry>& entries,
   while (entries.size() > function.parameter_count && entries.back().after_arrow &&
          entries.back().brackets.empty()) {
     const Entry& last = entries.back();
-    if (last.optional_output || last.dtype_source || !last.aliases.empty()) {
+    if (last.optional_output || last.dtype_source || last.like || !last.aliases.empty()) {
       fail_at(last.name, "the name of a returned value stands alone, and an output has a shape");
     }
     names.insert(names.begin(), last.name.text);
@@ -177,6 +183,7 @@ class Builder {
     for (int i = 0; i < std::ssize(entries_); ++i) add_parameter(i);
     plan_extents(kernel_, entries_);
     plan_dtypes(kernel_, entries_);
+    plan_layouts(kernel_, entries_);
     for (Plan& plan : kernel_.plans) complete(plan);
     name_results(kernel_.returned_names, first);
     if (kernel_.tensor_lists.empty()) pair_tensors();
@@ -184,8 +191,8 @@ class Builder {
       const Param& parameter = kernel_.parameters[i];
       if (parameter.slot >= 0 || parameter.group >= 0) kernel_.sizing_scalars.push_back(i);
     }
-    kernel_.has_relations =
-        !kernel_.equations.empty() || !kernel_.families.empty() || !kernel_.dtype_followers.empty();
+    kernel_.has_relations = !kernel_.equations.empty() || !kernel_.families.empty() ||
+                            !kernel_.dtype_followers.empty() || !kernel_.broadcasters.empty();
     kernel_.first_group_slot = static_cast<int>(kernel_.slot_names.size());
     const std::size_t slots = kernel_.slot_of_group(static_cast<int>(kernel_.group_names.size()));
     kernel_.initial_slots.resize(std::max(slots, Kernel::few_slots), unbound);
@@ -213,6 +220,7 @@ class Builder {
     parameter.default_value = entry.default_value;
     check_role(entry, parameter);
     if (entry.dtype_source) parameter.dtype_source = find(*entry.dtype_source);
+    if (entry.like) parameter.like = find(*entry.like);
     for (const Name& alias : entry.aliases) parameter.aliases.push_back(find_alias(alias, index));
 
     if (!entry.keyword_only && !entry.default_value && index > 0 &&
@@ -260,7 +268,7 @@ class Builder {
     for (int i = 0; i < std::ssize(entries_); ++i) {
       const Param& parameter = kernel_.parameters[i];
       const DlsType& type = plan.type(i);
-      plan.add_rule(parameter.shape, parameter.output);
+      plan.add_rule(parameter.shape, parameter.output, parameter.like >= 0);
       const auto value = parameter.default_value ? value_of(*parameter.default_value, type)
                                                  : std::optional(DlsValue{});
       if (!value) {

@@ -29,10 +29,12 @@ struct Param {
   bool optional = false;
   bool written = false;
   std::optional<Literal> default_value;
-  ShapeRule shape;        ///< Of a tensor, or of each tensor in a list.
-  int slot = -1;          ///< Takes an integer's value, or a list's length.
-  int group = -1;         ///< Takes the items of a list of integers.
-  int dtype_source = -1;  ///< The parameter whose dtype this tensor has.
+  ShapeRule shape;            ///< Of a tensor, or of each tensor in a list.
+  int slot = -1;              ///< Takes an integer's value, or a list's length.
+  int group = -1;             ///< Takes the items of a list of integers.
+  int dtype_source = -1;      ///< The parameter whose dtype this tensor has.
+  int like = -1;              ///< The input whose order in memory this output has.
+  bool takes_number = false;  ///< In place of a tensor of rank 0, from a caller in Python.
   std::vector<int> aliases;
 
   [[nodiscard]] bool is_list() const { return kind == DLS_KIND_TENSOR_LIST; }
@@ -49,6 +51,7 @@ struct Family {
   int length_slot;
   std::vector<int> parameters;
   std::vector<Equation> equations;
+  std::vector<int> broadcasters{};  ///< Those of the parameters that have a '#'.
 };
 
 /// Two tensor parameters that may not overlap.
@@ -90,6 +93,7 @@ struct Kernel {
   std::vector<int> tensor_lists;
   std::vector<int> sizing_scalars;
   std::vector<int> dtype_followers;
+  std::vector<int> broadcasters;  ///< The tensors that have a '#', but not the lists.
   /// The tensors and lists whose dtypes and devices, with the DType arguments, choose an overload.
   std::vector<int> deciders;
   /// Empty if there are lists, whose tensors are too many to compare in pairs.
@@ -107,7 +111,7 @@ struct Kernel {
   std::vector<Equation> equations;  ///< In the order of solving, as are a family's.
   std::vector<Family> families;
   bool has_many_slots = false;  ///< More than `few_slots`.
-  bool has_relations = false;   ///< Equations, lists, or tensors that take another's dtype.
+  bool has_relations = false;   ///< Equations, lists, '#', or tensors that take another's dtype.
 
   /// Remembers which overload a set of dtypes and devices chose.
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};

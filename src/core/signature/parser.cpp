@@ -76,10 +76,7 @@ class Parser {
     }
     while (entry.brackets.size() < 2 && accept("[")) entry.brackets.push_back(shape());
     entry.optional_output = after_arrow && accept("?");
-    if (accept(":")) entry.dtype_source = name();
-    if (accept_word("aliases")) {
-      do entry.aliases.push_back(name());
-      while (accept("|"));
+    while (qualifier(entry)) {
     }
     if (!after_arrow && accept("=")) entry.default_value = literal();
     if (peek() == '?') {
@@ -88,15 +85,34 @@ class Parser {
     return entry;
   }
 
+  /// They stand in any order, each at most once.
+  bool qualifier(Entry& entry) {
+    if (!entry.dtype_source && accept(":")) {
+      entry.dtype_source = name();
+    } else if (!entry.like && accept_word("like")) {
+      entry.like = name();
+    } else if (entry.aliases.empty() && accept_word("aliases")) {
+      do entry.aliases.push_back(name());
+      while (accept("|"));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
   ShapePattern shape() {
     ShapePattern shape;
     while (!accept("]")) {
+      const int hash = column();
+      const bool broadcasts = accept("#");
+      if (broadcasts && !shape.first_hash) shape.first_hash = hash;
       if (const int start = column(); accept("...")) {
         if (shape.ellipsis) throw SignatureError(start, "a shape has at most one '...'");
         shape.ellipsis = {concat("...", word()), start};
         shape.ellipsis_at = static_cast<int>(shape.extents.size());
+        shape.ellipsis_broadcasts = broadcasts;
       } else {
-        shape.extents.push_back(sum(0));
+        shape.extents.emplace_back(sum(0)).broadcasts = broadcasts;
       }
       if (!accept(",") && peek() != ']') fail_here("expected ',' or ']'");
     }

@@ -29,6 +29,8 @@ struct ShapePattern {
   std::vector<Expression> extents;
   std::optional<Name> ellipsis;  ///< "...", or "...name".
   int ellipsis_at = 0;           ///< How many of the extents stand before it.
+  bool ellipsis_broadcasts = false;
+  std::optional<int> first_hash;  ///< The column of the first '#'.
 };
 
 struct None {};
@@ -42,6 +44,7 @@ struct Entry {
   std::optional<Name> dtype_source;
   std::optional<Literal> default_value;
   std::vector<Name> aliases;
+  std::optional<Name> like;
   bool keyword_only = false;
   bool after_arrow = false;
   bool optional_output = false;

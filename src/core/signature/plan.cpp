@@ -38,14 +38,15 @@ Plan::Plan(const DlsFunction& planned)
   }
 }
 
-void Plan::add_rule(const ShapeRule& shape, bool output) {
+void Plan::add_rule(const ShapeRule& shape, bool output, bool has_like) {
   const int index = static_cast<int>(rules.size());
   const DlsType& type = parameters[index];
   const bool typed = type.dtype != DType{};
   const bool on_device = has(type, DLS_TYPE_ON_DEVICE);
-  const int named = static_cast<int>(shape.slots.size());
+  const int named = shape.named();
+  const bool waits = shape.broadcasts();
   const int most = shape.group >= 0 ? max_rank_of(type) : named;
-  const int least = type.rank != DLS_ANY_RANK ? int{type.rank} : named;
+  const int least = type.rank != DLS_ANY_RANK && !waits ? int{type.rank} : shape.least_rank();
   const bool is_simple = typed && type.layout != DLS_LAYOUT_COLUMN_MAJOR && type.row_alignment == 0;
   rules.push_back({
       .usual_head = head_of(least, bits_of(type.dtype)),
@@ -58,11 +59,12 @@ void Plan::add_rule(const ShapeRule& shape, bool output) {
       .min_rank = least,
       .max_rank = type.rank != DLS_ANY_RANK ? int{type.rank} : most,
       .named = named,
-      .leading = shape.leading,
-      .group = shape.group,
+      .leading = waits ? 0 : shape.leading,
+      .group = waits ? -1 : shape.group,
       .written = has(type, DLS_TYPE_WRITABLE),
       .output = output,
       .on_device = on_device,
+      .has_like = has_like,
       .takes_row_major = is_simple,
       .takes_unit_stride = is_simple && type.layout != DLS_LAYOUT_CONTIGUOUS,
       .takes_any_strides = is_simple && type.layout == DLS_LAYOUT_STRIDED,

@@ -3,6 +3,7 @@
 
 #include <dlspan/abi.h>
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,8 +16,17 @@ namespace dlspan {
 /// a constant's starts out bound.
 struct ShapeRule {
   std::vector<int> slots;
-  int group = -1;   ///< Which `...` this has, if any.
-  int leading = 0;  ///< How many of the slots stand before it.
+  int group = -1;                        ///< Which `...` this has, if any.
+  int leading = 0;                       ///< How many of the slots stand before it.
+  std::uint64_t broadcasting_slots = 0;  ///< A bit for each that has a '#'.
+  bool group_broadcasts = false;
+
+  [[nodiscard]] bool broadcasts() const { return broadcasting_slots != 0 || group_broadcasts; }
+  [[nodiscard]] bool broadcasts_at(int i) const { return (broadcasting_slots >> i & 1) != 0; }
+  [[nodiscard]] int named() const { return static_cast<int>(slots.size()); }
+
+  /// As in NumPy, a tensor may lack leading axes that broadcast.
+  [[nodiscard]] int least_rank() const { return named() - std::countr_one(broadcasting_slots); }
 };
 
 /// A rank and the bits of a dtype in one word.
@@ -24,7 +34,8 @@ constexpr std::uint64_t head_of(std::int64_t rank, std::uint32_t dtype) {
   return static_cast<std::uint32_t>(rank) | std::uint64_t{dtype} << 32;
 }
 
-/// What one overload asks of one tensor, in the form that is quickest to compare.
+/// What one overload asks of one tensor, in the form that is quickest to compare. The rule
+/// of a tensor that broadcasts has no extents to bind, since they wait for the other arguments'.
 struct TensorRule {
   std::uint64_t usual_head;  ///< The `head_of` its dtype and its least rank.
   std::uint32_t dtype_bits;
@@ -41,6 +52,7 @@ struct TensorRule {
   bool written;
   bool output;
   bool on_device;
+  bool has_like;
   // For a tensor that is aligned for its elements, whether it is enough:
   bool takes_row_major;    ///< to be row-major,
   bool takes_unit_stride;  ///< to have a last stride of 1,
@@ -63,7 +75,7 @@ struct Plan {
   explicit Plan(const DlsFunction& planned);
 
   /// For the next parameter. `shape` must outlive the plan.
-  void add_rule(const ShapeRule& shape, bool output);
+  void add_rule(const ShapeRule& shape, bool output, bool has_like);
 
   /// The rules of the tensors that are in no list. After them stands one for no parameter at all.
   [[nodiscard]] std::span<const TensorRule> singles() const {

@@ -28,7 +28,7 @@ Kernel compile(const char* name, const char* text, const DlsFunction* function) 
 void check_unmoved(const Reading& reading, Arena& arena) {
   TensorRef now;
   if (reading.reader->borrow(reading.object, now, arena, reading.rule->written) &&
-      (now.data != reading.data || now.size() != reading.size())) {
+      (now.data != reading.data || now.size() != reading.size_as_read)) {
     fail(DLS_BUFFER_ERROR, "a tensor was resized or rebound while another argument was converted");
   }
 }
@@ -52,6 +52,7 @@ class ForeignSource : public TensorSource {
     borrows_ = borrows_ && !ran_python_ && borrow(reading) && !is_cuda_memory(reading.device);
     has_borrowed_ |= borrows_;
     if (!borrows_) hold(reading);
+    reading.size_as_read = reading.size();
     return reading;
   }
 
@@ -155,4 +156,9 @@ DlsSignature::DlsSignature(const char* name, const char* text, std::span<const D
                0},
       kernel(dlspan::python::compile(name, text, &function)) {
   function.parameters = kernel.plans.front().parameters.data();  // The caller's need not last.
+  for (const dlspan::Param& parameter : kernel.parameters) {
+    if (parameter.like < 0) continue;
+    dlspan::fail(DLS_VALUE_ERROR, name, ": 'like' cannot order ", parameter.name,
+                 ", since a function of the C API allocates its own outputs");
+  }
 }

@@ -21,8 +21,9 @@ struct Reading : Operand {
 
   PyObject* object;
   const Reader* reader;
-  Claim* claim;  ///< Null while the description is borrowed.
-  int index;     ///< In its list, if it is in one.
+  Claim* claim;               ///< Null while the description is borrowed.
+  int index;                  ///< In its list, if it is in one.
+  std::int64_t size_as_read;  ///< Before it broadcasts. Only the C API keeps this.
 };
 
 /// With room for its own axes.

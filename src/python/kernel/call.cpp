@@ -51,7 +51,8 @@ void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& call
 [[gnu::noinline]] bool read_then_bind(const TensorRule& rule, TensorSource& source, Checker& call) {
   const DlsValue& value =
       Gatherer(call.kernel, source, call.values, call.arena).read_tensors_of(rule.parameter);
-  return value.size != 0 || call.bind(rule, operand_of(value));
+  if (value.size != 0) return true;
+  return source.settle_number(rule, operand_of(value)) && call.bind(rule, operand_of(value));
 }
 
 /// `watched` leaves the rest of the tensors unread.
@@ -144,6 +145,7 @@ Ref unmade() { return Ref::borrow(Py_NotImplemented); }
     call.finish();
   } else {
     if (source.ran_python()) source.read_again(call);
+    source.settle_numbers(values.data());
     plan != nullptr ? call.check_afresh() : call.check();
   }
 

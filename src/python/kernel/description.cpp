@@ -70,10 +70,15 @@ Ref describe_overload(const Plan& plan) {
 Ref describe_index(int index) { return index < 0 ? none() : to_python(index); }
 
 Ref describe_rule(const Param& parameter) {
+  const ShapeRule& shape = parameter.shape;
+  const Ref broadcasting =
+      tuple_of(shape.named(), [&](auto i) { return to_python(shape.broadcasts_at(int(i))); });
   return call(rule_class, describe_each(parameter.shape.slots),
               describe_index(parameter.shape.group), to_python(parameter.shape.leading),
               describe_index(parameter.slot), describe_index(parameter.group),
-              describe_index(parameter.dtype_source));
+              describe_index(parameter.dtype_source), broadcasting,
+              to_python(shape.group_broadcasts), to_python(parameter.takes_number),
+              describe_index(parameter.like));
 }
 
 Ref describe_step(const Step& step) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "python/kernel/numbers.hpp"
+
 namespace dlspan::python {
 
 std::int64_t ObjectSource::open_list(int parameter) {
@@ -24,7 +26,33 @@ DlsValue ObjectSource::read_other(PyObject* object, const DlsType& type) {
   return read_scalar(object, type, arena_);
 }
 
+void TensorSource::start_number(Reading& reading) {
+  auto* room = arena_.take<std::byte>(2 * number_bytes);
+  auto* no_axes = arena_.take<std::int64_t>(0);
+  static_cast<TensorRef&>(reading) = {
+      {align_up(room, number_bytes), cpu, 0, DType{}, no_axes, no_axes, 0}, true};
+  reading.claim = &arena_.make<Claim>();
+  ++untyped_numbers_;
+}
+
+void TensorSource::type_number(Reading& reading, DType dtype) try {
+  store_number(reading.object, dtype, reading);
+  --untyped_numbers_;
+} catch (const std::exception&) {
+  rethrow_at(place_of(kernel_, reading.rule->parameter, -1));
+}
+
+void TensorSource::type_numbers(DlsValue* values) {
+  for (const int i : kernel_.broadcasters) {
+    if (values[i].size != 0 || values[i].tensor->dtype != DType{}) continue;
+    type_number(static_cast<Reading&>(operand_of(values[i])), dtype_of_number(kernel_, values, i));
+  }
+}
+
 void TensorSource::hold(Reading& reading) {
+  if (kernel_.parameters[reading.rule->parameter].takes_number && is_number(reading.object)) {
+    return start_number(reading);
+  }
   ran_python_ |= reading.reader->may_run_hooks();
   reading.claim = &arena_.make<Claim>();
   reading.reader->read(reading.object, reading, *reading.claim,

@@ -43,6 +43,7 @@ class ObjectSource {
   }
 
   std::int64_t open_list(int parameter);
+  static void settle_numbers(DlsValue* /*values*/) {}
 
   [[gnu::always_inline]] DlsValue scalar(int parameter, const DlsType& type) {
     PyObject* object = objects_.items[parameter];
@@ -70,6 +71,27 @@ class TensorSource : public ObjectSource {
  public:
   TensorSource(const Kernel& kernel, Objects objects, Arena& arena)
       : ObjectSource(objects, arena), kernel_(kernel) {}
+
+  /// A bool is a number like any other, where one may stand for a tensor.
+  [[nodiscard]] Given given(int parameter) const {
+    const Given found = ObjectSource::given(parameter);
+    const bool is_bool = found == Given::yes || found == Given::no;
+    return is_bool && kernel_.parameters[parameter].takes_number ? Given::something : found;
+  }
+
+  /// Once all the tensors are read: gives the numbers among them their dtypes and values.
+  void settle_numbers(DlsValue* values) {
+    if (untyped_numbers_ != 0) type_numbers(values);
+  }
+
+  /// For a tensor that was just read, when the overload is known. False if it is a number whose
+  /// dtype has to wait for the others.
+  bool settle_number(const TensorRule& rule, Operand& tensor) {
+    if (untyped_numbers_ == 0 || tensor.dtype != DType{}) return true;
+    if (rule.dtype_mask == 0 || rule.on_device) return false;
+    type_number(static_cast<Reading&>(tensor), rule.type->dtype);
+    return true;
+  }
 
   /// The overload, if the deciders' readers and the kernel's memory tell it before any tensor is
   /// read. The dtypes must have been.
@@ -138,9 +160,14 @@ class TensorSource : public ObjectSource {
   void hold(Reading& reading);
 
   bool tracks_writes_ = false;
+  std::uint8_t untyped_numbers_ = 0;
   const Kernel& kernel_;
 
  private:
+  void start_number(Reading& reading);
+  void type_number(Reading& reading, DType dtype);
+  void type_numbers(DlsValue* values);
+
   [[gnu::always_inline]] const Reader& reader_of(PyObject* object) {
     if (const Reader* reader = cached_reader(Py_TYPE(object))) [[likely]] {
       return *reader;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "python/interop/registry.hpp"
+#include "python/kernel/numbers.hpp"
 
 namespace dlspan::python {
 
@@ -20,6 +21,7 @@ Sighting find_watchers(const Kernel& kernel, Objects objects, Watchers heeded) {
   for (const int i : kernel.tensors) {
     PyObject* object = objects[i];
     if (!is_given(object) || PyBool_Check(object)) continue;
+    if (kernel.parameters[i].takes_number && is_number(object)) continue;
     if (!kernel.parameters[i].is_list()) {
       ask({&object, 1});
     } else if (PyList_Check(object) || PyTuple_Check(object)) {

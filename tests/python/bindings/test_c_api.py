@@ -135,6 +135,18 @@ def test_bad_declaration_is_refused(c, text, layout, message):
         c.declare(text, layout)
 
 
+@pytest.mark.parametrize("in_halves", [False, True])
+def test_tensors_and_numbers_broadcast(c, in_halves):
+    text, out = "x[#m, #n] -> y[m, n]", np.zeros((3, 4), np.float32)
+    assert c.seen(text, VALUES + 1, out, in_halves) == ((3, 4), (0, 1), 1)
+    assert c.seen(text, 2.5, out, in_halves) == ((3, 4), (0, 0), 2.5)
+
+
+def test_like_is_refused_since_the_function_allocates(c):
+    with pytest.raises(ValueError, match="'like' cannot order y"):
+        c.seen("x[m, n] -> y[m, n] like x", None, None, False)
+
+
 def test_module_refuses_an_older_dlspan(monkeypatch):
     size_and_version = (ctypes.c_uint32 * 2)(8, 0)
     name = b"dlspan._core._C_API"

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import dlspan
-from call_model import Tensor, addresses, flatten, judge, shape_of
+from call_model import Tensor, addresses, flatten, follows, has_layout, judge, shape_of
 from support import OLD_NUMPY, kernels
 
 pytestmark = pytest.mark.readers
@@ -55,6 +55,26 @@ KERNELS = {
     ],
     "sized": [Tensor("x", "n"), Tensor("y", "n / k; k - 1", output=True)],
     "overloaded": [Tensor("a", "n; n"), Tensor("y", "n", output=True)],
+    "broadcast": [
+        Tensor("a", "#..."),
+        Tensor("b", "#..."),
+        Tensor("c", "...", output=True, aliases=("a",), like="a"),
+    ],
+    "rotary": [
+        Tensor("x", "b; t; #...; d"),
+        Tensor("cos", "#b; #t; #...; d", layout="unit_stride"),
+        Tensor("y", "b; t; ...; d", layout="aligned_16", output=True, like="x"),
+    ],
+    "scaled": [
+        Tensor("p", "b + 1"),
+        Tensor("s", "#b; #n; #2 * b"),
+        Tensor("y", "b; n", output=True),
+    ],
+    "scaled_lists": [
+        Tensor("xs", "#n; #d", is_list=True),
+        Tensor("w", "d"),
+        Tensor("ys", "n; d", output=True, is_list=True, like="xs"),
+    ],
     "listed": [
         Tensor("xs", "n; d", is_list=True),
         Tensor("w", "d"),
@@ -118,7 +138,14 @@ class Maker:
         return self.chance(self.noise)
 
     def shape(self, parameter, names):
-        shape = list(shape_of(parameter, names))
+        shape = []
+        for term, broadcasts in zip(parameter.terms, parameter.hashes, strict=True):
+            part = shape_of(Tensor("", term), names)
+            if broadcasts:
+                may_lack = term == "..." or not shape
+                part = part[may_lack and self.chance(0.3) :]
+                part = [1 if self.chance(0.3) else each + self.spoils() for each in part]
+            shape += part
         for axis, extent in enumerate(shape):
             if extent is None or self.chance(self.noise / len(shape)):
                 shape[axis] = self.choice(self.extents)
@@ -218,17 +245,20 @@ def tensors_seen(lib):
         yield address, *(tuple(next(numbers) for _ in range(rank)) for _ in range(2))
 
 
-def check_acceptance(lib, parameters, arguments, shapes, passed, result):
+def check_acceptance(lib, parameters, seen, shapes, passed, result):
     """The kernel saw the arguments' own elements, and then the outputs that came back."""
     outputs = [parameter for parameter in parameters if parameter.output]
     results = dict(zip(outputs, result if len(outputs) > 1 else [result], strict=False))
-    expected = dict(arguments)
+    expected = dict(seen)
     for parameter, value in results.items():
         if parameter.name in shapes:
             arrays = [np.asarray(each) for each in (value if parameter.is_list else [value])]
             wanted = [(shape, parameter.dtype) for shape in shapes[parameter.name]]
             assert [(array.shape, array.dtype) for array in arrays] == wanted
             expected[parameter.name] = arrays
+            for array, model in zip(arrays, seen.get(parameter.like, ()), strict=False):
+                assert has_layout(array, parameter.layout)
+                assert follows(array, model, parameter.layout)
         else:
             assert value is passed.get(parameter.name)
     arrays = [array for _, _, array in flatten(parameters, expected) if array is not None]
@@ -260,7 +290,8 @@ def test_call_is_accepted_exactly_when_it_breaks_no_rule(name):
     met = collections.Counter()
     for seed in range(CALLS):
         parameters, arguments = random_call(name, seed)
-        faults, shapes = judge(parameters, arguments, solved="ab" if name == "solved" else "")
+        solved = {"solved": "ab", "scaled": "b"}.get(name, "")
+        faults, shapes, seen = judge(parameters, arguments, solved)
         met.update(["refused", *faults] if faults else ["accepted"])
         met["interleaved"] += not faults and interleaves(parameters, arguments)
         pick = random.Random(seed).choice
@@ -274,7 +305,7 @@ def test_call_is_accepted_exactly_when_it_breaks_no_rule(name):
             context = f"seed {seed}: the model finds {faults}, and the call {refusal!r}"
             if refusal is None:
                 assert not faults, context
-                check_acceptance(lib, parameters, arguments, shapes, passed, result)
+                check_acceptance(lib, parameters, seen, shapes, passed, result)
             else:
                 named = [fault for fault in faults if re.search(WORDS[fault], str(refusal))]
                 kinds = [TypeError if fault == "dtype" else ValueError for fault in named]

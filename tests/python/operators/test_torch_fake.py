@@ -19,6 +19,11 @@ def lists(t, s, b):
     return t(d), [t(n, d) for n in rows], [t(2 * n) for n in rows]
 
 
+def thinned(s, shape):
+    """A shape that broadcasts to this one."""
+    return [1 if s() == 4 else each for each in shape[s() == 5 :]]
+
+
 # Arguments that fit, or nearly do. `t` makes a tensor, `s` draws a size and `b` a batch shape.
 CASES = {
     "matmul": lambda t, s, b: (t(*b(), s(), k := s()), t(k, s())),
@@ -39,6 +44,18 @@ CASES = {
     "ranked": lambda t, s, b: (t(*b(), s()),),
     "layouts": lambda t, s, b: (t(*b()),),
     "aligned": lambda t, s, b: (t(*b()),),
+    "broadcast": lambda t, s, b: (t(*thinned(s, shape := [s(), *b()])), t(*thinned(s, shape))),
+    "scaled": lambda t, s, b: (
+        t((n := s()) + 1, *thinned(s, group := b()), k := s()),
+        t(*thinned(s, [n, s(), *group, 2 * k])),
+    ),
+    "fixed": lambda t, s, b: (t(*thinned(s, [s(), s()])), t(*thinned(s, [s(), s()]))),
+    "scaled_lists": lambda t, s, b: (
+        t(d := s()),
+        [t(*thinned(s, [n, d])) for n in (s(), 3)],
+        [t(1), t(3)],
+    ),
+    "alike": lambda t, s, b: (t(s(), *b()),),
 }
 
 
@@ -58,7 +75,10 @@ def calls(draw, name, smallest=0, faults=True):
             shape = draw(shapes)
         elif fault == 2 and shape:
             shape = (*shape[:-1], draw(sizes))
-        return torch.zeros(shape, dtype=torch.float64 if fault == 3 else torch.float32)
+        dtype = torch.float64 if fault == 3 else torch.float32
+        if " like " not in kernels("shapes")[name].signature:
+            return torch.zeros(shape, dtype=dtype)
+        return torch.empty_permuted(shape, draw(st.permutations(range(len(shape)))), dtype=dtype)
 
     *args, last = CASES[name](tensor, lambda: draw(sizes), lambda: draw(shapes))
     return (args, last) if isinstance(last, dict) else ([*args, last], {})
@@ -107,6 +127,7 @@ def test_symbolic_call_keeps_its_sizes_open_and_agrees(name):
     tensors = [each for each in tree_leaves(fakes) if isinstance(each, torch.Tensor)]
     fixed = [int(size) for each in tensors for size in each.shape if is_concrete_int(size)]
     # These two signatures tie a size to a constant and to the length of a list.
+    fixed = [size for size in fixed if size != 1]  # PyTorch itself fixes a size of 1.
     assert fixed == ([3] if name == "groups" else [len(args[1])] if name == "tile" else [])
 
 
@@ -124,6 +145,17 @@ def test_sizes_that_depend_on_data_need_no_guard(name):
         return size if isinstance(size, int) else int(size.node._expr.subs(sizes))
 
     assert metadata(result, substitute) == metadata(real)
+
+
+def test_sizes_that_depend_on_data_broadcast_and_keep_their_order():
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        m, n = (torch.empty(9).nonzero().shape[0] for _ in range(2))
+        result = operator("broadcast")(torch.empty(m, n).t(), torch.empty(5, 1, m))
+        assert [str(size) for size in result.shape] == ["5", str(n), str(m)]
+        assert operator("broadcast")(torch.empty(m), torch.empty(4)).shape == (4,)
+    sizes = {m.node._expr: 6, n.node._expr: 4}
+    strides = [s if isinstance(s, int) else int(s.node._expr.subs(sizes)) for s in result.stride()]
+    assert strides == [24, 1, 4]
 
 
 def test_fake_cuda_tensors_choose_the_device_overload():

@@ -56,18 +56,18 @@ void check_for_xla(const Kernel& kernel, int parameter, const Operand& tensor) {
     fail(DLS_TYPE_ERROR, place_of(kernel, parameter, -1), " has dtype ", to_string(tensor.dtype),
          ", which XLA cannot give a kernel");
   }
-  if (!is_dense(tensor)) {
+  if (!kernel.parameters[parameter].shape.broadcasts() && !is_dense(tensor)) {
     fail(DLS_VALUE_ERROR, place_of(kernel, parameter, -1), " has shape ",
          to_string(tensor.extents()),
          ", whose rows XLA cannot pad to the alignment that the kernel needs");
   }
 }
 
-Ref describe_written(const Param& parameter, const DlsValue& value) {
+Ref describe_tensors(const Param& parameter, const DlsValue& value) {
   const auto describe_one = [](const DlsValue& one) {
     return make_tuple(to_python(operand_of(one).extents()), to_python(one.tensor->dtype));
   };
-  if (!parameter.written || value.size == DLS_ABSENT) return none();
+  if (!parameter.holds_tensors() || value.size == DLS_ABSENT) return none();
   if (!parameter.is_list()) return describe_one(value);
   return list_of(value.size, [&](auto i) { return describe_one(value.items[i]); });
 }
@@ -90,7 +90,7 @@ Ref dry_run(PyObject* /*module*/, const Arguments& arguments) {
   return make_tuple(to_python(&call.plan - kernel.plans.data()),
                     to_python(Extents(xla::encode(kernel, call.values))),
                     tuple_of(kernel.parameter_count, [&](auto i) {
-                      return describe_written(kernel.parameters[i], call.values[i]);
+                      return describe_tensors(kernel.parameters[i], call.values[i]);
                     }));
 }
 

@@ -1,0 +1,41 @@
+"""Python's numbers as arrays of rank 0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dlspan._broadcast import Kind, NumberRule, check_kind, check_range, kind_of_number
+from dlspan._types import DType
+
+
+def is_number(value: object) -> bool:
+    """A transformation turns a number into a tracer with a weak type."""
+    if isinstance(value, jax.core.Tracer):
+        return bool(jax.typeof(value).weak_type and value.ndim == 0)
+    return isinstance(value, int | float | complex)
+
+
+def to_array(rule: NumberRule, number: Any, tensors: list[Any], scalars: dict[int, Any]) -> Any:
+    """`tensors` and `scalars` are those of a Call, so far."""
+    label, _, overloads, lenders = rule
+    given: list[Kind] = [(None, None)] * len(overloads[0])
+    for i in lenders:
+        if arrays := jax.tree.leaves(tensors[i]):
+            given[i] = arrays[0].dtype.name, None
+        elif scalars.get(i) is not None:
+            given[i] = DType(scalars[i]).name, None
+    is_traced = isinstance(number, jax.core.Tracer)
+    try:
+        name, _ = kind_of_number(rule, given)
+    except TypeError:
+        if is_traced:  # It may as well have been an array.
+            return number
+        raise
+    check_kind(label, number.dtype.type(0).item() if is_traced else number, name)
+    if name != "bool" and not is_traced:
+        limits: Any = jnp.iinfo if "int" in name else jnp.finfo
+        check_range(label, number, name, limits(name))
+    return jnp.asarray(number, name)
