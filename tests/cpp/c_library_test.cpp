@@ -162,7 +162,8 @@ struct Table {
   DlsFunction function{sizeof function, 2,        1,       0, 0, parameters.data(),
                        results.data(),  add_rank, nullptr, 0};
   const DlsFunction* functions = &function;
-  DlsExport entry{sizeof entry, 0, nullptr, "f", "x[n], k", nullptr, "f.c", 7, 1, &functions};
+  DlsExport entry{sizeof entry, 0, nullptr, "f",    "x[n], k", nullptr, "f.c", 7, 1,
+                  &functions,   0, nullptr, nullptr};
   DlsLibrary library{sizeof library, DLS_ABI_VERSION, &entry};
 };
 

@@ -145,10 +145,14 @@ class _Gradient:
         self.expanded = {}
         if isinstance(backward, Function):
             self.expanded = to_expand(kernel, backward._target.kernel)
-        rule = jax.custom_vjp(self._call, nondiff_argnums=(0,))
-        rule.defvjp(self._record, self._pull_back, symbolic_zeros=True)
+        self.rule = jax.custom_vjp(self._call, nondiff_argnums=(0,))
+        self.rule.defvjp(self._record, self._pull_back, symbolic_zeros=True)
+        self.jitted = jax.jit(self.rule, static_argnums=0)
+
+    def run(self, call: Call, *operands: Any) -> Any:
         # Outside `jit`, shard_map takes no rule that knows which cotangents are zero.
-        self.run = jax.jit(rule, static_argnums=0)
+        is_on_shards = jax.sharding.get_abstract_mesh().manual_axes
+        return (self.jitted if is_on_shards else self.rule)(call, *operands)
 
     @staticmethod
     def _call(call: Call, *operands: Any) -> Any:

@@ -29,6 +29,8 @@ class Bridge:
         self.inputs = tuple(schema.inputs)
         self.tensors = tuple(name for name, each in schema.inputs.items() if each.kind in TENSORS)
         self.dtypes = tuple(name for name, each in schema.inputs.items() if each.kind == "dtype")
+        self.scalars = tuple(name for name in self.inputs if name not in self.tensors)
+        self.written = tuple(schema.written)
         outputs = [each.name for each in description.parameters if each.output]
         self.outputs = tuple((name, schema.results[name].optional) for name in outputs)
         self.result_count = len(schema.results)
@@ -39,22 +41,33 @@ class Bridge:
         # The keywords that mean the same to the kernel and to the operator, if all else does.
         self.plain_keywords = None if self.dtypes else frozenset(self.inputs)
 
-    def takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """Whether the tensors and the results of this call are all PyTorch's."""
-        given = dict(zip(self.inputs, args, strict=False)) | kwargs
+    def by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.inputs[: len(args)], args, strict=True)) | kwargs
+
+    def obstacle(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+        """Why the operator cannot make this call, if it cannot."""
+        given = self.by_name(args, kwargs)
+        for name, is_optional in self.outputs:
+            # The kernel may leave part of a given output as it is, and the operator makes its own.
+            if given.get(name) is not None and not (is_optional and isinstance(given[name], bool)):
+                return f"it is given the output {name}, so leave that out or declare it as an input"
+        for name in self.scalars:
+            # The dispatcher would take its value, and drop its gradient. Dynamo shows NumPy's
+            # scalars as arrays.
+            if isinstance(given.get(name), torch.Tensor) and given[name].is_floating_point():
+                return f"{name} must be a number"
+            if type(given.get(name)).__name__ == "ndarray":
+                return f"{name} must be one of Python's own numbers"
         found = []
-        for name in (*self.tensors, *(name for name, _ in self.outputs)):
+        for name in self.tensors:
             value = given.get(name)
-            if self.is_number(name, value):
-                continue
-            if value is not None and not isinstance(value, bool):
+            if value is not None and not self.is_number(name, value):
                 found += list(value) if isinstance(value, (list, tuple)) else [value]
         like = kwargs.get("like")
-        if like is None and not found:
-            return False
-        if like is not None and not _is_torch(like):
-            return False
-        return all(isinstance(each, (torch.Tensor, torch.fx.Proxy)) for each in found)
+        is_ours = all(isinstance(each, (torch.Tensor, torch.fx.Proxy)) for each in found)
+        if is_ours and (len(found) > 0 if like is None else _is_torch(like)):
+            return None
+        return "its tensors and its results must all be PyTorch's"
 
     def is_number(self, name: str, value: object) -> bool:
         """Whether it is one that stands for a tensor."""
@@ -88,38 +101,18 @@ class Bridge:
                 args[index] = to_dtype(args[index])
             elif kwargs.get(name) is not None:
                 kwargs[name] = to_dtype(kwargs[name])
-        targets = []
-        for name, is_optional in self.outputs:
-            target = kwargs.pop(name, None)
-            if is_optional and target is not None and target is not False:
+        for name, _ in self.outputs:
+            if kwargs.pop(name, None):
                 kwargs[name] = True
-            targets.append(None if is_optional and isinstance(target, bool) else target)
         args, kwargs = self.without_numbers(args, kwargs)
         returned = self.overload(*args, **kwargs)
+        if not self.returns_tuple:
+            return returned
         count = self.result_count
-        results = [returned] if count == 1 else [returned[i] for i in range(count)]
-        for index, target in enumerate(targets):
-            if target is not None:
-                self.fill(self.outputs[index][0], target, results[index])
-                results[index] = target
-        return self.pack(results) if self.returns_tuple else results[0] if count else None
+        return self.pack([returned] if count == 1 else [returned[i] for i in range(count)])
 
     def pack(self, results: Sequence[Any]) -> Any:
         return tuple(results) if self.result_type is None else self.result_type(*results)
-
-    def fill(self, name: str, target: Any, result: Any) -> None:
-        """An operator allocates its outputs, so one that was given is assigned afterwards."""
-        if isinstance(result, (list, tuple)):
-            if not isinstance(target, (list, tuple)) or len(target) != len(result):
-                raise ValueError(f"{self.name}(): {name} must be a list of {len(result)} tensors")
-            for index, each in enumerate(result):
-                self.fill(f"{name}[{index}]", target[index], each)
-        elif not isinstance(target, torch.Tensor) or target.dtype != result.dtype:
-            raise TypeError(f"{self.name}(): {name} must be a tensor of dtype {result.dtype}")
-        elif target.shape != result.shape or target.device != result.device:
-            raise ValueError(f"{self.name}(): {name} has not the shape or the device of the output")
-        else:
-            target.copy_(result)
 
 
 def _dtype_or_name(dtype: DType) -> object:

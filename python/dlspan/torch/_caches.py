@@ -6,6 +6,7 @@ that exists to be part of every key.
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import hashlib
@@ -113,7 +114,7 @@ def _referents(function: types.FunctionType) -> Iterator[object]:
             yield cell.cell_contents
         except ValueError:
             yield object()
-    scope = function.__builtins__ | function.__globals__
+    scope = vars(builtins) | function.__globals__
     pending = [function.__code__]
     while pending:
         code = pending.pop()

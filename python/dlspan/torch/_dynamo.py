@@ -19,8 +19,8 @@ def _constant_dtype(dtype: object) -> torch.dtype:
 
 
 @torch.compiler.disable(
-    reason="PyTorch cannot trace this call of a dlspan kernel, whose tensors must all be its own: "
-    + remedy("torch")
+    reason="PyTorch cannot trace this call of a dlspan kernel. Its tensors must be PyTorch's, its "
+    f"numbers Python's, and its outputs left out; and {remedy('torch')}"
 )
 def _call_outside_the_graph(kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> Any:
     return kernel(*args, **kwargs)
@@ -28,6 +28,6 @@ def _call_outside_the_graph(kernel: Kernel, args: Any, kwargs: dict[str, Any]) -
 
 def trace(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     bridge = kernel._operator
-    if bridge is None or isinstance(bridge, str) or not bridge.takes(args, kwargs):
+    if bridge is None or isinstance(bridge, str) or bridge.obstacle(args, kwargs) is not None:
         return _call_outside_the_graph(kernel, args, kwargs)
     return bridge.call(args, kwargs, _constant_dtype)

@@ -28,10 +28,7 @@ from dlspan.torch._frames import hide_from_dynamo
 if TYPE_CHECKING:
     from dlspan.torch._bridge import Bridge
 
-_GIVE_A_BACKWARD = (
-    "name its backward with dlspan::backward or dlspan.torch.register, or else detach its inputs "
-    "or use torch.no_grad()"
-)
+_OR_DETACH = "or else detach its inputs, or use torch.no_grad()"
 
 
 @hide_from_dynamo
@@ -70,11 +67,10 @@ def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str,
         bridge = bridge_of(kernel) if watchers & ~(PROFILER | MIXED) else None
         if bridge is None or isinstance(bridge, str):
             return _call_unseen(kernel, watchers, args, kwargs, bridge)
-        if watchers & MIXED:
-            args, kwargs = _as_torch(bridge, args, kwargs)
-        if not bridge.takes(args, kwargs):
-            return _call_unseen(kernel, watchers, args, kwargs, None)
-        return bridge.call(args, kwargs)
+        ours = _as_torch(bridge, args, kwargs) if watchers & MIXED else (args, kwargs)
+        if (obstacle := bridge.obstacle(*ours)) is not None:
+            return _call_unseen(kernel, watchers, args, kwargs, obstacle)
+        return bridge.call(*ours)
 
 
 def _in_profile(kernel: Kernel, args: tuple[Any, ...]) -> Any:
@@ -83,53 +79,45 @@ def _in_profile(kernel: Kernel, args: tuple[Any, ...]) -> Any:
 
 def _as_torch(bridge: Bridge, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """With torch tensors over the other frameworks' inputs, if the results are to be PyTorch's."""
-    given = dict(zip(bridge.inputs, args, strict=False)) | kwargs
+    given = bridge.by_name(args, kwargs)
     tensors = [name for name in bridge.tensors if given.get(name) is not None]
     tensors = [name for name in tensors if not bridge.is_number(name, given[name])]
     if not tensors or not all(map(torch.is_tensor, _flatten([given[tensors[0]]])[:1])):
         return args, kwargs
 
-    def convert(value: Any) -> Any:
+    # What a backward saves must not change, and another framework's tensor has no version to tell.
+    def convert(value: Any, copy: bool) -> Any:
         if isinstance(value, list | tuple):
-            return [convert(each) for each in value]
-        return value if torch.is_tensor(value) else view(value).to("torch")
+            return [convert(each, copy) for each in value]
+        return value if torch.is_tensor(value) else view(value).to("torch", copy=copy)
 
-    return (), given | {name: convert(given[name]) for name in tensors}
-
-
-def _why_unseen(kernel: Kernel, refusal: str | None) -> str:
-    if refusal is not None:
-        return refusal
-    if kernel._native is not None:
-        return "its tensors and its results must all be PyTorch's"
-    return remedy("torch")
+    return (), given | {name: convert(given[name], name not in bridge.written) for name in tensors}
 
 
 def _call_unseen(
-    kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any], refusal: str | None
+    kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any], obstacle: str | None
 ) -> Any:
-    """The direct call, unless it would mislead a tracer."""
-    name = kernel.__name__
+    """The direct call, unless it would mislead. Only a native kernel has an `obstacle`."""
+    name, why = kernel.__name__, obstacle or remedy("torch")
     if watchers & TRACER and _is_making_graph():
-        raise RuntimeError(f"PyTorch cannot trace {name}(): {_why_unseen(kernel, refusal)}")
+        raise RuntimeError(f"PyTorch cannot trace {name}(): {why}")
     drops = watchers & (GRADIENT | TANGENT) and _drops_gradient(kernel, watchers, args, kwargs)
-    if drops and refusal is not None:
-        raise TypeError(refusal)
+    # A kernel that is merely registered may be called by a program that expects a direct call.
+    if drops and kernel._declaration is not None:
+        raise TypeError(f"autograd cannot record {name}(): {why}; {_OR_DETACH}")
     try:
         result = kernel._call(0, *args, **kwargs)
     except (BufferError, TypeError) as error:
         if watchers & STAND_IN and any(map(_stands_in, _flatten([*args, *kwargs.values()]))):
-            first = str(error).partition("; ")[0]
-            error.args = (f"{first}; {_why_unseen(kernel, refusal)}",)
+            error.args = (f"{str(error).partition('; ')[0]}; {why}",)
         raise
     if watchers & TRACER and _C._is_tracing():
         problem = f"the trace takes the results of {name}() for constants"
-        _warn(f"{problem}: {_why_unseen(kernel, refusal)}", torch.jit._trace.TracerWarning)
+        _warn(f"{problem}: {why}", torch.jit._trace.TracerWarning)
     if drops:
-        cure = _why_unseen(kernel, None) if kernel._native else _GIVE_A_BACKWARD
-        _warn(
-            f"autograd does not see {name}(), so no gradient flows through it: {cure}", UserWarning
-        )
+        cure = obstacle or "name its backward with dlspan::backward or dlspan.torch.register"
+        problem = f"autograd does not see {name}(), so no gradient flows through it"
+        _warn(f"{problem}: {cure}; {_OR_DETACH}", UserWarning)
         if kernel._native is None:
             kernel._heeded &= ~(GRADIENT | TANGENT)
     return result

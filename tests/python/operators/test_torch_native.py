@@ -76,7 +76,7 @@ def test_backward_is_recorded(cube):
         lambda lib, x, w: lib.scale(x, w),
         lambda lib, x, w: lib.scale(w=w, x=x.detach().round() * 0 + 1),
         lambda lib, x, w: lib.scale(x, np.arange(3.0)),
-        lambda lib, x, w: lib.scale(x, w, y=torch.empty_like(x)),
+        lambda lib, x, w: lib.scale(x, np.arange(3.0)[::-1], y=None),
         lambda lib, x, w: lib.cube(x[:, ::2], like="torch"),
         lambda lib, x, w: lib.cube(x.as_subclass(type("Sub", (torch.Tensor,), {}))),
         lambda lib, x, w: lib.sine(x).y,
@@ -90,11 +90,11 @@ def test_every_form_of_call_has_the_right_gradient(lib, use):
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
 def test_watched_call_returns_what_a_direct_one_does(lib, wrap):
-    def calls(x, out):
+    def calls(x):
         total = torch.zeros_like(x)
         return (
             lib.sine(x),
-            lib.sine(x, sum=True, y=out),
+            lib.sine(x, sum=True),
             lib.twice([x, x]),
             lib.top_bits(x, 2**63, "float32"),
             lib.top_bits(x, 5, dtype=torch.int32),
@@ -102,11 +102,10 @@ def test_watched_call_returns_what_a_direct_one_does(lib, wrap):
             total,
         )
 
-    x, out = rand(3, grad=True), rand(3)
-    watched, direct = wrap(calls)(x, out), calls(x.detach(), rand(3))
+    x = rand(3, grad=True)
+    watched, direct = wrap(calls)(x), calls(x.detach())
     assert_close(watched, direct)
     assert list(map(type, watched)) == list(map(type, direct))
-    assert watched[1].y is out
     assert not watched[0].slope.requires_grad
 
 
@@ -117,8 +116,9 @@ def test_watched_call_returns_what_a_direct_one_does(lib, wrap):
         (lambda lib, x: lib.scale(x, rand(2)), ValueError, "d is 3"),
         (lambda lib, x: lib.cube(x, 1.0, 2.0), TypeError, "positional"),
         (lambda lib, x: lib.cube(x, "a"), TypeError, "gain"),
-        (lambda lib, x: lib.cube(x, y=rand(2, 3)), ValueError, "shape"),
-        (lambda lib, x: lib.cube(x, y=torch.empty(3)), TypeError, "dtype"),
+        (lambda lib, x: lib.cube(x, y=rand(3)), TypeError, "given the output y"),
+        (lambda lib, x: lib.cube(x, like="numpy"), TypeError, "must all be PyTorch's"),
+        (lambda lib, x: lib.pure_cube(x, rand(grad=True)), TypeError, "gain must be a number"),
         (lambda lib, x: lib.any_rank(x), TypeError, "cannot be a PyTorch operator"),
     ],
 )
@@ -230,10 +230,24 @@ def test_dropped_tangent_warns(lib):
             lib.plain_cube(forward_ad.make_dual(rand(3), rand(3)))
 
 
-def test_result_for_another_framework_warns_of_its_gradient(lib):
-    x = rand(3, grad=True)
+def test_registered_kernel_still_makes_the_direct_calls_that_no_operator_can(lib):
+    register(lib.plain_cube, lib.cube_backward)
+    x, out = rand(3, grad=True), rand(3)
     with pytest.warns(UserWarning, match="must all be PyTorch's"):
-        assert_close(lib.cube(x, like="numpy"), x.detach().numpy() ** 3)
+        assert_close(lib.plain_cube(x, like="numpy"), x.detach().numpy() ** 3)
+    with pytest.warns(UserWarning, match="given the output y"):
+        assert lib.plain_cube(x, y=out) is out
+    x, gain = x.detach(), 1 / np.sqrt(4)
+    assert_close(torch.compile(lambda: lib.plain_cube(x, gain), backend="eager")(), x**3 / 2)
+    assert torch.compile(lambda: lib.plain_cube(x, 2.0, y=out), backend="eager")() is out
+    assert_close(out, 2 * x**3)
+
+
+def test_gradient_does_not_follow_a_later_write_to_a_numpy_input(lib):
+    x, w = rand(3, grad=True), np.ones(3)
+    y = lib.scale(x, w)
+    w *= 5
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.ones_like(x))
 
 
 def test_undeclared_kernel_breaks_the_graph_and_still_runs(lib):

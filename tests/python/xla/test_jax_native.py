@@ -95,3 +95,9 @@ def test_kernel_that_is_registered_anew_is_traced_anew(lib):
     for gain in (2.0, 5.0):
         dlspan.jax.register(lib.plain_cube, lambda grad_y, gain_=gain: gain_ * grad_y)
         assert jax.grad(jax.jit(lib.plain_cube))(X[0, 0]) == gain
+
+
+def test_backward_in_python_runs_anew_for_each_eager_gradient(lib):
+    gains = [2.0, 5.0]
+    cube = dlspan.jax.register(lib.plain_cube, lambda grad_y: gains.pop() * grad_y)
+    assert [jax.grad(cube)(X[0, 0]) for _ in range(2)] == [5, 2]
