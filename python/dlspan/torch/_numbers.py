@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,22 +27,24 @@ def to_tensor(rule: NumberRule, number: Any, inputs: Sequence[Any]) -> Any:
     if name != "bool" and not isinstance(number, (bool, torch.SymBool)):
         limits = torch.iinfo(dtype) if "int" in name else torch.finfo(dtype)
         check_range(label, number, name, limits, guard_or_false)
-        if "int" not in name and not isinstance(number, complex):
-            number = _convertible(number, limits.max)
     device = torch.device("cuda" if on_device else "cpu")
     for each in firsts:
         if isinstance(each, torch.Tensor) and (each.is_meta or (on_device and each.is_cuda)):
             device = each.device
-    return torch.scalar_tensor(number, dtype=dtype, device=device)
+    return _make(number, dtype, device)
 
 
-def _convertible(number: Any, largest: float) -> Any:
-    """PyTorch takes no integer beyond 64 bits, and does not round a float down to the largest."""
-    if isinstance(number, int) and guard_or_false(abs(number) >= 2**63 - 1):
-        number = float(number)
-    if guard_or_false(abs(number) > largest) and abs(number) != math.inf:
-        return math.copysign(largest, number)
-    return number
+def _make(number: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    is_real = dtype.is_floating_point or dtype.is_complex
+    if is_real and isinstance(number, int) and guard_or_false(abs(number) > 2**62):
+        number = float(number)  # PyTorch takes no integer beyond 64 bits.
+    if not isinstance(number, (float, torch.SymFloat)):
+        return torch.scalar_tensor(number, dtype=dtype, device=device)
+    # Only in arithmetic does a float stay symbolic. Elsewhere each value is compiled anew.
+    if torch.compiler.is_compiling():
+        return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype)
+    # Only a cast rounds down to the dtype's largest.
+    return torch.scalar_tensor(number, dtype=torch.float64, device=device).to(dtype)
 
 
 def _is_list(value: object) -> bool:

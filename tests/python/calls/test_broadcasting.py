@@ -284,6 +284,13 @@ def test_one_graph_serves_every_size_and_keeps_the_order(lib):
     assert compiled(lambda a: lib.mul(a, 2.0))(a).stride() == a.stride()
 
 
+def test_one_graph_serves_every_float(lib):
+    graph, x = compiled(lambda x, scale: lib.mul(x, scale)), rand(3)
+    for scale, stance in (0.1, "default"), (0.7, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(graph(x, scale), x * scale, rtol=0, atol=0)
+
+
 def test_number_that_jax_traces_stays_weak(lib):
     x = jnp.arange(3, dtype="int8")
     np.testing.assert_array_equal(jax.jit(lambda x, n: lib.mul(x, n))(x, 2), 2 * x, strict=True)
