@@ -1,12 +1,18 @@
-# dlspan_add_library(<name> <source>...)
+# dlspan_add_library(<name> [DEBUG] <source>...)
 #
 # Adds the target <name>, which builds the kernel library lib<name>.so from C++ and CUDA sources.
+# DEBUG, or the variable DLSPAN_DEBUG, makes it what dlspan.compile(debug=True) does.
 # It is a macro because CMake cannot enable a language inside a function.
 macro(dlspan_add_library name)
   if("${ARGN};" MATCHES "\\.cu;" AND NOT CMAKE_CUDA_COMPILER_LOADED)
     enable_language(CUDA)
   endif()
-  add_library(${name} MODULE ${ARGN})
+  cmake_parse_arguments(_dlspan DEBUG "" "" ${ARGN})
+  add_library(${name} MODULE ${_dlspan_UNPARSED_ARGUMENTS})
+  if(_dlspan_DEBUG OR DLSPAN_DEBUG)
+    target_compile_definitions(${name} PRIVATE DLSPAN_DEBUG=1)
+    target_compile_options(${name} PRIVATE -g $<IF:$<COMPILE_LANGUAGE:CUDA>,-lineinfo,-O0>)
+  endif()
   target_link_libraries(${name} PRIVATE dlspan::headers)
   # A missing symbol then fails the build instead of the load.
   target_link_options(${name} PRIVATE LINKER:-z,defs)

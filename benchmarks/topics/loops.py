@@ -2,7 +2,7 @@
 
 Nanoseconds on one thread. The first two cases add 16,384 floats through dlspan: one kernel indexes
 its contiguous spans, and the other their raw pointers. The rest work on a million elements, in
-kernels whose spans take any strides, and every contender writes to the same output.
+kernels whose spans take any strides, and by default all contenders write to one output.
 """
 
 from functools import partial
@@ -38,9 +38,8 @@ def stores(calls: dict[str, Call], out: Array, expected: Array) -> Trial:
 
 def add(kernel: str, a: Array, b: Array) -> Trial:
     out = a + b
-    wide = [np.broadcast_to(each, out.shape) for each in (a, b)]
     calls = {
-        OURS: Call(dlspan_kernel("loops", kernel), (*wide, out)),
+        OURS: Call(dlspan_kernel("loops", kernel), (a, b, out)),
         "NumPy": Call(np.add, (a, b, out)),
     }
     return stores(calls, out, a + b)
@@ -60,9 +59,21 @@ def two_steps(a: Array, b: Array, c: Array, out: Array) -> None:
 
 
 def fused() -> Trial:
-    a, b, c, out = args = [floats(MILLION) for _ in range(4)]
-    calls = {OURS: Call(dlspan_kernel("loops", "fused"), args), "NumPy": Call(two_steps, args)}
+    a, b, c, out = (floats(MILLION) for _ in range(4))
+    calls = {
+        OURS: Call(dlspan_kernel("loops", "fused"), (a, b, c), {"out": out}),
+        "NumPy": Call(two_steps, (a, b, c, out)),
+    }
     return stores(calls, out, a * b + c)
+
+
+def fused_into_new() -> Trial:
+    a, b, c = args = [floats(MILLION) for _ in range(3)]
+    calls = {
+        OURS: Call(dlspan_kernel("loops", "fused"), args),
+        "NumPy": Call(lambda a, b, c: a * b + c, args),
+    }
+    return Trial(calls, lambda call: np.testing.assert_array_equal(call(), a * b + c))
 
 
 def cast(source: torch.dtype, destination: torch.dtype) -> Trial:
@@ -104,6 +115,7 @@ CASES = [
         for name, kernel in FLAT.items()
     ),
     Case("fused a * b + c", fused, [faster(1.3, "NumPy")]),
+    Case("fused a * b + c, as a new array", fused_into_new, [faster(1.3, "NumPy")]),
     *(
         Case(
             f"cast {name}",

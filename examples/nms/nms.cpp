@@ -38,7 +38,7 @@ dlspan::Tensor<int64_t, 1> nms(dlspan::Context& ctx, Span<const T, 2> boxes,
     if (std::ranges::none_of(kept, suppresses)) kept.push_back(candidate);
   }
   auto indices = ctx.empty<int64_t>(kept.size());
-  std::ranges::copy(kept, indices.data_handle());
+  std::ranges::copy(kept, indices.begin());
   return indices;
 }
 

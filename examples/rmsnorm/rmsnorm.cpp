@@ -10,7 +10,7 @@ namespace {
 template <class T>
 double inverse_rms(Span<const T, 1> row, double eps) {
   double squares = 0;
-  for (std::int64_t i = 0; i < row.size(); ++i) squares += double(row(i)) * double(row(i));
+  for (const double value : row) squares += value * value;
   return 1 / std::sqrt(squares / double(row.size()) + eps);
 }
 
@@ -32,7 +32,7 @@ void rmsnorm_backward(dlspan::Context& ctx, Span<const T> grad_y, Span<const T> 
   const std::int64_t d = weight.size();
   // A running sum in bfloat16 would stop growing after a few hundred rows.
   const auto sums = ctx.empty<double>(d);
-  for (std::int64_t i = 0; i < d; ++i) sums(i) = 0;
+  for (double& sum : sums) sum = 0;
   dlspan::for_each_row(
       [&](auto in, auto grad_out, auto grad_in) {
         const double scale = inverse_rms(in, eps);
@@ -46,7 +46,7 @@ void rmsnorm_backward(dlspan::Context& ctx, Span<const T> grad_y, Span<const T> 
         }
       },
       x, grad_y, grad_x);
-  for (std::int64_t i = 0; i < d; ++i) grad_weight(i) = T(sums(i));
+  dlspan::cast(sums, grad_weight);
 }
 
 }  // namespace

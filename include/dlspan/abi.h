@@ -153,6 +153,9 @@ typedef struct DlsContext {
   /// change both, so read them with relaxed atomic loads.
   const uint32_t* clock;
   uint32_t checked_at;
+  /// Whether a tensor among the arguments is an output that was allocated for this call, and so
+  /// holds nothing of value.
+  int (*is_new)(struct DlsContext* self, const DlsTensor* argument);
 } DlsContext;
 
 /// One C++ function.

@@ -36,6 +36,27 @@ DLSPAN_HOST_DEVICE constexpr Summary summarise(int rank, const std::int64_t* ext
   return {static_cast<std::int64_t>(size), gaps == 0};
 }
 
+/// The offset of the `index`th position, in row-major order, of the first `axes` axes.
+DLSPAN_HOST_DEVICE constexpr std::int64_t offset_of(int axes, const std::int64_t* extents,
+                                                    const std::int64_t* strides,
+                                                    std::int64_t index) {
+  if (axes == 0) return 0;
+  std::int64_t offset = 0;
+  for (int axis = axes - 1; axis > 0; --axis) {
+    offset += index % extents[axis] * strides[axis];
+    index /= extents[axis];
+  }
+  return offset + index * strides[0];
+}
+
+// Out of line, it leaves a loop over `flat` small enough to be compiled once more for row-major
+// spans alone, and vectorised.
+template <int Rank>
+[[gnu::pure]] DLSPAN_HOST_NOINLINE DLSPAN_HOST_DEVICE constexpr std::int64_t scattered_offset(
+    int axes, const std::int64_t* extents, const std::int64_t* strides, std::int64_t index) {
+  return offset_of(Rank == any_rank ? axes : Rank, extents, strides, index);
+}
+
 template <int Rank, Memory>
 class Axes {
   static_assert(0 <= Rank && Rank <= DLS_MAX_RANK, "a rank is between 0 and 64");

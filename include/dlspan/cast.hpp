@@ -4,9 +4,9 @@
 #include <dlspan/macros/begin.h>
 
 #include <cstdint>
-#include <dlspan/config.hpp>
 #include <dlspan/floats.hpp>
 #include <dlspan/loops.hpp>
+#include <dlspan/processor.hpp>
 #include <type_traits>
 
 namespace dlspan {
@@ -31,23 +31,7 @@ template <class From, class To>
   for (std::int64_t i = 0; i < count; ++i) to[i] = convert_element<To>(from[i]);
 }
 
-/// The instructions that a cast may use. Each set includes those before it.
-enum class Instructions { portable, avx2, avx512 };
-
-#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
-
-DLSPAN_HIDDEN inline Instructions best_instructions() {
-  static const Instructions best = [] {
-    __builtin_cpu_init();
-    // Older Clangs cannot ask for F16C by name, and some hypervisors hide it alone.
-    unsigned leaf = 1;
-    unsigned features = 0;
-    asm("cpuid" : "+a"(leaf), "+c"(features) : : "ebx", "edx");
-    if (!__builtin_cpu_supports("avx2") || (features >> 29 & 1) == 0) return Instructions::portable;
-    return __builtin_cpu_supports("avx512bw") ? Instructions::avx512 : Instructions::avx2;
-  }();
-  return best;
-}
+#if DLSPAN_X86_64
 
 /// `Count` elements in a register.
 template <class T, int Count>
@@ -106,8 +90,6 @@ auto cast_function([[maybe_unused]] Instructions allowed) {
 }
 
 #else
-
-DLSPAN_HIDDEN inline Instructions best_instructions() { return Instructions::portable; }
 
 template <class From, class To>
 auto cast_function(Instructions /*allowed*/) {

@@ -193,7 +193,8 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
                    share_loop,
                    check_for_stop,
                    &never,
-                   0},
+                   0,
+                   nullptr},
         Context(this) {
     const detail::Gil gil;
     const DlsPython& api = detail::python_api();

@@ -11,10 +11,10 @@
 #define DLSPAN_HOST_DEVICE
 #endif
 
-#if defined(__CUDA_ARCH__) || defined(__clang__)
-#define DLSPAN_GCC_NOINLINE
+#ifdef __CUDA_ARCH__
+#define DLSPAN_HOST_NOINLINE
 #else
-#define DLSPAN_GCC_NOINLINE [[gnu::noinline]]
+#define DLSPAN_HOST_NOINLINE [[gnu::noinline]]
 #endif
 
 // With default visibility GCC merges an inline variable across libraries, even under RTLD_LOCAL.

@@ -12,6 +12,10 @@
 #include <exception>
 #include <type_traits>
 
+#if DLSPAN_DEBUG
+#include <dlspan/poison.hpp>
+#endif
+
 struct CUstream_st;
 
 namespace dlspan {
@@ -87,7 +91,11 @@ class Context {
     if (std::is_void_v<T>) type.dtype = dtype;
     DlsManagedTensor* owned = context_->allocate(context_, &type, rank, shape);
     if (owned == nullptr) throw detail::AlreadyReported{};  // NOLINT(bugprone-std-exception-*)
-    return BasicTensor<T, Rank, Layout, Where>(owned);
+    BasicTensor<T, Rank, Layout, Where> tensor(owned);
+#if DLSPAN_DEBUG
+    detail::poison(*context_, type, owned->tensor);
+#endif
+    return tensor;
   }
 
   /// Calls `body(begin, end)` on the caller's threads, for ranges that cover 0 to `count` once and

@@ -70,7 +70,7 @@ class Thunk {
             sizeof...(Arguments),
             Returned::count,
             Returned::is_tuple,
-            TakesContext,
+            TakesContext || DLSPAN_DEBUG,
             parameters,
             Returned::types,
             call,
@@ -113,6 +113,9 @@ class Thunk {
     const auto target = reinterpret_cast<Target>(self->target);
     constexpr std::index_sequence_for<Arguments...> indices;
     try {
+#if DLSPAN_DEBUG
+      poison_outputs(*self, *context, arguments);
+#endif
       if constexpr (TakesContext) {
         Context wrapped(context);
         invoke(target, context, arguments, results, indices, wrapped);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <dlspan/checks.hpp>
+#include <dlspan/processor.hpp>
 #include <dlspan/span.hpp>
 #include <dlspan/walk.hpp>
 #include <type_traits>
@@ -109,7 +110,7 @@ class ElementLoop {
       if (may_repeat[k]) all |= Mask{1} << k;
       inputs += may_repeat[k];
     }
-    Variants found{{0}, 1};
+    Variants found{};
     if (inputs <= 3) {
       for (Mask some = all; some != 0; some = (some - 1) & all) found.masks[found.count++] = some;
     } else {
@@ -122,13 +123,14 @@ class ElementLoop {
   template <class Visit, int... Variant>
   [[nodiscard]] auto choose(std::integer_sequence<int, Variant...> /*variants*/) const {
     if constexpr (is_dense) {
-      return &visit_block<Visit, 0>;
+      return for_adjacent<Visit>();
     } else {
       constexpr std::int64_t item_bytes[] = {sizeof(typename Spans::value_type)...};
       Mask mask = 0;
       for (int k = 0; k < count; ++k) {
         if (walk_.step(k) != item_bytes[k]) mask |= walk_.step(k) == 0 ? Mask{1} << k : any_strides;
       }
+      if (mask == 0) return for_adjacent<Visit>();
       auto body = &visit_block<Visit, any_strides>;
       ((body =
             mask == variants.masks[Variant] ? &visit_block<Visit, variants.masks[Variant]> : body),
@@ -136,6 +138,23 @@ class ElementLoop {
       return body;
     }
   }
+
+  template <class Visit>
+  static auto for_adjacent() {
+#if DLSPAN_X86_64 && !defined(__AVX2__) && defined(__OPTIMIZE__)
+    if (best_instructions() != Instructions::portable) return &visit_with_avx2<Visit>;
+#endif
+    return &visit_block<Visit, 0>;
+  }
+
+#if DLSPAN_X86_64
+  // Not with FMA, so that the results are the same on every processor.
+  template <class Visit>
+  [[gnu::target("avx2"), gnu::flatten]] static void visit_with_avx2(Visit& visit,
+                                                                    const Block<count>& block) {
+    visit_runs<Visit, 0>(visit, block, std::make_integer_sequence<int, count>{});
+  }
+#endif
 
   static constexpr Access access(Mask mask, int k) {
     if (mask == any_strides) return Access::strided;

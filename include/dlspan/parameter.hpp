@@ -72,6 +72,9 @@ class List {
   [[nodiscard]] bool empty() const { return value_.size == 0; }
 
   Item operator[](std::int64_t index) const {
+    if (DLSPAN_DEBUG && (index < 0 || index >= size())) {
+      fail(DLS_INDEX_ERROR, "index ", index, " is out of range for a list of ", size());
+    }
     if constexpr (detail::integer<Item>) {
       return static_cast<Item>(value_.integers[index]);
     } else {

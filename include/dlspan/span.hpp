@@ -151,9 +151,11 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
     if constexpr (Layout::code == DLS_LAYOUT_CONTIGUOUS) {
       return data_[index];
     } else if constexpr (Rank == 0 || Rank == 1) {
-      return data_[offset_of(index, Rank)];
+      return data_[Rank == 0 ? 0 : index * stride(0)];
     } else {
-      return data_[is_row_major() ? index : scattered_offset(*this, index)];
+      return data_[is_row_major()
+                       ? index
+                       : detail::scattered_offset<Rank>(rank(), extents_, strides_, index)];
     }
   }
 
@@ -202,8 +204,8 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
         return Row(data_, K, extents, strides, dtype());
       }
     }
-    return Row(advance(offset_of(index, leading)), K, extents_ + leading, strides_ + leading,
-               dtype());
+    return Row(advance(detail::offset_of(leading, extents_, strides_, index)), K,
+               extents_ + leading, strides_ + leading, dtype());
   }
 
   /// Gives a dtype-erased span its type back. Raises TypeError if its dtype is not U's.
@@ -224,25 +226,6 @@ class BasicSpan : public detail::ElementType<std::remove_cv_t<T>>,
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr bool is_row_major() const {
     if constexpr (borrows_axes) return this->is_row_major_ != 0;
     return detail::summarise(rank(), extents_, strides_).is_row_major;
-  }
-
-  // Out of line, it leaves a loop over `flat` small enough for GCC to compile it once more for
-  // row-major spans alone, and vectorised.
-  [[gnu::pure]] DLSPAN_GCC_NOINLINE DLSPAN_HOST_DEVICE static constexpr index_type scattered_offset(
-      BasicSpan span, index_type index) {
-    return span.offset_of(index, span.rank());
-  }
-
-  /// The offset of the `index`th position of the first `axes` axes.
-  [[nodiscard]] DLSPAN_HOST_DEVICE constexpr index_type offset_of(index_type index,
-                                                                  int axes) const {
-    if (axes == 0) return 0;
-    index_type offset = 0;
-    for (int axis = axes - 1; axis > 0; --axis) {
-      offset += index % extents_[axis] * stride(axis);
-      index /= extents_[axis];
-    }
-    return offset + index * stride(0);
   }
 
   [[nodiscard]] DLSPAN_HOST_DEVICE constexpr T* advance(index_type offset) const {

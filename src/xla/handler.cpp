@@ -180,7 +180,9 @@ void execute(const Frame& frame, Device device, const Placement& placement,
   }
   lay_out_densely(call);
   call.check();
-  const DlsValue* returned = PlacedCaller(call, placement, threads).run();
+  PlacedCaller caller(call, placement, threads);
+  caller.count_outputs_as_new();
+  const DlsValue* returned = caller.run();
   for (const DlsType& type : plan.results) store(*returned++, type, source.results.take());
 }
 

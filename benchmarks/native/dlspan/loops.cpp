@@ -57,9 +57,9 @@ DLSPAN_EXPORT(span_1d, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(pointer_1d, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(span_2d, "a[m, n], b[m, n], out[m, n]");
 DLSPAN_EXPORT(pointer_2d, "a[m, n], b[m, n], out[m, n]");
-DLSPAN_EXPORT(add, "a[...], b[...], out[...]");
+DLSPAN_EXPORT(add, "a[#...], b[#...], out[...]");
 DLSPAN_EXPORT_AS("flat_3d", "a[l, m, n], b[l, m, n], out[l, m, n]", add_flat<3>);
 DLSPAN_EXPORT_AS("flat_any", "a[...], b[...], out[...]", add_flat<dlspan::any_rank>);
-DLSPAN_EXPORT(fused, "a[...], b[...], c[...], out[...]");
+DLSPAN_EXPORT(fused, "a[...], b[...], c[...] -> out[...]");
 DLSPAN_EXPORT_AS("cast", "x[...], out[...]", cast<float, dlspan::half>, cast<dlspan::half, float>,
                  cast<float, dlspan::bfloat16>, cast<dlspan::bfloat16, float>);

@@ -37,6 +37,7 @@ def build(
     compiler: StrPath | None = None,
     cache_dir: StrPath | None = None,
     verbose: bool = False,
+    debug: bool = False,
 ) -> Path:
     """Builds a shared library, or finds it in the cache, and returns its path.
 
@@ -52,6 +53,8 @@ def build(
         compiler: a C++ compiler or nvcc, by default `$CXX` or else `c++`.
         cache_dir: by default `$DLSPAN_CACHE_DIR`, `$XDG_CACHE_HOME/dlspan` or `~/.cache/dlspan`.
         verbose: whether to print each command and its output to stderr.
+        debug: whether to build with symbols and without optimisation, check every index, and
+            have new floating-point tensors filled with NaN.
 
     Raises:
         CompileError: the compiler failed, or it is missing and the cache has no such build.
@@ -73,7 +76,7 @@ def build(
     )
     folders = [str(Path(folder).absolute()) for folder in _words("include_dirs", include_dirs)]
     headers = str(include_dir())
-    request = Request(__version__, headers, items, options, folders, cuda, arch, compiler)
+    request = Request(__version__, headers, items, options, folders, cuda, arch, compiler, debug)
     library, output, caveat = request.fulfil(cache_dir, verbose)
     if caveat:
         _warn(caveat)
@@ -94,6 +97,7 @@ def compile(
     compiler: StrPath | None = None,
     cache_dir: StrPath | None = None,
     verbose: bool = False,
+    debug: bool = False,
 ) -> Library:
     """Builds a kernel library and loads it. The arguments are those of `build`."""
     from dlspan._library import load
@@ -110,6 +114,7 @@ def compile(
             compiler=compiler,
             cache_dir=cache_dir,
             verbose=verbose,
+            debug=debug,
         )
     )
 

@@ -32,11 +32,14 @@ class Request(NamedTuple):
     cuda: bool
     arch: str | Sequence[str] | None
     compiler: str | os.PathLike[str] | None
+    debug: bool
 
     def fulfil(self, cache_dir: str | os.PathLike[str] | None, verbose: bool) -> Built:
         files = [each for each in self.sources if isinstance(each, Path)]
         needs_nvcc = self.cuda or any(each.suffix == ".cu" for each in files)
         toolchain = find(self.compiler, needs_nvcc, self.options)
+        if self.debug:
+            toolchain.debug()
         targets = Targets.choose(self.arch, toolchain.words(), needs_nvcc)
 
         def look_up(wanted: Targets) -> tuple[Entry, Site, Manifest | None]:

@@ -55,6 +55,11 @@ class Toolchain:
         self.missing = missing
         self.programs = {name: installations(name) for name in programs}
 
+    def debug(self) -> None:
+        """Makes the defaults those of a debug build. nvcc warns of a second -O."""
+        self.command = [word for word in self.command if word != "-O3"]
+        self.command += ["-g", "-DDLSPAN_DEBUG=1"]
+
     def words(self) -> list[str]:
         """All the options that the user gave, with those in files."""
         given = [word for word in self.command if word not in self.programs]
@@ -88,6 +93,11 @@ class Toolchain:
 
 class _Nvcc(Toolchain):
     dry_run = "--dryrun"
+
+    def debug(self) -> None:
+        super().debug()
+        if not {"-G", "--device-debug"} & {*self.words()}:
+            self.command.append("-lineinfo")
 
     # nvcc splits values at commas, and pastes paths and macros into shell commands. So ours reach
     # the host compiler in files that nvcc never reads itself.

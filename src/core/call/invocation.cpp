@@ -122,6 +122,11 @@ void Invocation::lend_threads(Arena& arena) noexcept {
   };
   clock = &Ticker::time;
   checked_at = 0;
+  is_new = [](DlsContext* self, const DlsTensor* argument) -> int {
+    const auto& operand = *static_cast<const Operand*>(argument);
+    return operand.is_new ||
+           (static_cast<Invocation*>(self)->outputs_are_new_ && operand.rule->output);
+  };
   thread_ = this_thread();
   arena_ = &arena;
 }

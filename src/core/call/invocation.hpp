@@ -35,6 +35,9 @@ class Invocation : DlsContext {
   using DlsContext::device;
   using DlsContext::stream;
 
+  /// For a caller that allocates the outputs itself, and then gives them.
+  void count_outputs_as_new() { outputs_are_new_ = true; }
+
   /// Runs the function while a `Scope` lives, such as one that lets go of a lock. Returns its
   /// results as `take_results` leaves them. Throws what it reported, under the kernel's name.
   template <class Scope = std::monostate>
@@ -101,6 +104,7 @@ class Invocation : DlsContext {
   std::atomic<bool> is_interrupted_ = false;
   std::atomic<bool> is_check_wanted_ = false;  // by a thread that cannot make it
   std::atomic<bool> is_arena_taken_ = false;
+  bool outputs_are_new_ = false;
   // From `lend_threads` on.
   const void* thread_;
   Arena* arena_;

@@ -124,6 +124,7 @@ def test_cmake_builds_a_library_from_several_files(cuda, tmp_path):
         project(user CXX)
         find_package(dlspan {dlspan.__version__} REQUIRED)
         dlspan_add_library(user matvec.cpp {"zero.cu" if cuda else "peaks.cpp"})
+        {"" if cuda else f"dlspan_add_library(checked DEBUG {ROOT}/tests/kernels/careless.cpp)"}
     """)
     folder = f"-Ddlspan_DIR={cli('--cmake-dir').strip()}"
     for arguments in (["-G", "Ninja", "-B", "build", folder], ["--build", "build"]):
@@ -133,3 +134,6 @@ def test_cmake_builds_a_library_from_several_files(cuda, tmp_path):
     assert set(library) == {"matvec", "zero" if cuda else "count_peaks"}
     a = np.arange(4, dtype=np.float32).reshape(2, 2)
     np.testing.assert_array_equal(library.matvec(a, a[1]), a @ a[1])
+    if not cuda:
+        with pytest.raises(IndexError, match="flat index 4 is out of range"):
+            dlspan.load(tmp_path / "build/libchecked.so").reach(a, "flat", 4)
