@@ -40,9 +40,12 @@ void Checker::broadcast(std::span<const int> parameters, std::span<const Equatio
     solve(equations);
   }
   // A message shows the shapes as they were given, so all are checked before any changes.
-  bool expands = false;
-  for_each_given([&](int i, const Axes& axes) { expands |= check_broadcast(axes, i); });
-  if (expands) for_each_given([&](int i, const Axes& axes) { expand(axes, i); });
+  int* const growing = arena.take<int>(parameters.size());
+  std::size_t count = 0;
+  for_each_given([&](int i, const Axes& axes) {
+    if (check_broadcast(axes, i)) growing[count++] = i;
+  });
+  for (const int i : std::span(growing, count)) expand(axes_of(i), i);
 }
 
 inline void Checker::bind_fixed_axes(const Axes& axes, int parameter) {
@@ -86,7 +89,7 @@ inline bool Checker::check_broadcast(const Axes& axes, int parameter) {
     differs |= !std::equal(group.begin(), group.end(), axes.group().begin(), axes.group().end(),
                            [](std::int64_t a, std::int64_t b) { return a == b; });
   }
-  const int rank = plan.type(parameter).rank;
+  const std::int8_t rank = plan.type(parameter).rank;
   return differs || (rank != DLS_ANY_RANK && rank != axes.tensor.rank);
 }
 

@@ -1,6 +1,7 @@
 #include "python/kernel/numbers.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "python/cpython/errors.hpp"
 #include "python/view/element.hpp"
@@ -37,15 +38,27 @@ Ref plain(PyObject* number, Kind kind) {
   return to_python(value);
 }
 
+/// The usual case, which needs no search for the format and no new object.
+template <class T>
+bool store_as(double number, TensorRef& tensor) {
+  if (tensor.dtype != dtype_of<T> || std::abs(number) > std::numeric_limits<T>::max()) return false;
+  *static_cast<T*>(tensor.data) = static_cast<T>(number);
+  return true;
+}
+
 }  // namespace
 
 void store_number(PyObject* number, DType dtype, TensorRef& tensor) {
+  tensor.dtype = dtype;
+  if (PyFloat_CheckExact(number)) {
+    const double real = PyFloat_AS_DOUBLE(number);
+    if (store_as<float>(real, tensor) || store_as<double>(real, tensor)) return;
+  }
   const Kind kind = kind_of(dtype);
   if (kind_of(number) > kind || dtype.lanes != 1 || is_packed(dtype) || !has_python_value(dtype)) {
     fail(DLS_TYPE_ERROR, "a number of type ", type_name(number), " does not fit in ",
          to_string(dtype), "; nothing is converted unasked");
   }
-  tensor.dtype = dtype;
   const Ref value = plain(number, kind);
   write_element(value, tensor.data, dtype);
   if (kind <= Kind::integer) return;
