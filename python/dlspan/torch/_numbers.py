@@ -42,7 +42,7 @@ def _make(number: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor
         return torch.scalar_tensor(number, dtype=dtype, device=device)
     # Only in arithmetic does a float stay symbolic. Elsewhere each value is compiled anew.
     if torch.compiler.is_compiling():
-        return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype)
+        return torch.ones((), dtype=torch.float64, device=device).mul(number).to(dtype)
     # Only a cast rounds down to the dtype's largest.
     return torch.scalar_tensor(number, dtype=torch.float64, device=device).to(dtype)
 
