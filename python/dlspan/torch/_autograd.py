@@ -9,6 +9,7 @@ its results, with each list of tensors spread out.
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -40,6 +41,13 @@ class _Levels(threading.local):
 _levels = _Levels()
 
 
+def _picker(indices: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Takes these items of a tuple with no Python code, and gives a tuple however few they are."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+
 class _Places:
     """Where each input and result lies among the leaves, and what a node does with each leaf."""
 
@@ -60,6 +68,7 @@ class _Places:
         given = derivative.binding.gradients.values() if derivative else ()
         self.saved = self.all(name for name in taken if types[name].kind in TENSORS)
         self.scalars = self.all(name for name in taken if types[name].kind not in TENSORS)
+        self.pick_saved, self.pick_scalars = _picker(self.saved), _picker(self.scalars)
         unseeded = [name for name in schema.results if seeds and name not in seeds]
         # The backward uses these, so a second derivative would be wrong to hold them constant.
         self.statistics = [n for n in unseeded if n in taken and types[n].kind in TENSORS]
@@ -110,13 +119,9 @@ class Autograd:
         if not tracked and forward_ad._current_level < 0:
             return self.redispatch(*args, **kwargs)
         if not _C._are_functorch_transforms_active():
-            return self.record(self.apply, self.call_below, args, kwargs)
+            return self.record(self.apply, self.call_unless_watched, args, kwargs)
         with enable_single_level_autograd_function():
             return self.record(self.apply_at_level, self.call_next_level, args, kwargs)
-
-    def call_below(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self.call_unless_watched(*args, **kwargs)
-        return self.redispatch(*args, **kwargs) if result is NotImplemented else result
 
     def call_next_level(self, /, *args: Any, **kwargs: Any) -> Any:
         # A node turns both modes off, but the levels below must record too.
@@ -146,7 +151,7 @@ class Autograd:
         args: Sequence[Any],
         kwargs: dict[str, Any],
     ) -> Any:
-        """Makes the call by `run`, inside a node."""
+        """Makes the call inside a node: by `run`, or by the dispatcher if that declines."""
         schema = self.schema
         inputs = schema.input_values(args, kwargs)
         if self.is_usual:
@@ -168,19 +173,21 @@ def _forward(ctx: Any, *arguments: Any) -> Any:
     """Takes the leaves of the inputs and then the call. Gives the results, or their leaves."""
     autograd, run, args, kwargs, lengths = arguments[-1]
     returned = run(*args, **kwargs)
+    if returned is NotImplemented:
+        returned = autograd.redispatch(*args, **kwargs)
     results = (returned,) if autograd.has_one_result else returned or ()
     places = autograd.fixed_places
     if lengths is not None:
         returned = results = tuple(_spread(results, autograd.schema.results.values(), lengths))
         places = autograd.places(tuple(lengths))
-    leaf = (arguments[:-1] + results).__getitem__
+    leaves = arguments[:-1] + results
     if places.saved:
-        ctx.save_for_backward(*map(leaf, places.saved))
-    unusual = None if places.is_usual else _note_unusual(ctx, places, leaf, results)
+        ctx.save_for_backward(*places.pick_saved(leaves))
+    unusual = None if places.is_usual else _note_unusual(ctx, places, leaves.__getitem__, results)
     if unusual and places.broadcasts:
         inputs = {name: places.value(name, arguments) for name in autograd.schema.inputs}
         ctx.shapes = places.broadcasts.note(inputs, arguments)
-    ctx.state = places, [*map(leaf, places.scalars)], unusual
+    ctx.state = places, places.pick_scalars(leaves), unusual
     return returned
 
 
