@@ -6,7 +6,7 @@ sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 
 # These spend their time in a compiler: ours, nvcc, Cython, or those of PyTorch and XLA.
 unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/test_cli \
-	building/test_compile building/test_macros building/test_stale_code building/test_standalone \
+	building/test_compile building/test_debug building/test_macros building/test_stale_code building/test_standalone \
 	building/test_surroundings calls/test_floats devices/test_cuda_compiles \
 	promises/test_dlpack_layout promises/test_docs xla/test_jax_transforms)
 unsanitized_standin_tests := pytorch/test_torch_bindings.py pytorch/test_torch_launches.py

@@ -39,7 +39,9 @@ void swiglu_backward(Span<const T> grad_y, Span<const T> gate, Span<const T> up,
 }  // namespace
 
 DLSPAN_EXPORT_AS("swiglu", "gate[...], up[...] -> y[...]", swiglu<float>, swiglu<bfloat16>,
-                 dlspan::backward("swiglu_backward"), dlspan::autocast("lower"), dlspan::vectorized);
+                 dlspan::backward("swiglu_backward"), dlspan::autocast("lower"),
+                 dlspan::vectorized);
 
-DLSPAN_EXPORT_AS("swiglu_backward", "grad_y[...], gate[...], up[...] -> grad_gate[...], grad_up[...]",
+DLSPAN_EXPORT_AS("swiglu_backward",
+                 "grad_y[...], gate[...], up[...] -> grad_gate[...], grad_up[...]",
                  swiglu_backward<float>, swiglu_backward<bfloat16>);

@@ -116,7 +116,8 @@ void top_bits(In /*x*/, std::uint64_t seed, dlspan::DType /*dtype*/, Span<T, 0> 
 DLSPAN_EXPORT_AS("top_bits", "x[...], seed, dtype = 'int32' -> y[]", top_bits<std::int32_t>,
                  top_bits<float>, dlspan::pure);
 
-DLSPAN_EXPORT_AS("any_rank", "x[...]", dlspan::pure, [](In /*x*/) { return dlspan::Tensor<double>(); });
+DLSPAN_EXPORT_AS("any_rank", "x[...]", dlspan::pure,
+                 [](In /*x*/) { return dlspan::Tensor<double>(); });
 DLSPAN_EXPORT_AS("count", "x[...] -> n[]", [](In x, Span<int64_t, 0> n) { n() = x.size(); });
 DLSPAN_EXPORT_AS("tick", "x[...]", [](In /*x*/) { ++calls; });
 

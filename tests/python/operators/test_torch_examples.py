@@ -10,12 +10,12 @@ from support import ROOT
 
 @pytest.fixture(scope="module")
 def training():
-    return runpy.run_path(ROOT / "examples/rmsnorm/train_torch.py")
+    return runpy.run_path(str(ROOT / "examples/rmsnorm/train_torch.py"))
 
 
 @pytest.fixture(scope="module")
 def detection():
-    return runpy.run_path(ROOT / "examples/nms/detect.py")
+    return runpy.run_path(str(ROOT / "examples/nms/detect.py"))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
@@ -92,7 +92,7 @@ def test_one_compiled_detector_serves_any_number_of_boxes(detection):
 def test_llama_with_bare_kernels_matches_the_original_and_trains_as_it_does():
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    example = runpy.run_path(ROOT / "examples/llama/finetune.py")
+    example = runpy.run_path(str(ROOT / "examples/llama/finetune.py"))
     sizes = {"hidden_size": 16, "intermediate_size": 24, "vocab_size": 32}
     original = LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=2))
     ours, tokens = example["with_kernels"](original), torch.randint(32, (2, 9))
