@@ -11,27 +11,17 @@ float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 template <class T>
 void swiglu(Span<const T> gate, Span<const T> up, Span<T> y) {
-  dlspan::for_each_row(
-      [](auto gates, auto ups, auto ys) {
-        for (std::int64_t i = 0; i < ys.size(); ++i) {
-          const float x = gates(i);
-          ys(i) = T(x * sigmoid(x) * float(ups(i)));
-        }
-      },
-      gate, up, y);
+  dlspan::for_each([](float x, float by, T& out) { out = T(x * sigmoid(x) * by); }, gate, up, y);
 }
 
 template <class T>
 void swiglu_backward(Span<const T> grad_y, Span<const T> gate, Span<const T> up, Span<T> grad_gate,
                      Span<T> grad_up) {
-  dlspan::for_each_row(
-      [](auto grads, auto gates, auto ups, auto of_gates, auto of_ups) {
-        for (std::int64_t i = 0; i < grads.size(); ++i) {
-          const float x = gates(i);
-          const float share = sigmoid(x);
-          of_gates(i) = T(float(grads(i)) * float(ups(i)) * share * (1 + x * (1 - share)));
-          of_ups(i) = T(float(grads(i)) * x * share);
-        }
+  dlspan::for_each(
+      [](float grad, float x, float by, T& of_gate, T& of_up) {
+        const float share = sigmoid(x);
+        of_gate = T(grad * by * share * (1 + x * (1 - share)));
+        of_up = T(grad * x * share);
       },
       grad_y, gate, up, grad_gate, grad_up);
 }
