@@ -85,8 +85,20 @@ enum class Binding { failed, passed, watched };
   return bind_rest(left, source, call, room, heeded);
 }
 
-/// What a call gives when it was not made, because it is watched.
-Ref unmade() { return Ref::borrow(Py_NotImplemented); }
+/// Beside the watchers that a call heeds: it returns NotImplemented instead of going to their
+/// adapter.
+constexpr Watchers declines = Watchers{1} << 31;
+
+PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watchers heeded);
+
+[[gnu::noinline]] Ref hand_over(PyObject* self, Objects objects, const Like& like,
+                                Watchers heeded) {
+  if ((heeded & declines) != 0) return Ref::borrow(Py_NotImplemented);
+  const Sighting sighting = find_watchers(state_of(self).kernel, objects, heeded);
+  // Another thread may have stopped the profiler since.
+  return sighting.watchers != 0 ? call_watched(self, sighting, objects, like.object)
+                                : Ref::own(call_in_order(self, objects, like, 0));
+}
 
 [[gnu::always_inline]] inline const DlsValue* invoke(const KernelState& state, const Call& call,
                                                      const TensorSource& source,
@@ -113,8 +125,9 @@ Ref unmade() { return Ref::borrow(Py_NotImplemented); }
   return collect_results(state, call, source.objects(), returned, caller);
 }
 
-[[gnu::always_inline]] inline Ref make_call(const KernelState& state, Objects objects,
-                                            const Like& like, Watchers heeded, Arena& arena) {
+[[gnu::always_inline]] inline Ref make_call(PyObject* self, Objects objects, const Like& like,
+                                            Watchers heeded, Arena& arena) {
+  const KernelState& state = state_of(self);
   const Kernel& kernel = state.kernel;
   std::array<DlsValue, max_parameters> values;
   std::array<RoomyReading, KernelState::max_bound> room;
@@ -127,14 +140,14 @@ Ref unmade() { return Ref::borrow(Py_NotImplemented); }
     gatherer().read_dtypes();
     if (state.binds_as_it_reads) plan = source.foresee(values.data());
     if (plan == nullptr && heeded != 0 && find_watchers(kernel, objects, heeded).watchers != 0) {
-      return unmade();
+      return hand_over(self, objects, like, heeded);
     }
   }
   Checker call({kernel, plan != nullptr ? *plan : gatherer().read_tensors(), values.data(), arena});
   const Binding binding =
       plan != nullptr ? bind_tensors(source, call, room.data(), heeded) : Binding::failed;
   if (binding == Binding::watched) [[unlikely]] {
-    return unmade();
+    return hand_over(self, objects, like, heeded);
   }
   bool is_bound = binding == Binding::passed;
   if (state.has_scalars) {
@@ -157,11 +170,11 @@ Ref unmade() { return Ref::borrow(Py_NotImplemented); }
   return none();
 }
 
-[[gnu::noinline]] PyObject* call_in_order(const KernelState& state, Objects objects,
-                                          const Like& like, Watchers heeded) {
+[[gnu::noinline]] PyObject* call_in_order(PyObject* self, Objects objects, const Like& like,
+                                          Watchers heeded) {
   Arena arena;
   try {
-    return make_call(state, objects, like, heeded, arena).release();
+    return make_call(self, objects, like, heeded, arena).release();
   } catch (const std::exception&) {
     raise_current();
   }
@@ -171,68 +184,45 @@ Ref unmade() { return Ref::borrow(Py_NotImplemented); }
   return nullptr;
 }
 
-/// A call's arguments in the order of the parameters, and then `like`.
-struct Arranged {
-  Arranged(const KernelState& state, const Arguments& arguments)
-      : objects{slots.data(), state.kernel.parameter_count} {
-    arrange(state.kernel.name, state.names, state.kernel.positional_count, arguments, slots.data());
-  }
-
-  std::array<PyObject*, max_parameters + 1> slots;
-  Objects objects;
-};
-
-[[gnu::noinline]] PyObject* call_with_keywords(const KernelState& state, const Arguments& arguments,
+[[gnu::noinline]] PyObject* call_with_keywords(PyObject* self, const Arguments& arguments,
                                                Watchers heeded) {
-  return guarded([&] {
-    const Arranged arranged(state, arguments);
-    Like like{};
-    if (PyObject* object = arranged.slots[arranged.objects.count]; is_given(object)) {
-      like = {object, &framework_of_like(state.kernel, object)};
+  const KernelState& state = state_of(self);
+  const Kernel& kernel = state.kernel;
+  std::array<PyObject*, max_parameters + 1> slots;
+  Like like{};
+  const int status = guarded([&] {
+    arrange(kernel.name, state.names, kernel.positional_count, arguments, slots.data());
+    if (PyObject* object = slots[kernel.parameter_count]; is_given(object)) {
+      like = {object, &framework_of_like(kernel, object)};
     }
-    return Ref::steal(call_in_order(state, arranged.objects, like, heeded));
   });
+  if (status != 0) return nullptr;
+  return call_in_order(self, {slots.data(), kernel.parameter_count}, like, heeded);
 }
 
-[[gnu::always_inline]] inline PyObject* attempt(const KernelState& state,
-                                                const Arguments& arguments, Watchers heeded) {
+[[gnu::always_inline]] inline PyObject* call_heeding(PyObject* self, PyObject* const* values,
+                                                     Py_ssize_t positional, PyObject* keywords,
+                                                     Watchers heeded) {
   static constexpr Like no_like{};
-  if (arguments.keywords == nullptr && arguments.positional <= state.kernel.positional_count)
-      [[likely]] {
-    return call_in_order(state, {arguments.values, arguments.positional}, no_like, heeded);
+  if (keywords == nullptr && positional <= state_of(self).kernel.positional_count) [[likely]] {
+    return call_in_order(self, {values, positional}, no_like, heeded);
   }
-  return call_with_keywords(state, arguments, heeded);
-}
-
-[[gnu::noinline]] PyObject* hand_over(PyObject* self, const Arguments& arguments) {
-  return guarded([&] {
-    const Ref unmade = Ref::steal(Py_NotImplemented);
-    const KernelState& state = state_of(self);
-    const Arranged arranged(state, arguments);
-    const Sighting sighting = find_watchers(state.kernel, arranged.objects, state.heeded);
-    // Another thread may have stopped the profiler since.
-    return sighting.watchers != 0 ? call_watched(self, sighting, arguments)
-                                  : Ref::steal(attempt(state, arguments, 0));
-  });
+  return call_with_keywords(self, {values, positional, keywords}, heeded);
 }
 
 }  // namespace
 
 PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count,
                       PyObject* keywords) {
-  const KernelState& state = state_of(self);
-  const Py_ssize_t positional = PyVectorcall_NARGS(count);
-  PyObject* result =
-      attempt(state, {values, positional, keywords}, state.heeded.load(std::memory_order_relaxed));
-  return result != Py_NotImplemented ? result : hand_over(self, {values, positional, keywords});
+  return call_heeding(self, values, PyVectorcall_NARGS(count), keywords,
+                      state_of(self).heeded.load(std::memory_order_relaxed));
 }
 
 Ref call_unless_watched(PyObject* self, const Arguments& arguments) {
   if (arguments.positional == 0) fail_missing("_call", "heeded");
   const auto heeded = static_cast<Watchers>(to_integer(arguments.values[0]));
-  return Ref::steal(attempt(state_of(self),
-                            {arguments.values + 1, arguments.positional - 1, arguments.keywords},
-                            heeded));
+  return Ref::steal(call_heeding(self, arguments.values + 1, arguments.positional - 1,
+                                 arguments.keywords, heeded != 0 ? heeded | declines : 0));
 }
 
 }  // namespace dlspan::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "python/interop/registry.hpp"
+#include "python/kernel/kernel_object.hpp"
 #include "python/kernel/numbers.hpp"
 
 namespace dlspan::python {
@@ -40,15 +41,16 @@ Sighting find_watchers(const Kernel& kernel, Objects objects, Watchers heeded) {
   return sighting;
 }
 
-Ref call_watched(PyObject* kernel, Sighting sighting, const Arguments& arguments) {
-  const Ref args =
-      tuple_of(arguments.positional, [&](auto i) { return Ref::borrow(arguments.values[i]); });
+Ref call_watched(PyObject* kernel, Sighting sighting, Objects objects, PyObject* like) {
+  const KernelState& state = state_of(kernel);
+  Py_ssize_t positional = 0;
+  while (positional < state.kernel.positional_count && objects[positional] != nullptr) ++positional;
+  const Ref args = tuple_of(positional, [&](auto i) { return Ref::borrow(objects[i]); });
   const Ref kwargs = Ref::own(PyDict_New());
-  const Py_ssize_t named = arguments.keywords != nullptr ? Py_SIZE(arguments.keywords) : 0;
-  for (Py_ssize_t i = 0; i < named; ++i) {
-    checked(PyDict_SetItem(kwargs, PyTuple_GET_ITEM(arguments.keywords, i),
-                           arguments.values[arguments.positional + i]));
+  for (Py_ssize_t i = positional; i < objects.count; ++i) {
+    if (objects[i] != nullptr) checked(PyDict_SetItem(kwargs, state.names[i], objects[i]));
   }
+  if (like != nullptr) checked(PyDict_SetItem(kwargs, state.names.back(), like));
   return call(sighting.reader->watched_call(), kernel, to_python(sighting.watchers), args, kwargs);
 }
 

@@ -1,7 +1,6 @@
 // Calls that a framework is watching, which its adapter in Python takes over.
 #pragma once
 
-#include "python/cpython/function.hpp"
 #include "python/interop/reader.hpp"
 
 namespace dlspan::python {
@@ -16,7 +15,7 @@ struct Sighting {
 /// code.
 Sighting find_watchers(const Kernel& kernel, Objects objects, Watchers heeded);
 
-/// Hands the call to the adapter of the framework that is watching.
-Ref call_watched(PyObject* kernel, Sighting sighting, const Arguments& arguments);
+/// Hands the call to the adapter of the framework that is watching. `like` may be null.
+Ref call_watched(PyObject* kernel, Sighting sighting, Objects objects, PyObject* like);
 
 }  // namespace dlspan::python
