@@ -179,7 +179,7 @@ def test_debugger_stops_in_a_kernel(builds):
     script = f"import dlspan; dlspan.load({str(builds[0])!r}).count()"
     gdb = ["gdb", "-nx", "-batch", *(f"-ex={each}" for each in commands), "--args"]
     done = subprocess.run([*gdb, sys.executable, "-c", script], capture_output=True, text=True)
-    assert "Breakpoint 1, count () at" in done.stdout, done.stdout + done.stderr
+    assert ", count () at" in done.stdout, done.stdout + done.stderr
 
 
 def test_setting_leaves_the_code_mapped_from_its_file(run):

@@ -10,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import dlspan
 from dlspan.torch import register
 from extensions import extension
 from support import kernels
@@ -42,7 +43,7 @@ def maker(way, layout):
     if way == "c_api":
         row, module = torch.from_numpy(VALUES[1]), extension("with_c")
         return lambda: module.negate(row), -VALUES[1], (1,)
-    lib = kernels("results")
+    lib = dlspan.load(kernels("results"))  # Registering a kernel changes its own call.
     return lambda: WAYS[way](lambda kind: lib[f"{kind}_{layout}"], x), VALUES, STRIDES.get(layout)
 
 
