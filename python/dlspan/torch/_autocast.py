@@ -10,8 +10,7 @@ import torch
 from torch import _C
 from torch._ops import OpOverload
 
-from dlspan._signature import TENSORS
-from dlspan.torch._schema import Schema, tensors_in
+from dlspan.torch._schema import Schema, map_tensors, tensors_in
 
 POLICIES = ("float32", "lower", "promote")
 
@@ -32,12 +31,11 @@ class _Autocast:
         self.policy = policy
         self.device = device
         self.keys = _C.DispatchKeySet(getattr(_C.DispatchKey, _KEYS[device]))
-        self.tensors = [name for name, each in schema.inputs.items() if each.kind in TENSORS]
         # A cast of a written tensor would lose the write.
         self.castable = functools.cache(
             lambda dtype: [
                 name
-                for name in self.tensors
+                for name in self.schema.tensors
                 if name not in schema.written
                 and any(each.dtype in (None, dtype) for each in schema.types[name])
             ]
@@ -48,7 +46,7 @@ class _Autocast:
         with _C._ExcludeDispatchKeyGuard(self.keys):
             dtype = self.dtype(arguments)
             for name in self.castable(dtype) if dtype is not None else ():
-                arguments[name] = self.cast(arguments[name], dtype)
+                arguments[name] = map_tensors(lambda each: self.cast(each, dtype), arguments[name])
             return self.overload(**arguments)
 
     def dtype(self, arguments: dict[str, Any]) -> torch.dtype | None:
@@ -56,7 +54,7 @@ class _Autocast:
             return (
                 torch.get_autocast_dtype(self.device) if self.policy == "lower" else torch.float32
             )
-        tensors = tensors_in(arguments[name] for name in self.tensors)
+        tensors = tensors_in(arguments[name] for name in self.schema.tensors)
         dtypes = [each.dtype for each in tensors if self.is_eligible(each)]
         return functools.reduce(torch.promote_types, dtypes) if dtypes else None
 
@@ -65,7 +63,5 @@ class _Autocast:
         dtypes = torch.float32, torch.float16, torch.bfloat16
         return tensor.dtype in dtypes and tensor.device.type == self.device
 
-    def cast(self, value: Any, dtype: torch.dtype | None) -> Any:
-        if isinstance(value, list | tuple):
-            return [self.cast(each, dtype) for each in value]
-        return value.to(dtype) if value is not None and self.is_eligible(value) else value
+    def cast(self, tensor: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+        return tensor.to(dtype) if self.is_eligible(tensor) else tensor

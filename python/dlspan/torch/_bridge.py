@@ -10,7 +10,7 @@ import torch
 from dlspan._broadcast import number_rules
 from dlspan._core import Kernel
 from dlspan._native import Options
-from dlspan._signature import TENSORS, result_type
+from dlspan._signature import result_type
 from dlspan._types import DType
 from dlspan.torch._numbers import NUMBERS, to_tensor
 from dlspan.torch._register import operator_for
@@ -27,7 +27,7 @@ class Bridge:
         description = schema.description
         self.name = kernel.__name__
         self.inputs = tuple(schema.inputs)
-        self.tensors = tuple(name for name, each in schema.inputs.items() if each.kind in TENSORS)
+        self.tensors = tuple(schema.tensors)
         self.dtypes = tuple(name for name, each in schema.inputs.items() if each.kind == "dtype")
         self.scalars = tuple(name for name in self.inputs if name not in self.tensors)
         self.written = tuple(schema.written)

@@ -39,6 +39,13 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
     return [item for items in lists for item in items if item is not None]
 
 
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
+    """Over a tensor or a list of them. None stays."""
+    if isinstance(value, list | tuple):
+        return [function(each) for each in value]
+    return None if value is None else function(value)
+
+
 class Schema:
     """An operator's arguments are the kernel's inputs, then a flag for each optional output.
 
@@ -55,6 +62,7 @@ class Schema:
             name: [(*each.parameters, *each.results)[index] for each in self.description.overloads]
             for index, name in enumerate(self.inputs | self.results)
         }
+        self.tensors = [name for name, each in self.inputs.items() if each.kind in TENSORS]
         self.written = [name for name, each in self.inputs.items() if each.writable]
         self._defaults: dict[str, Any] = {}
         # The defaults that a schema cannot spell. There they are None.

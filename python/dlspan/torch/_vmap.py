@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from dlspan._broadcast import batch_shapes
 from dlspan._signature import TENSORS, takes_batch
 from dlspan.torch._layout import conform
-from dlspan.torch._schema import Schema, tensors_in
+from dlspan.torch._schema import Schema, map_tensors, tensors_in
 
 _BATCHED = _C.DispatchKeySet(_C.DispatchKey.FuncTorchBatched)
 
@@ -25,18 +25,10 @@ class _Mapped:
         self.tensor = tensor
 
 
-def _map(function: Callable[[Any], Any], value: Any) -> Any:
-    """Over a tensor or a list of them. None stays."""
-    if isinstance(value, list | tuple):
-        return [function(each) for each in value]
-    return None if value is None else function(value)
-
-
 class Batching:
     def __init__(self, overload: OpOverload, schema: Schema, vectorized: bool) -> None:
         self.overload = overload
         self.schema = schema
-        self.tensors = [name for name, each in schema.inputs.items() if each.kind in TENSORS]
         parameters = schema.description.parameters
         self.joining = {parameters[i].name for i in takes_batch(schema.description) if vectorized}
 
@@ -49,8 +41,10 @@ class Batching:
 
         arguments = self.schema.bind(args, kwargs)
         with _C._ExcludeDispatchKeyGuard(_BATCHED):
-            arguments |= {name: _map(unwrap, arguments[name]) for name in self.tensors}
-            found = [(n, each) for n in self.tensors for each in tensors_in([arguments[n]])]
+            arguments |= {
+                name: map_tensors(unwrap, arguments[name]) for name in self.schema.tensors
+            }
+            found = [(n, each) for n in self.schema.tensors for each in tensors_in([arguments[n]])]
             mapped = {name: each.tensor for name, each in found if isinstance(each, _Mapped)}
             if not mapped:
                 return self.overload(**arguments)
@@ -60,7 +54,10 @@ class Batching:
             is_one_call = self.joining >= {*mapped, *made}
             results = (self.call_once if is_one_call else self.loop)(arguments, size)
         return self.schema.pack(
-            [_map(lambda each: _functorch._add_batch_dim(each, 0, level), r) for r in results]
+            [
+                map_tensors(lambda each: _functorch._add_batch_dim(each, 0, level), r)
+                for r in results
+            ]
         )
 
     def check(self, unmapped: list[str]) -> None:
@@ -84,9 +81,9 @@ class Batching:
                     return value if tensor is None else tensor
                 return conform(tensor, self.schema.types[name])  # vmap chose these strides.
 
-            return _map(one, arguments[name])
+            return map_tensors(one, arguments[name])
 
-        changed = {name: substitute(name) for name in self.tensors}
+        changed = {name: substitute(name) for name in self.schema.tensors}
         return self.schema.unpack(self.overload(**arguments | changed))
 
     def call_once(self, arguments: dict[str, Any], size: int) -> Any:
