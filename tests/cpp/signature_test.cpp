@@ -185,11 +185,67 @@ TEST(Signature, OverloadsMustAgreeAndBeDistinct) {
                    "different numbers of values", "x[n]"));
 }
 
-TEST(Signature, ReturnedNamesStandAlone) {
+TEST(Signature, AReturnedValueHasOnlyANameAndAType) {
   const auto count = [](In /*x*/) { return 1; };
   EXPECT_EQ(fault("x[n] -> k", count), "");
-  EXPECT_TRUE(says(fault("x[n] -> k?", count), "stands alone", "k?"));
-  EXPECT_TRUE(says(fault("x[n] -> k: x", count), "stands alone", "k: x"));
+  EXPECT_TRUE(says(fault("x[n] -> k?", count), "only a name and a type", "k?"));
+  EXPECT_TRUE(says(fault("x[n] -> k like x", count), "only a name and a type", "k like x"));
+}
+
+TEST(Signature, TypesInTheTextThatAgreeWithTheFunctionLoad) {
+  using Rows = DeviceSpan<float, 2, Aligned<16>>;
+  EXPECT_EQ(fault("x[n]: float32, k: int, eps: float = 1e-6", takes<In, short, float>), "");
+  EXPECT_EQ(fault("k: int16, s: str, dtype: dtype, b: bool | None",
+                  takes<short, std::string_view, DType, optional<bool>>),
+            "");
+  EXPECT_EQ(fault("x[n]: float64 | float32 strided cpu", takes<In>, takes<Span<const double>>), "");
+  EXPECT_EQ(fault("x[m, n]: float32 writable cuda unit_stride aligned 16", takes<Rows>), "");
+  EXPECT_EQ(
+      fault("xs[t][n]: float32, a[t]: int, b: list[int32]", takes<List<In>, List<int>, List<int>>),
+      "");
+  EXPECT_EQ(
+      fault("-> k: int, y: tensor[float32, 1]", [] { return std::tuple(1, Tensor<float, 1>()); }),
+      "");
+}
+
+TEST(Signature, TypesInTheTextThatDifferFromTheFunctionAreRefused) {
+  EXPECT_TRUE(says(fault("x[n]: float64", takes<In>), "has x as float32 tensor", "float64"));
+  EXPECT_TRUE(says(fault("x[n]: float32 | int8", takes<In>), "no overload has x as int8", "int8"));
+  EXPECT_TRUE(says(fault("x[n]: float32", takes<In>, takes<Span<const double>>), "as float64"));
+  EXPECT_TRUE(says(fault("k: float", takes<int>), "has k as int32", "float"));
+  EXPECT_TRUE(says(fault("k: int | None", takes<int>), "as optional int32, but"));
+  EXPECT_TRUE(says(fault("x[n] writable", takes<In>), "as writable float32 tensor, but"));
+  EXPECT_TRUE(says(fault("x[n] cuda", takes<In>), "as float32 CUDA tensor, but"));
+  EXPECT_TRUE(says(fault("x[n] contiguous", takes<In>), "another layout"));
+  EXPECT_TRUE(says(fault("x[n] aligned 16", takes<In>), "another alignment"));
+  EXPECT_TRUE(says(fault("k: int writable", takes<int>), "is no tensor"));
+  EXPECT_TRUE(says(fault("-> k: float", [] { return 1; }), "has k as int32", "float"));
+}
+
+TEST(Signature, MalformedTypesPointAtThePlace) {
+  EXPECT_TRUE(says(fault("x[n]: float33", takes<In>), "no such type", "float33"));
+  EXPECT_TRUE(says(fault("x[n]: None", takes<In>), "expected '|' and a type", ""));
+  EXPECT_TRUE(says(fault("x[n], y[n]: int8 | x", takes<In, In>), "one of several", "x"));
+  EXPECT_TRUE(says(fault("x[n] aligned 12", takes<In>), "a power of two", "12"));
+  EXPECT_TRUE(says(fault("x[n] cpu cuda", takes<In>), "expected ',' or the end", "cuda"));
+  EXPECT_TRUE(says(fault("k: list[str]", takes<List<int>>), "a list holds", "str]"));
+  EXPECT_TRUE(says(fault("k: int[3]", takes<List<int>>), "list[item]", "int[3]"));
+  EXPECT_TRUE(says(fault("k: tensor[int8, 300]", takes<int>), "expected a rank", "300]"));
+}
+
+TEST(Signature, DtypesInTheTextNarrowASpanOfAnyDtype) {
+  const std::vector functions{detail::describe(takes<Span<const void>, Span<void>>)};
+  const Kernel kernel = load({"x[n]: int8 | float64 -> y[n]: x"}, functions);
+  ASSERT_EQ(kernel.plans.size(), 2);
+  EXPECT_EQ(kernel.plans[0].type(1).dtype, dtype_of<std::int8_t>);
+  EXPECT_EQ(kernel.plans[1].type(1).dtype, dtype_of<double>);
+}
+
+TEST(Signature, AParametersNameWinsOverADtypes) {
+  const std::vector functions{detail::describe(takes<Span<const void>, Span<void>>)};
+  const Kernel kernel = load({"float32[n] -> y[n]: float32"}, functions);
+  EXPECT_EQ(kernel.parameters[1].dtype_source, 0);
+  EXPECT_EQ(kernel.plans[0].type(1).dtype, DType{});
 }
 
 TEST(Signature, ExportsOfOneNameDifferOnlyInSpacing) {

@@ -59,6 +59,15 @@ int default_source(const Kernel& kernel, const Entry& entry, const Param& output
                               output.name, output.pattern, ": name' with a DType or a tensor"));
 }
 
+/// Whether every overload gives a tensor the dtype of its source, so that a call need not compare.
+bool follows_already(const Kernel& kernel, int parameter) {
+  const int source = kernel.parameters[parameter].dtype_source;
+  return std::ranges::all_of(kernel.plans, [&](const Plan& plan) {
+    const DType dtype = plan.type(parameter).dtype;
+    return dtype != DType{} && dtype == plan.type(source).dtype;
+  });
+}
+
 /// Whether a tensor's dtype or device can change the choice, given those of the deciders so far.
 bool decides(const Kernel& kernel, int parameter) {
   const auto kind = [](const Plan& plan, int i) {
@@ -104,7 +113,9 @@ void plan_dtypes(Kernel& kernel, std::span<const Entry> entries) {
     if (parameter.output && parameter.dtype_source < 0 && is_erased(kernel, i)) {
       parameter.dtype_source = default_source(kernel, entries[i], parameter);
     }
-    if (parameter.dtype_source >= 0) kernel.dtype_followers.push_back(i);
+    if (parameter.dtype_source >= 0 && !follows_already(kernel, i)) {
+      kernel.dtype_followers.push_back(i);
+    }
   }
   for (int i = 0; i < std::ssize(entries); ++i) {
     if (kernel.parameters[i].holds_tensors() && decides(kernel, i)) kernel.deciders.push_back(i);

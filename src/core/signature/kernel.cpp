@@ -5,6 +5,7 @@
 #include <iterator>
 #include <variant>
 
+#include "core/signature/annotation.hpp"
 #include "core/signature/dtype_plan.hpp"
 #include "core/signature/extent_plan.hpp"
 #include "core/signature/layout_plan.hpp"
@@ -50,27 +51,26 @@ void check_names(std::span<const Entry> entries) {
   }
 }
 
-/// Takes the bare names off the end, which name what the function returns.
-std::vector<std::string> take_returned_names(std::vector<Entry>& entries,
-                                             const DlsFunction& function) {
-  std::vector<std::string> names;
+/// Takes the entries with no brackets off the end, which name what the function returns.
+std::vector<Entry> take_returned(std::vector<Entry>& entries, const DlsFunction& function) {
+  std::vector<Entry> returned;
   while (entries.size() > function.parameter_count && entries.back().after_arrow &&
          entries.back().brackets.empty()) {
     const Entry& last = entries.back();
-    if (last.optional_output || last.dtype_source || last.like || !last.aliases.empty()) {
-      fail_at(last.name, "the name of a returned value stands alone, and an output has a shape");
+    if (last.optional_output || last.like || !last.aliases.empty()) {
+      fail_at(last.name, "a returned value has only a name and a type, and an output has a shape");
     }
-    names.insert(names.begin(), last.name.text);
-    if (names.size() > function.result_count) {
+    returned.insert(returned.begin(), last);
+    if (returned.size() > function.result_count) {
       fail_at(last.name, "the function has no parameter or returned value for this name");
     }
     entries.pop_back();
   }
-  if (!names.empty() && names.size() != function.result_count) {
+  if (!returned.empty() && returned.size() != function.result_count) {
     throw SignatureError(0,
                          concat("name all ", function.result_count, " returned values, or none"));
   }
-  return names;
+  return returned;
 }
 
 void check_count(std::span<const Entry> entries, const DlsFunction& function, int end) {
@@ -171,7 +171,8 @@ class Builder {
   void build() {
     check_names(entries_);
     const DlsFunction& first = *kernel_.plans[0].function;
-    kernel_.returned_names = take_returned_names(entries_, first);
+    const std::vector<Entry> returned = take_returned(entries_, first);
+    for (const Entry& entry : returned) kernel_.returned_names.push_back(entry.name.text);
     for (const Plan& plan : kernel_.plans) {
       const DlsFunction& function = *plan.function;
       check_count(entries_, function, static_cast<int>(kernel_.signature.size()));
@@ -180,6 +181,7 @@ class Builder {
         throw SignatureError(0, "the overloads return different numbers of values");
       }
     }
+    apply_annotations(kernel_.plans, entries_, returned);
     for (int i = 0; i < std::ssize(entries_); ++i) add_parameter(i);
     plan_extents(kernel_, entries_);
     plan_dtypes(kernel_, entries_);

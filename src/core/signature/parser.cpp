@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <dlspan/error.hpp>
 #include <limits>
@@ -20,6 +21,10 @@ constexpr std::array<std::string_view, 35> python_keywords{
     "from",  "global",   "if",    "import", "in",   "is",     "lambda", "nonlocal", "not",
     "or",    "pass",     "raise", "return", "try",  "while",  "with",   "yield"};
 
+// In the order of the ABI's values.
+constexpr std::array<std::string_view, 4> layout_names{"strided", "contiguous", "column_major",
+                                                       "unit_stride"};
+
 constexpr bool is_digit(char c) { return '0' <= c && c <= '9'; }
 
 constexpr bool is_word(char c) {
@@ -32,6 +37,26 @@ int height_of(const Expression& expression) {
     height = std::max(height, height_of(operand));
   }
   return height + 1;
+}
+
+/// After the ':' of an entry with brackets, a parameter's name wins over a type's.
+void find_dtype_sources(std::vector<Entry>& entries) {
+  const auto is_entry = [&](const TypeName& type) {
+    return type.arguments.empty() && std::ranges::any_of(entries, [&](const Entry& entry) {
+             return entry.name.text == type.name.text;
+           });
+  };
+  for (Entry& entry : entries) {
+    std::vector<TypeName>& types = entry.annotation.types;
+    const auto source = std::ranges::find_if(types, is_entry);
+    if (entry.brackets.empty() || source == types.end()) continue;
+    if (types.size() > 1) {
+      throw SignatureError(source->name.column,
+                           "a parameter's name cannot be one of several types");
+    }
+    entry.dtype_source = source->name;
+    types.clear();
+  }
 }
 
 class Parser {
@@ -49,6 +74,7 @@ class Parser {
       while (accept(","));
     }
     if (peek() != '\0' || at_ < text_.size()) fail_here("expected ',' or the end");
+    find_dtype_sources(entries);
     return entries;
   }
 
@@ -87,17 +113,67 @@ class Parser {
 
   /// They stand in any order, each at most once.
   bool qualifier(Entry& entry) {
-    if (!entry.dtype_source && accept(":")) {
-      entry.dtype_source = name();
+    if (entry.annotation.types.empty() && accept(":")) {
+      types(entry.annotation);
     } else if (!entry.like && accept_word("like")) {
       entry.like = name();
     } else if (entry.aliases.empty() && accept_word("aliases")) {
       do entry.aliases.push_back(name());
       while (accept("|"));
     } else {
+      return tensor_qualifier(entry.annotation);
+    }
+    return true;
+  }
+
+  void types(Annotation& text) {
+    do {
+      if (accept_word("None")) {
+        text.takes_none = true;
+      } else {
+        text.types.push_back(type_name(0));
+      }
+    } while (accept("|"));
+    if (text.types.empty()) fail_here("expected '|' and a type");
+  }
+
+  TypeName type_name(int depth) {
+    const int start = column();
+    if (depth >= max_expression_depth) fail_nesting(start);
+    TypeName type{depth > 0 && is_digit(peek()) ? Name{word(), start} : name(), {}};
+    if (!accept("[")) return type;
+    do type.arguments.push_back(type_name(depth + 1));
+    while (accept(","));
+    expect("]");
+    return type;
+  }
+
+  bool tensor_qualifier(Annotation& text) {
+    const int start = column();
+    const std::string said = word();
+    const auto* layout = std::ranges::find(layout_names, said);
+    if (said == "writable" && !text.is_writable) {
+      text.is_writable = true;
+    } else if ((said == "cpu" || said == "cuda") && !text.on_device) {
+      text.on_device = said == "cuda";
+    } else if (layout != layout_names.end() && !text.layout) {
+      text.layout = layout - layout_names.begin();
+    } else if (said == "aligned" && text.alignment == 0) {
+      text.alignment = alignment();
+    } else {
+      at_ = start;
       return false;
     }
     return true;
+  }
+
+  std::uint32_t alignment() {
+    const int start = column();
+    const std::int64_t bytes = is_digit(peek()) ? integer() : 0;
+    if (bytes >> 31 != 0 || !std::has_single_bit(std::uint64_t(bytes))) {
+      throw SignatureError(start, "an alignment is a power of two, in bytes");
+    }
+    return static_cast<std::uint32_t>(bytes);
   }
 
   ShapePattern shape() {

@@ -1,4 +1,4 @@
-// The syntax of a signature. docs/kernels.md describes the language.
+// The syntax of a signature. docs/signatures.md describes the language.
 #pragma once
 
 #include <cstdint>
@@ -38,10 +38,31 @@ struct None {};
 using Literal =
     std::variant<None, bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
 
+/// `float32`, or `list[int]`. A rank among the arguments is a name made of digits.
+struct TypeName {
+  Name name;
+  std::vector<TypeName> arguments;
+};
+
+/// What the text says of an entry's type.
+struct Annotation {
+  std::vector<TypeName> types;  ///< The alternatives, without `None`.
+  bool takes_none = false;
+  bool is_writable = false;
+  std::optional<bool> on_device;
+  std::optional<std::uint8_t> layout;
+  std::uint32_t alignment = 0;
+
+  [[nodiscard]] bool qualifies_tensor() const {
+    return is_writable || on_device || layout || alignment != 0;
+  }
+};
+
 struct Entry {
   Name name;
   std::vector<ShapePattern> brackets;
-  std::optional<Name> dtype_source;
+  Annotation annotation;
+  std::optional<Name> dtype_source;  ///< In place of a type, the name of another entry.
   std::optional<Literal> default_value;
   std::vector<Name> aliases;
   std::optional<Name> like;
