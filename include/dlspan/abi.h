@@ -18,8 +18,9 @@
 extern "C" {
 #endif
 
-/// A caller loads libraries of its own version and of every earlier one.
-enum { DLS_ABI_VERSION = 1 };
+/// A caller loads libraries of its own version and of every earlier one. A library states the first
+/// of these, unless one of its functions has a feature.
+enum { DLS_ABI_VERSION = 1, DLS_ABI_VERSION_WITH_FEATURES = 2 };
 
 enum {
   DLS_MAX_RANK = 64,
@@ -55,8 +56,13 @@ enum {
   DLS_KIND_BOOL = 5,
   DLS_KIND_STRING = 6,
   DLS_KIND_DTYPE = 7,
-  DLS_KIND_RESOURCE = 8  ///< Only as a result.
+  DLS_KIND_RESOURCE = 8,  ///< Only as a result.
+  // Each of the rest needs the feature of the same name.
+  DLS_KIND_OBJECT = 9
 };
+
+/// Bits of DlsFunction::features.
+enum { DLS_FEATURE_OBJECT = 1 };
 
 /// Values of DlsType::layout.
 enum {
@@ -66,8 +72,9 @@ enum {
   DLS_LAYOUT_UNIT_STRIDE = 3
 };
 
-/// Bits of DlsType::flags. The last two are for tensors and their lists. The device is a CUDA one
-/// unless one of the function's features says otherwise.
+/// Bits of DlsType::flags. The last two are for tensors and their lists, and the second also marks
+/// an object that the function changes. The device is a CUDA one unless one of the function's
+/// features says otherwise.
 enum { DLS_TYPE_OPTIONAL = 1, DLS_TYPE_WRITABLE = 2, DLS_TYPE_ON_DEVICE = 4 };
 
 /// The C++ type of a parameter or a result. For a list, the fields after `kind` describe an item.
@@ -95,6 +102,16 @@ typedef struct DlsResource {
   void (*deallocate)(struct DlsResource* self, void* data, size_t bytes, void* stream);
 } DlsResource;
 
+/// A class of objects, which only their library can look into. Its address is its identity.
+typedef struct DlsClass {
+  uint32_t size;
+  const char* name;
+  const char* doc;  ///< May be null.
+  /// The caller calls it once for each object that it was given, on any thread, after the last call
+  /// that takes the object has returned.
+  void (*destroy)(void* object);
+} DlsClass;
+
 /// DlsValue::size of an optional that holds nothing.
 enum { DLS_ABSENT = -1 };
 
@@ -115,6 +132,9 @@ typedef struct DlsValue {
     const char* text;  ///< UTF-8. An argument is followed by a NUL, and a result need not be.
     DlsDType dtype;
     DlsResource* resource;
+    /// Never null. The caller owns a result, and lends an argument: to any number of calls that
+    /// only read it, or to one that changes it, as one argument.
+    void* object;
   };
   int64_t size;  ///< The length of a string or a list, DLS_ABSENT, or else 0.
 } DlsValue;
@@ -156,6 +176,9 @@ typedef struct DlsContext {
   /// Whether a tensor among the arguments is an output that was allocated for this call, and so
   /// holds nothing of value.
   int (*is_new)(struct DlsContext* self, const DlsTensor* argument);
+  /// An owning tensor over `part`, which is of `type` and lies in the memory of an argument. It
+  /// holds that memory, and is otherwise as from `allocate`. For the calling thread alone.
+  DlsManagedTensor* (*keep)(struct DlsContext* self, const DlsType* type, const DlsTensor* part);
 } DlsContext;
 
 /// One C++ function.
@@ -173,8 +196,11 @@ typedef struct DlsFunction {
   int (*call)(const struct DlsFunction* self, DlsContext* context, const DlsValue* arguments,
               DlsValue* results);
   void (*target)(void);  ///< For `call` alone.
-  /// A bit for each addition to the ABI that the function needs. None is defined yet.
+  /// A bit for each addition to the ABI that the function needs.
   uint64_t features;
+  /// With DLS_FEATURE_OBJECT: the class of each parameter and then of each result, or null where
+  /// that is no object.
+  const DlsClass* const* classes;
 } DlsFunction;
 
 /// Bits of DlsExport::flags.
@@ -188,7 +214,8 @@ enum {
   DLS_PROMISE_VECTORIZED = 2
 };
 
-/// One DLSPAN_EXPORT. Exports that share a name are one overload set.
+/// One DLSPAN_EXPORT. Exports that share a name are one overload set. One with the name of a class
+/// constructs it, and one called "Class.name" is a method.
 typedef struct DlsExport {
   uint32_t size;
   uint32_t flags;
@@ -210,8 +237,7 @@ typedef struct DlsExport {
 /// What a library's one entry point, `const DlsLibrary* dlspan_library(void)`, returns.
 typedef struct DlsLibrary {
   uint32_t size;
-  /// The lowest that is enough. It is at least 2 if any function has a feature, since a caller of
-  /// version 1 may not look at those.
+  /// The lowest that is enough. A caller of version 1 may not look at a function's features.
   uint32_t abi_version;
   const DlsExport* exports;  ///< The last declared comes first.
 } DlsLibrary;

@@ -194,7 +194,8 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
                    check_for_stop,
                    &never,
                    0,
-                   nullptr},
+                   nullptr,
+                   refuse_to_keep},
         Context(this) {
     const detail::Gil gil;
     const DlsPython& api = detail::python_api();
@@ -215,6 +216,7 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
   using Context::allocate;
   using Context::check_interrupt;
   using Context::device;
+  using Context::keep;
   using Context::parallel_for;
   using Context::stream;
 
@@ -232,6 +234,12 @@ class DLSPAN_HIDDEN PythonContext : private DlsContext, public Context {
         detail::checked(detail::python_api().allocate(context.call_.get(), type, rank, shape));
     context.update_stream();
     return tensor;
+  }
+
+  static DlsManagedTensor* refuse_to_keep(DlsContext* /*self*/, const DlsType* /*type*/,
+                                          const DlsTensor* /*part*/) {
+    fail(DLS_TYPE_ERROR,
+         "a bound function cannot keep() a span; hold its object in a dlspan::Held");
   }
 
   static int share_loop(DlsContext* self, std::int64_t count, std::int64_t grain, DlsLoopBody body,

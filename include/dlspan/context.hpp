@@ -7,10 +7,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <dlspan/adopt.hpp>
 #include <dlspan/loops.hpp>
 #include <dlspan/tensor.hpp>
 #include <exception>
 #include <type_traits>
+#include <utility>
 
 #if DLSPAN_DEBUG
 #include <dlspan/poison.hpp>
@@ -98,6 +100,71 @@ class Context {
     return tensor;
   }
 
+  /// Holds the memory of an argument, or of a part of one, for as long as the result lives. On a
+  /// device it is let go in stream order. For the calling thread alone.
+  template <class T, int Rank, class Layout, Memory Where>
+  [[nodiscard]] BasicTensor<T, Rank, Layout, Where> keep(
+      const BasicSpan<T, Rank, Layout, Where>& span) const {
+    if (context_->size <= offsetof(DlsContext, keep) || context_->keep == nullptr) {
+      fail(DLS_RUNTIME_ERROR, "this caller cannot keep an argument; upgrade dlspan");
+    }
+    constexpr DlsType type = detail::tensor_type<T, Rank, Layout, Where>();
+    const DlsTensor part{const_cast<std::remove_const_t<T>*>(span.data_handle()),
+                         device_of(Where),
+                         span.rank(),
+                         span.dtype(),
+                         const_cast<std::int64_t*>(span.shape()),
+                         const_cast<std::int64_t*>(span.strides()),
+                         0};
+    DlsManagedTensor* owned = context_->keep(context_, &type, &part);
+    if (owned == nullptr) throw detail::AlreadyReported{};  // NOLINT(bugprone-std-exception-*)
+    return BasicTensor<T, Rank, Layout, Where>(owned);
+  }
+
+  /// A tensor that takes over a container such as std::vector, with no copy. It has rank 1, or else
+  /// these extents, whose product must be the container's size.
+  template <detail::adoptable Container, class... Extent>
+    requires(std::is_integral_v<Extent> && ...)
+  [[nodiscard]] auto adopt(Container&& elements, Extent... extents) const {
+    if constexpr (sizeof...(Extent) == 0) {
+      const auto size = elements.size();
+      return adopt(std::forward<Container>(elements), size);
+    } else {
+      using T = std::remove_reference_t<decltype(*elements.data())>;
+      constexpr int rank = sizeof...(Extent);
+      const std::int64_t shape[] = {static_cast<std::int64_t>(extents)...};
+      if (const auto count = detail::count_adopted(extents...);
+          count != static_cast<std::int64_t>(elements.size())) {
+        fail(DLS_VALUE_ERROR, "adopt: the extents make ", count, " elements, but there are ",
+             elements.size());
+      }
+      auto* kept = new detail::Adopted<Container, rank>(std::forward<Container>(elements));
+      return Tensor<T, rank>(kept->describe(kept->owner.data(), device_of(Memory::host),
+                                            dtype_of<T>, rank, shape, nullptr));
+    }
+  }
+
+  /// The same for row-major elements that last as long as `owner`, such as a smart pointer. It may
+  /// be destroyed on any thread.
+  template <Memory Where = Memory::host, element T, class Owner, class... Extent>
+    requires(!std::is_void_v<T> && std::is_class_v<std::remove_cvref_t<Owner>> &&
+             (std::is_integral_v<Extent> && ...))
+  [[nodiscard]] auto adopt(T* data, Owner&& owner, Extent... extents) const {
+    detail::count_adopted(extents...);
+    const std::int64_t shape[] = {static_cast<std::int64_t>(extents)..., 0};
+    return take_over<T, sizeof...(Extent), Contiguous, Where>(
+        std::forward<Owner>(owner), data, dtype_of<T>, sizeof...(Extent), shape, nullptr);
+  }
+
+  /// The same for any span.
+  template <class T, int Rank, class Layout, Memory Where, class Owner>
+    requires std::is_class_v<std::remove_cvref_t<Owner>>
+  [[nodiscard]] auto adopt(const BasicSpan<T, Rank, Layout, Where>& span, Owner&& owner) const {
+    return take_over<T, Rank, Layout, Where>(std::forward<Owner>(owner), span.data_handle(),
+                                             span.dtype(), span.rank(), span.shape(),
+                                             span.strides());
+  }
+
   /// Calls `body(begin, end)` on the caller's threads, for ranges that cover 0 to `count` once and
   /// are no shorter than `grain`, unless the whole is. The first exception ends the loop, and is
   /// thrown here once every thread has left it. A loop inside another stays on its thread.
@@ -146,6 +213,24 @@ class Context {
  private:
   /// Cheap work on fewer elements takes less time than waking a thread.
   static constexpr std::int64_t element_grain = 16384;
+
+  [[nodiscard]] Device device_of(Memory where) const {
+    return where == Memory::host ? Device{DLS_CPU, 0} : Device{DLS_CUDA, context_->device.id};
+  }
+
+  // The owner is taken by reference until here, since `data` is often read from it in one call.
+  template <class T, int Rank, class Layout, Memory Where, class Owner>
+  BasicTensor<T, Rank, Layout, Where> take_over(Owner&& owner, T* data, DType dtype, int rank,
+                                                const std::int64_t* shape,
+                                                const std::int64_t* strides) const {
+    using Kept = std::remove_cvref_t<Owner>;
+    static_assert(
+        !std::is_lvalue_reference_v<Owner> || !requires { owner.data(); },
+        "std::move the container, since a copy would not own this memory");
+    auto* kept = new detail::Adopted<Kept, Rank>(Kept(std::forward<Owner>(owner)));
+    return BasicTensor<T, Rank, Layout, Where>(
+        kept->describe(data, device_of(Where), dtype, rank, shape, strides));
+  }
 
   // A caller that was only recompiled has the size, and zeros.
   [[nodiscard]] bool has_threads() const {

@@ -12,6 +12,7 @@
 #include <dlspan/floats.hpp>
 #include <dlspan/loops.hpp>
 #include <dlspan/memory.hpp>
+#include <dlspan/object.hpp>
 #include <dlspan/parameter.hpp>
 #include <dlspan/span.hpp>
 #include <dlspan/tensor.hpp>

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <dlspan/config.hpp>
 #include <dlspan/function.hpp>
+#include <type_traits>
 
 namespace dlspan {
 
@@ -90,8 +91,13 @@ class DLSPAN_HIDDEN DlspanExport {
   template <class Function>
   void add(Function function) {
     const auto index = entry_.function_count++;
-    functions_[index] = describe(+function);
+    if constexpr (std::is_member_function_pointer_v<Function>) {
+      functions_[index] = describe(function);
+    } else {
+      functions_[index] = describe(+function);
+    }
     pointers_[index] = &functions_[index];
+    if (functions_[index].features != 0) this_library.abi_version = DLS_ABI_VERSION_WITH_FEATURES;
   }
 
   DlsFunction functions_[Capacity]{};

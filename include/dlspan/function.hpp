@@ -6,9 +6,11 @@
 #include <dlspan/abi.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <dlspan/context.hpp>
 #include <dlspan/error.hpp>
 #include <dlspan/launch_error.hpp>
+#include <dlspan/object.hpp>
 #include <dlspan/parameter.hpp>
 #include <dlspan/result.hpp>
 #include <type_traits>
@@ -22,11 +24,18 @@ template <bool IsTuple, class... Values>
 struct ResultList {
   static_assert((result<Values> && ...),
                 "a kernel returns numbers, bools, strings, dtypes, dlspan::Tensors, vectors of "
-                "integers or of Tensors, optionals of these, or a tuple of them");
+                "integers or of Tensors, objects of a DLSPAN_CLASS or their unique_ptrs, optionals "
+                "of these, or a tuple of them");
   static constexpr bool is_tuple = IsTuple;
   static constexpr std::size_t count = sizeof...(Values);
   static constexpr DlsType types[] = {Result<Values>::type..., {}};
   static constexpr unsigned flags = (Result<Values>::type.flags | ... | 0U);
+  static constexpr std::uint64_t features = (feature_of(Result<Values>::type.kind) | ... | 0U);
+
+  /// For DlsFunction::classes.
+  template <class... Arguments>
+  static constexpr const DlsClass* classes[] = {class_of<Parameter, Arguments>()...,
+                                                class_of<Result, Values>()...};
 
   template <class... Stored>
   static void store([[maybe_unused]] DlsValue* out, [[maybe_unused]] DlsContext* context,
@@ -58,7 +67,8 @@ template <class Target, bool TakesContext, class Return, class... Arguments>
 class Thunk {
   static_assert((parameter<Arguments> && ...),
                 "a kernel takes spans, numbers, bools, strings, dlspan::DType, lists of spans or "
-                "of integers, and optionals of these; dlspan::Context& may come first");
+                "of integers, objects of a DLSPAN_CLASS, and optionals of these; dlspan::Context& "
+                "may come first");
   static_assert(TakesContext ? std::is_invocable_v<Target, Context&, Arguments...>
                              : std::is_invocable_v<Target, Arguments...>,
                 "a kernel takes its parameters by value or by const reference; a span of non-const "
@@ -66,16 +76,27 @@ class Thunk {
 
  public:
   static DlsFunction describe(Target target) {
-    return {sizeof(DlsFunction),
-            sizeof...(Arguments),
-            Returned::count,
-            Returned::is_tuple,
-            TakesContext || DLSPAN_DEBUG,
-            parameters,
-            Returned::types,
-            call,
-            reinterpret_cast<void (*)()>(target),
-            0};
+    DlsFunction function{sizeof(DlsFunction),
+                         sizeof...(Arguments),
+                         Returned::count,
+                         Returned::is_tuple,
+                         TakesContext || DLSPAN_DEBUG,
+                         parameters,
+                         Returned::types,
+                         call,
+                         nullptr,
+                         (feature_of(Parameter<Arguments>::type.kind) | ... | Returned::features),
+                         nullptr};
+    if constexpr (((Parameter<Arguments>::type.kind == DLS_KIND_OBJECT) || ... || makes_objects)) {
+      function.classes = Returned::template classes<Arguments...>;
+    }
+    if constexpr (std::is_pointer_v<Target>) {
+      function.target = reinterpret_cast<void (*)()>(target);
+    } else {
+      // A pointer to a member is too large for `target`. Like the table, its copy is never freed.
+      function.target = reinterpret_cast<void (*)()>(new Target(target));
+    }
+    return function;
   }
 
  private:
@@ -87,6 +108,10 @@ class Thunk {
   static_assert(is_resource || !std::is_lvalue_reference_v<Return> ||
                     std::is_copy_constructible_v<Value>,
                 "return a Tensor by value, since the caller takes it over");
+  static constexpr bool makes_objects = (Returned::features & DLS_FEATURE_OBJECT) != 0;
+  static_assert(
+      !makes_objects || !std::is_reference_v<Return>,
+      "return an object by value or as a std::unique_ptr, since the caller takes it over");
   static constexpr DlsType parameters[] = {Parameter<Arguments>::type..., {}};
   static constexpr unsigned flags = (Parameter<Arguments>::type.flags | ... | Returned::flags);
   using Watch = LaunchWatch<(flags & DLS_TYPE_ON_DEVICE) != 0>;
@@ -108,9 +133,25 @@ class Thunk {
     }
   }
 
+  static Target target_of(const DlsFunction& function) {
+    if constexpr (std::is_pointer_v<Target>) {
+      return reinterpret_cast<Target>(function.target);
+    } else {
+      return *reinterpret_cast<const Target*>(function.target);
+    }
+  }
+
+  /// For when a later result cannot be stored.
+  static void destroy_objects(const DlsFunction& function, DlsValue* results) noexcept {
+    for (std::size_t i = 0; i < Returned::count; ++i) {
+      const DlsClass* type = function.classes[sizeof...(Arguments) + i];
+      if (type != nullptr) type->destroy(std::exchange(results[i].object, nullptr));
+    }
+  }
+
   static int call(const DlsFunction* self, DlsContext* context, const DlsValue* arguments,
                   DlsValue* results) noexcept {
-    const auto target = reinterpret_cast<Target>(self->target);
+    const auto target = target_of(*self);
     constexpr std::index_sequence_for<Arguments...> indices;
     try {
 #if DLSPAN_DEBUG
@@ -126,6 +167,7 @@ class Thunk {
     } catch (const AlreadyReported&) {
       return DLS_RUNTIME_ERROR;
     } catch (...) {
+      if constexpr (makes_objects) destroy_objects(*self, results);
       const Failure failure = current_failure();
       context->report(context, failure.status, failure.message);
       return failure.status;
@@ -133,16 +175,48 @@ class Thunk {
   }
 };
 
+template <class Argument>
+using Taken = typename Declared<Argument>::type;
+
 template <class Return, class... Arguments>
 DlsFunction describe(Return (*target)(Arguments...)) {
-  return Thunk<decltype(target), false, Return, std::remove_cvref_t<Arguments>...>::describe(
-      target);
+  return Thunk<decltype(target), false, Return, Taken<Arguments>...>::describe(target);
 }
 
 template <class Return, class First, class... Arguments>
   requires std::is_same_v<std::remove_cvref_t<First>, Context>
 DlsFunction describe(Return (*target)(First, Arguments...)) {
-  return Thunk<decltype(target), true, Return, std::remove_cvref_t<Arguments>...>::describe(target);
+  return Thunk<decltype(target), true, Return, Taken<Arguments>...>::describe(target);
+}
+
+/// A member function as a function whose first parameter, after any context, is its object.
+template <class Pointer, class Self, class Return, class... Arguments>
+struct Member {
+  using Described = Thunk<Member, false, Return, Taken<Self&>, Taken<Arguments>...>;
+  Return operator()(Self& self, Arguments... arguments) const {
+    return (self.*pointer)(std::forward<Arguments>(arguments)...);
+  }
+  Pointer pointer;
+};
+
+template <class Pointer, class Self, class Return, class First, class... Arguments>
+  requires std::is_same_v<std::remove_cvref_t<First>, Context>
+struct Member<Pointer, Self, Return, First, Arguments...> {
+  using Described = Thunk<Member, true, Return, Taken<Self&>, Taken<Arguments>...>;
+  Return operator()(Context& context, Self& self, Arguments... arguments) const {
+    return (self.*pointer)(context, std::forward<Arguments>(arguments)...);
+  }
+  Pointer pointer;
+};
+
+template <class Return, class Self, class... Arguments>
+DlsFunction describe(Return (Self::*target)(Arguments...)) {
+  return Member<decltype(target), Self, Return, Arguments...>::Described::describe({target});
+}
+
+template <class Return, class Self, class... Arguments>
+DlsFunction describe(Return (Self::*target)(Arguments...) const) {
+  return Member<decltype(target), const Self, Return, Arguments...>::Described::describe({target});
 }
 
 }  // namespace dlspan::detail

@@ -28,6 +28,11 @@ constexpr DlsType scalar_type(std::uint8_t kind, DType dtype = {}) {
   return {kind, 0, 0, 0, dtype, 0, 0};
 }
 
+/// The bit of DlsFunction::features that a kind needs, or 0. They come in the same order.
+constexpr std::uint64_t feature_of(int kind) {
+  return kind < DLS_KIND_OBJECT ? 0 : std::uint64_t{1} << (kind - DLS_KIND_OBJECT);
+}
+
 constexpr DlsType optional_of(DlsType type) {
   type.flags |= DLS_TYPE_OPTIONAL;
   return type;

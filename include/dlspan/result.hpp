@@ -18,8 +18,8 @@
 
 namespace dlspan::detail {
 
-/// A specialisation has `type`, and `store`, which may throw and so leaves ownership alone. One
-/// that owns something has `disown` too, which runs once every result is stored.
+/// A specialisation has `type`, and `store`, which may throw and so leaves a tensor's ownership
+/// alone. One that has tensors has `disown` too, which runs once every result is stored.
 template <class T>
 struct Result {};
 

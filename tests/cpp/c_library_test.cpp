@@ -159,8 +159,8 @@ struct Table {
 
   std::array<DlsType, 2> parameters{Parameter<Span<const float, 1>>::type, Parameter<int>::type};
   std::array<DlsType, 2> results{Parameter<int>::type, Parameter<int>::type};
-  DlsFunction function{sizeof function, 2,        1,       0, 0, parameters.data(),
-                       results.data(),  add_rank, nullptr, 0};
+  DlsFunction function{sizeof function, 2,        1,       0, 0,      parameters.data(),
+                       results.data(),  add_rank, nullptr, 0, nullptr};
   const DlsFunction* functions = &function;
   DlsExport entry{sizeof entry, 0, nullptr, "f",    "x[n], k", nullptr, "f.c", 7, 1,
                   &functions,   0, nullptr, nullptr};
@@ -187,7 +187,7 @@ TEST(Table, SoundOneLoadsWithOrWithoutAFileName) {
 
 TEST(Table, WhatALaterReleaseMightAddIsRefused) {
   EXPECT_LOAD_ERROR("ABI version 99", t.library.abi_version = 99);
-  EXPECT_LOAD_ERROR("f.c:7: f: it needs feature 0", t.function.features = 1);
+  EXPECT_LOAD_ERROR("f.c:7: f: it needs feature 20", t.function.features = 1 << 20);
   EXPECT_LOAD_ERROR("feature 63", t.function.features = std::uint64_t{1} << 63);
   EXPECT_LOAD_ERROR("it has unknown flags", t.entry.flags = 1U << 31);
   EXPECT_LOAD_ERROR("parameter 2 has the unknown kind 42", t.parameters[1].kind = 42);

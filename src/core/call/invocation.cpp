@@ -4,6 +4,7 @@
 
 #include "core/call/gather.hpp"
 #include "core/platform/ticker.hpp"
+#include "core/tensor/validate.hpp"
 
 namespace dlspan {
 namespace {
@@ -17,6 +18,21 @@ TensorRef describe_request(const DlsType& type, int rank, const std::int64_t* sh
   if (shape == nullptr && rank > 0) fail(DLS_VALUE_ERROR, "cannot allocate with a null shape");
   auto* extents = const_cast<std::int64_t*>(shape);
   return {{nullptr, cpu, rank, type.dtype, extents, extents, 0}, false};
+}
+
+/// Arguments may overlap. Then one that starts where `part` does is the likeliest to be meant.
+const Operand& argument_around(const Call& call, const TensorRef& part) {
+  const Footprint wanted = footprint_of(part);
+  const Operand* found = nullptr;
+  for_each_tensor(call.plan.parameters, call.values, [&](int, const DlsValue& value) {
+    const Operand& each = operand_of(value);
+    if (each.is_new || wanted.begin < each.footprint.begin || each.footprint.end < wanted.end)
+      return;
+    if (found == nullptr || (found->data != part.data && each.data == part.data)) found = &each;
+  });
+  if (found != nullptr) return *found;
+  fail(DLS_VALUE_ERROR, "keep() takes the memory of a tensor that the caller gave, and this is ",
+       "none; a Tensor from the context owns its memory already");
 }
 
 }  // namespace
@@ -93,6 +109,36 @@ DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsTyp
   }
 }
 
+Owned Invocation::hold(const Operand& /*argument*/, const TensorRef& /*part*/) {
+  fail(DLS_TYPE_ERROR, "keep() cannot hold an argument of a compiled program; call the kernel ",
+       "outside of it");
+}
+
+DlsManagedTensor* Invocation::keep_for_kernel(DlsContext* self, const DlsType* type,
+                                              const DlsTensor* part) noexcept {
+  Invocation& run = *static_cast<Invocation*>(self);
+  try {
+    if (type == nullptr || part == nullptr) fail(DLS_VALUE_ERROR, "keep() takes no null pointer");
+    if (this_thread() != run.thread_) {
+      fail(DLS_VALUE_ERROR, "only the calling thread can keep() an argument; keep it before the ",
+           "parallel loop");
+    }
+    const ArenaLock lock(run);
+    DlsTensor described = *part;
+    described.dtype = without_padding(part->dtype);
+    TensorRef kept;
+    import_tensor(described, is_padded(part->dtype) ? DLS_FLAG_PADDED : 0, kept, *run.arena_);
+    kept.readonly = !has(*type, DLS_TYPE_WRITABLE);
+    if (kept.size() == 0) return manage(kept, nullptr).release();
+    const Operand& argument = argument_around(*run.call_, kept);
+    kept.device = argument.device;
+    return run.hold(argument, kept).release();
+  } catch (...) {
+    run.keep_failure();
+    return nullptr;
+  }
+}
+
 void* Invocation::reserve_for_kernel(DlsContext* self, std::size_t bytes) noexcept {
   Invocation& run = *static_cast<Invocation*>(self);
   const ArenaLock lock(run);
@@ -127,6 +173,7 @@ void Invocation::lend_threads(Arena& arena) noexcept {
     return operand.is_new ||
            (static_cast<Invocation*>(self)->outputs_are_new_ && operand.rule->output);
   };
+  keep = keep_for_kernel;
   thread_ = this_thread();
   arena_ = &arena;
 }

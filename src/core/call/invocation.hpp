@@ -80,6 +80,10 @@ class Invocation : DlsContext {
   /// It may be asked on any thread.
   [[nodiscard]] virtual const Threads& threads() const { return own_threads(); }
 
+  /// An owning tensor over `part` of an argument's memory, which it holds. It runs on the calling
+  /// thread, while the kernel does.
+  virtual Owned hold(const Operand& argument, const TensorRef& part);
+
   /// Throws if the call is to end. It runs on the calling thread, at most once in a tick.
   virtual void poll() {}
 
@@ -96,6 +100,8 @@ class Invocation : DlsContext {
   static DlsManagedTensor* allocate_for_kernel(DlsContext* self, const DlsType* type,
                                                std::int32_t rank,
                                                const std::int64_t* shape) noexcept;
+  static DlsManagedTensor* keep_for_kernel(DlsContext* self, const DlsType* type,
+                                           const DlsTensor* part) noexcept;
   static void* reserve_for_kernel(DlsContext* self, std::size_t bytes) noexcept;
   static void record_failure(DlsContext* self, int status, const char* message) noexcept;
 

@@ -4,11 +4,14 @@
 #include <bit>
 #include <cstddef>
 #include <dlspan/error.hpp>
+#include <dlspan/parameter.hpp>
 #include <set>
 #include <span>
 
 namespace dlspan {
 namespace {
+
+using detail::feature_of;
 
 // The structs as version 1 first had them. Whatever lies beyond is there only if `size` says so.
 constexpr std::size_t least_library = offsetof(DlsLibrary, exports) + sizeof(void*);
@@ -17,7 +20,8 @@ constexpr std::size_t least_function = offsetof(DlsFunction, features);
 
 constexpr int known_type_flags = DLS_TYPE_OPTIONAL | DLS_TYPE_WRITABLE | DLS_TYPE_ON_DEVICE;
 constexpr std::uint32_t known_export_flags = DLS_EXPORT_KEEPS_GIL;
-constexpr std::uint64_t known_features = 0;
+constexpr std::uint8_t last_kind = DLS_KIND_RESOURCE;
+constexpr std::uint64_t known_features = feature_of(last_kind + 1) - 1;
 
 std::string too_small(const char* name, std::size_t size, std::size_t least) {
   return concat("a ", name, " gives its size as ", size, ", but has at least ", least, " bytes");
@@ -25,7 +29,7 @@ std::string too_small(const char* name, std::size_t size, std::size_t least) {
 
 /// Which rule a type breaks. Like the next two, it is empty if none.
 std::string problem_with(const DlsType& type) {
-  if (type.kind > DLS_KIND_RESOURCE) return concat("has the unknown kind ", type.kind);
+  if (type.kind > last_kind) return concat("has the unknown kind ", type.kind);
   if (type.layout > DLS_LAYOUT_UNIT_STRIDE) return concat("has the unknown layout ", type.layout);
   if ((type.flags & ~known_type_flags) != 0) return concat("has unknown flags, ", type.flags);
   if (!holds_tensors(type)) {
@@ -42,10 +46,14 @@ std::string problem_with(const DlsType& type) {
   return aligns ? "" : "has an alignment that is no power of two";
 }
 
-std::string problem_among(const char* role, const DlsType* types, int count) {
+std::string problem_among(const char* role, const DlsType* types, int count,
+                          std::uint64_t features) {
   if (count > 0 && types == nullptr) return concat("the types of its ", role, "s are null");
   for (int i = 0; i < count; ++i) {
-    const std::string problem = problem_with(types[i]);
+    std::string problem = problem_with(types[i]);
+    if (problem.empty() && (feature_of(types[i].kind) & ~features) != 0) {
+      problem = concat("has the kind ", types[i].kind, ", whose feature the function lacks");
+    }
     if (!problem.empty()) return concat(role, " ", i + 1, " ", problem);
   }
   return "";
@@ -57,7 +65,8 @@ std::string problem_of(const DlsFunction* function) {
     return too_small("DlsFunction", function->size, least_function);
   }
   const bool has_features = function->size >= least_function + sizeof function->features;
-  if (const std::uint64_t unknown = has_features ? function->features & ~known_features : 0) {
+  const std::uint64_t features = has_features ? function->features : 0;
+  if (const std::uint64_t unknown = features & ~known_features) {
     return concat("it needs feature ", std::countr_zero(unknown),
                   " of the ABI, which this dlspan lacks; upgrade dlspan");
   }
@@ -65,13 +74,14 @@ std::string problem_of(const DlsFunction* function) {
   if (function->result_count > 1 && function->returns_tuple == 0) {
     return "it has several results, but `returns_tuple` is 0";
   }
-  std::string problem = problem_among("parameter", function->parameters, function->parameter_count);
+  std::string problem =
+      problem_among("parameter", function->parameters, function->parameter_count, features);
   if (!problem.empty()) return problem;
   if (std::ranges::count(std::span(function->parameters, function->parameter_count),
                          DLS_KIND_RESOURCE, &DlsType::kind) > 0) {
     return "a memory resource can only be a result";
   }
-  return problem_among("result", function->results, function->result_count);
+  return problem_among("result", function->results, function->result_count, features);
 }
 
 void check_export(const DlsExport& entry) {
@@ -127,9 +137,10 @@ std::vector<const DlsExport*> checked_exports(const DlsLibrary& table) {
   if (table.size < least_library) {
     fail(DLS_LOAD_ERROR, too_small("DlsLibrary", table.size, least_library));
   }
-  if (table.abi_version > DLS_ABI_VERSION) {
+  if (table.abi_version > DLS_ABI_VERSION_WITH_FEATURES) {
     fail(DLS_LOAD_ERROR, "the library has ABI version ", table.abi_version,
-         ", but this dlspan knows ", int{DLS_ABI_VERSION}, " at most; upgrade dlspan");
+         ", but this dlspan knows ", int{DLS_ABI_VERSION_WITH_FEATURES},
+         " at most; upgrade dlspan");
   }
   std::vector<const DlsExport*> exports;
   std::set<const DlsExport*> seen;

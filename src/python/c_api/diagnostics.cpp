@@ -21,7 +21,7 @@ void add_diagnostics() {
   if (module == nullptr) throw_python_error();
   static PyMethodDef functions[] = {method<driver_state>("driver_state"), {}};
   checked(PyModule_AddFunctions(module, functions));
-  checked(PyModule_AddIntConstant(module, "abi_version", DLS_ABI_VERSION));
+  checked(PyModule_AddIntConstant(module, "abi_version", DLS_ABI_VERSION_WITH_FEATURES));
   checked(PyModule_AddIntConstant(module, "c_api_version", DLS_PYTHON_VERSION));
 }
 

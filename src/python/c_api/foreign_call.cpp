@@ -153,7 +153,8 @@ DlsSignature::DlsSignature(const char* name, const char* text, std::span<const D
                nullptr,
                nullptr,
                nullptr,
-               0},
+               0,
+               nullptr},
       kernel(dlspan::python::compile(name, text, &function)) {
   function.parameters = kernel.plans.front().parameters.data();  // The caller's need not last.
   for (const dlspan::Param& parameter : kernel.parameters) {

@@ -90,11 +90,11 @@ def test_file_that_is_no_kernel_library_is_refused(tmp_path):
 def test_newer_abi_is_refused():
     source = """
         #include <dlspan/abi.h>
-        static const DlsLibrary table = {sizeof table, DLS_ABI_VERSION + 1, nullptr};
+        static const DlsLibrary table = {sizeof table, DLS_ABI_VERSION + 2, nullptr};
         extern "C" [[gnu::visibility("default")]]
         const DlsLibrary* dlspan_library() { return &table; }
     """
-    with pytest.raises(dlspan.LoadError, match=r"ABI version 2.*upgrade dlspan"):
+    with pytest.raises(dlspan.LoadError, match=r"ABI version 3.*upgrade dlspan"):
         dlspan.load(build(source))
 
 

@@ -1,0 +1,70 @@
+// A managed tensor over memory that a C++ object owns, for Context::adopt.
+#pragma once
+
+#include <dlspan/macros/begin.h>
+
+#include <dlspan/abi.h>
+
+#include <cstdint>
+#include <dlspan/config.hpp>
+#include <dlspan/error.hpp>
+#include <dlspan/tensor.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace dlspan::detail {
+
+/// A container such as std::vector, as an rvalue. One with no destructor would own nothing.
+template <class Container>
+concept adoptable = !std::is_reference_v<Container> && !std::is_const_v<Container> &&
+                    !std::is_trivially_destructible_v<Container> && requires(Container elements) {
+                      *elements.data();
+                      elements.size();
+                    };
+
+/// The owner moves in first, so that the description may point into it.
+template <class Owner, int Rank>
+struct DLSPAN_HIDDEN Adopted {
+  static constexpr int room = Rank == any_rank ? DLS_MAX_RANK : Rank;
+
+  explicit Adopted(Owner&& given) : owner(std::move(given)) {}
+
+  /// From here on the tensor owns this. Null `strides` stand for row-major.
+  template <class T>
+  DlsManagedTensor* describe(T* data, Device device, DType dtype, int rank,
+                             const std::int64_t* extents, const std::int64_t* strides) noexcept {
+    std::uint64_t stride = 1;
+    for (int axis = rank - 1; axis >= 0; --axis) {
+      axes[axis] = extents[axis];
+      axes[rank + axis] = strides != nullptr ? strides[axis] : static_cast<std::int64_t>(stride);
+      stride *= static_cast<std::uint64_t>(extents[axis] > 0 ? extents[axis] : 1);
+    }
+    if (std::is_const_v<T>) managed.flags |= DLS_FLAG_READ_ONLY;
+    if ((dtype.code & DLS_PADDED) != 0) managed.flags |= DLS_FLAG_PADDED;
+    dtype.code &= ~DLS_PADDED;
+    managed.tensor = {
+        const_cast<std::remove_const_t<T>*>(data), device, rank, dtype, axes, axes + rank, 0};
+    managed.manager = this;
+    managed.deleter = [](DlsManagedTensor* self) { delete static_cast<Adopted*>(self->manager); };
+    return &managed;
+  }
+
+  Owner owner;
+  DlsManagedTensor managed{};
+  std::int64_t axes[2 * room + 1];
+};
+
+/// The number of elements. Throws a ValueError if no tensor has these extents.
+template <class... Extent>
+std::int64_t count_adopted(Extent... extents) {
+  std::int64_t count = 1;
+  if (((static_cast<std::int64_t>(extents) < 0 || __builtin_mul_overflow(count, extents, &count)) ||
+       ...)) {
+    fail(DLS_VALUE_ERROR, "adopt: an extent is negative, or their product overflows");
+  }
+  return count;
+}
+
+}  // namespace dlspan::detail
+
+#include <dlspan/macros/end.h>
