@@ -31,8 +31,6 @@ template <class From, class To>
   for (std::int64_t i = 0; i < count; ++i) to[i] = convert_element<To>(from[i]);
 }
 
-#if DLSPAN_X86_64
-
 /// `Count` elements in a register.
 template <class T, int Count>
 struct Lanes {
@@ -43,10 +41,9 @@ struct Lanes {
 // quiets one that `half` keeps. This is a macro since code takes its instructions from the function
 // that it stands in, and is assembly since <immintrin.h> takes longer to compile than all of
 // dlspan.
-#define DLSPAN_DETAIL_CAST(name, instructions, lanes)                                 \
+#define DLSPAN_DETAIL_CAST(name, lanes, target, widen, extend, narrow)                \
   template <class From, class To, int Count = (lanes)>                                \
-  [[gnu::target(instructions), gnu::flatten]] void name(const From* from, To* to,     \
-                                                        std::int64_t count) {         \
+  [[gnu::flatten, target]] void name(const From* from, To* to, std::int64_t count) {  \
     using Words = typename Lanes<std::int32_t, Count>::Type;                          \
     using Codes = typename Lanes<std::uint16_t, Count>::Type;                         \
     constexpr int quiet = 0x400000;                                                   \
@@ -57,8 +54,8 @@ struct Lanes {
         Words words;                                                                  \
         Words wide;                                                                   \
         __builtin_memcpy(&codes, from + i, sizeof codes);                             \
-        asm("vcvtph2ps {%1, %0|%0, %1}" : "=x"(words) : "x"(codes));                  \
-        asm("vpmovzxwd {%1, %0|%0, %1}" : "=x"(wide) : "x"(codes));                   \
+        asm(widen : "=x"(words) : "x"(codes));                                        \
+        asm(extend : "=x"(wide) : "x"(codes));                                        \
         words = (wide & 0x7e00) == 0x7c00 ? words & ~quiet : words;                   \
         __builtin_memcpy(to + i, &words, sizeof words);                               \
       }                                                                               \
@@ -68,35 +65,39 @@ struct Lanes {
         Codes codes;                                                                  \
         __builtin_memcpy(&words, from + i, sizeof words);                             \
         words = (words & 0x7fffffff) > 0x7f800000 ? (words & -quiet) | quiet : words; \
-        asm("vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=x"(codes) : "x"(words));           \
+        asm(narrow : "=x"(codes) : "x"(words));                                       \
         __builtin_memcpy(static_cast<void*>(to + i), &codes, sizeof codes);           \
       }                                                                               \
     }                                                                                 \
     cast_portably(from + i, to + i, count - i);                                       \
   }
 
-DLSPAN_DETAIL_CAST(cast_with_avx2, "avx2,f16c", 8)
-DLSPAN_DETAIL_CAST(cast_with_avx512, "avx512bw,f16c", 16)
+#if DLSPAN_X86_64
+#define DLSPAN_DETAIL_X86_CAST(name, lanes, instructions)                                 \
+  DLSPAN_DETAIL_CAST(name, lanes, gnu::target(instructions), "vcvtph2ps {%1, %0|%0, %1}", \
+                     "vpmovzxwd {%1, %0|%0, %1}", "vcvtps2ph {$0, %1, %0|%0, %1, 0}")
+DLSPAN_DETAIL_X86_CAST(cast_with_avx2, 8, "avx2,f16c")
+DLSPAN_DETAIL_X86_CAST(cast_with_avx512, 16, "avx512bw,f16c")
+#undef DLSPAN_DETAIL_X86_CAST
+#elif DLSPAN_AARCH64
+DLSPAN_DETAIL_CAST(cast_with_neon, 4, , "fcvtl %0.4s, %1.4h", "uxtl %0.4s, %1.4h",
+                   "fcvtn %0.4h, %1.4s")
+#endif
 #undef DLSPAN_DETAIL_CAST
 
 /// What converts adjacent elements. Only the narrow floats need more than memory can deliver.
 template <class From, class To>
 auto cast_function([[maybe_unused]] Instructions allowed) {
   if constexpr (narrow_float<From> || narrow_float<To>) {
+#if DLSPAN_X86_64
     if (allowed == Instructions::avx512) return &cast_with_avx512<From, To>;
     if (allowed == Instructions::avx2) return &cast_with_avx2<From, To>;
+#elif DLSPAN_AARCH64
+    if (allowed == Instructions::neon) return &cast_with_neon<From, To>;
+#endif
   }
   return &cast_portably<From, To>;
 }
-
-#else
-
-template <class From, class To>
-auto cast_function(Instructions /*allowed*/) {
-  return &cast_portably<From, To>;
-}
-
-#endif
 
 }  // namespace detail
 

@@ -7,11 +7,12 @@
 
 namespace dlspan::detail {
 
-/// The instructions that a loop may use. Each set includes those before it.
-enum class Instructions { portable, avx2, avx512 };
-
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
 #define DLSPAN_X86_64 1
+#define DLSPAN_AARCH64 0
+
+/// The instructions that a loop may use. Each set includes those before it.
+enum class Instructions { portable, avx2, avx512 };
 
 DLSPAN_HIDDEN inline Instructions best_instructions() {
   static const Instructions best = [] {
@@ -26,8 +27,27 @@ DLSPAN_HIDDEN inline Instructions best_instructions() {
   return best;
 }
 
+#elif defined(__aarch64__) && defined(__ARM_NEON) && !defined(__CUDA_ARCH__)
+#define DLSPAN_X86_64 0
+#define DLSPAN_AARCH64 1
+
+enum class Instructions { portable, neon };
+
+/// NEON's conversions obey the thread's control register, so they serve only while it asks for the
+/// usual rounding, NaNs and 16-bit format.
+DLSPAN_HIDDEN inline Instructions best_instructions() {
+  constexpr unsigned long rounding = 3 << 22, default_nan = 1 << 25, other_half = 1 << 26;
+  unsigned long control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  const bool is_usual = (control & (rounding | default_nan | other_half)) == 0;
+  return is_usual ? Instructions::neon : Instructions::portable;
+}
+
 #else
 #define DLSPAN_X86_64 0
+#define DLSPAN_AARCH64 0
+
+enum class Instructions { portable };
 
 DLSPAN_HIDDEN inline Instructions best_instructions() { return Instructions::portable; }
 

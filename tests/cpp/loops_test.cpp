@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfenv>
 #include <complex>
 #include <cstring>
 #include <dlspan/cast.hpp>
@@ -14,8 +15,10 @@
 
 #include "tensors.hpp"
 
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <fpu_control.h>
 #endif
 
 namespace dlspan::testing {
@@ -190,11 +193,22 @@ void expect_exact_casts(const std::vector<From>& values) {
     }
   };
   compare("");
-#ifdef __x86_64__
+#if defined(__x86_64__)
   const unsigned usual = _mm_getcsr();
   _mm_setcsr(usual | 0x8040);
   compare(", flushing subnormals");
   _mm_setcsr(usual);
+#elif defined(__aarch64__)
+  ASSERT_EQ(detail::best_instructions(), detail::Instructions::neon);
+  fpu_control_t usual = 0;
+  _FPU_GETCW(usual);
+  for (const auto& [bits, mode] : {std::pair{1U << 24 | 1U << 19, ", flushing subnormals"},
+                                   std::pair{1U << 25, ", with one NaN for all"},
+                                   std::pair{1U << 26, ", with Arm's other 16-bit format"}}) {
+    _FPU_SETCW(usual | bits);
+    compare(mode);
+  }
+  _FPU_SETCW(usual);
 #endif
 }
 
@@ -209,6 +223,7 @@ TEST(Cast, EverySixteenBitValueConvertsAsOneElementDoes) {
   expect_exact_casts<float>(every_value<half>());
   expect_exact_casts<float>(every_value<bfloat16>());
   expect_exact_casts<half>(every_value<bfloat16>());
+  expect_exact_casts<float8_e4m3fn>(every_value<half>());
 }
 
 TEST(Cast, FloatsAroundEveryTieRoundAsOneElementDoes) {
@@ -218,6 +233,16 @@ TEST(Cast, FloatsAroundEveryTieRoundAsOneElementDoes) {
   }
   expect_exact_casts<half>(values);
   expect_exact_casts<bfloat16>(values);
+}
+
+TEST(Cast, RoundsToNearestInAnyRoundingMode) {
+  const std::vector<float> values(64, 1 + 0x1p-12F);
+  std::vector<half> got(values.size());
+  const std::int64_t size = std::ssize(values), step = 1;
+  std::fesetround(FE_UPWARD);
+  cast(Span<const float>(values.data(), 1, &size, &step), Span<half>(got.data(), 1, &size, &step));
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(got, std::vector<half>(size, 1));
 }
 
 TEST(Cast, TakesAnyStrides) {

@@ -8,6 +8,7 @@
 
 namespace dlspan {
 
+/// The baseline has vectors of 16 bytes: SSE2 on x86-64, and NEON on Arm.
 enum class InstructionSet { baseline, avx2 };
 
 /// The widest set that this processor runs.

@@ -46,6 +46,28 @@ class Prefetcher {
   std::int64_t offset_ = 0;
 };
 
+/// Writes one whole line, past the caches where the processor has a way.
+inline void stream_line(std::byte* to, const std::byte* from) {
+#if defined(__SSE2__)
+  for (std::int64_t part = 0; part < line_bytes; part += 16) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
+  }
+#elif defined(__aarch64__)
+  using Vector [[gnu::vector_size(16)]] = std::uint8_t;
+  for (std::int64_t part = 0; part < line_bytes; part += 32) {
+    Vector low, high;
+    std::memcpy(&low, from + part, 16);
+    std::memcpy(&high, from + part + 16, 16);
+    asm("stnp %q1, %q2, %0"
+        : "=Q"(*reinterpret_cast<std::byte(*)[32]>(to + part))
+        : "w"(low), "w"(high));
+  }
+#else
+  std::memcpy(to, from, line_bytes);
+#endif
+}
+
 /// A memcpy that does not read the destination's whole lines first. It fetches a line of `ahead`
 /// for each that it writes, to keep memory busy both ways. `finish_streaming` must follow the last
 /// one.
@@ -54,19 +76,13 @@ inline void stream(std::byte* to, const std::byte* from, std::int64_t bytes, Pre
   if (done != 0) std::memcpy(to, from, done);
   for (; done + line_bytes <= bytes; done += line_bytes) {
     ahead.fetch_line();
-#ifdef __SSE2__
-    for (std::int64_t part = 0; part < line_bytes; part += 16) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done + part),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done + part)));
-    }
-#else
-    std::memcpy(to + done, from + done, line_bytes);
-#endif
+    stream_line(to + done, from + done);
   }
   if (done != bytes) std::memcpy(to + done, from + done, bytes - done);
 }
 
 /// Orders streamed writes before later ones, so that other threads can synchronise with them.
+/// Arm orders them as it does any write.
 inline void finish_streaming() {
 #ifdef __SSE2__
   _mm_sfence();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -12,8 +13,8 @@ namespace dlspan {
 /// Differs between any two live threads, and costs one instruction.
 inline const void* this_thread() { return __builtin_thread_pointer(); }
 
-/// Whether this is the process's first thread, or the one that forked it.
-inline bool is_main_thread() { return gettid() == getpid(); }
+/// Whether this is the process's first thread, or the one that forked it. glibc 2.28 has no gettid.
+inline bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
 
 /// Starts a thread that nobody joins. Returns false if the system refuses. The thread takes no
 /// signal that is meant for the program, since that has to wake one of the program's own.
@@ -41,8 +42,10 @@ bool spin_until(const auto& is_ready) {
   const auto end = Clock::now() + std::chrono::microseconds(50);
   while (!is_ready()) {
     if (Clock::now() > end) return false;
-#ifdef __x86_64__
+#if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
   return true;
