@@ -11,12 +11,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("include", "src", "tests", "benchmarks", "examples")
-FROZEN = ROOT / "tests/compat/include"
+FROZEN = {ROOT / "tests/compat/include", ROOT / "tests/compat/first_tests"}
 
 
 def files(*suffixes: str) -> list[Path]:
     found = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))
-    return sorted(path for path in found if path.suffix in suffixes and FROZEN not in path.parents)
+    return sorted(p for p in found if p.suffix in suffixes and FROZEN.isdisjoint(p.parents))
 
 
 def run(*command: str | Path) -> bool:
