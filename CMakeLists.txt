@@ -49,6 +49,10 @@ install(FILES ${PROJECT_BINARY_DIR}/dlspanConfigVersion.cmake DESTINATION dlspan
 install(TARGETS dlspan_headers dlspan_core EXPORT dlspanTargets
   ARCHIVE DESTINATION dlspan/lib INCLUDES DESTINATION dlspan/include)
 install(EXPORT dlspanTargets NAMESPACE dlspan:: DESTINATION dlspan/cmake)
+foreach(name dlspan dlspan-core)
+  configure_file(pkgconfig/${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION dlspan/lib/pkgconfig)
+endforeach()
 
 add_subdirectory(src/cuda)
 if(DLSPAN_PYTHON)

@@ -14,6 +14,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--version", __version__, "dlspan's version"),
         ("--include-dir", include_dir(), "the folder of <dlspan/dlspan.hpp>"),
         ("--cmake-dir", include_dir().parent / "cmake", "the folder for -Ddlspan_DIR="),
+        ("--pkgconfig-dir", include_dir().parent / "lib/pkgconfig", "the folder of dlspan.pc"),
     ]:
         parser.add_argument(
             option, dest="lines", action="append_const", const=text, help=f"print {meaning}"

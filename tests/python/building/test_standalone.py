@@ -1,13 +1,15 @@
 """examples/standalone: a C++ program that calls a kernel library with no Python."""
 
 import subprocess
-from pathlib import Path
+import sys
 
 import numpy as np
 import pytest
 
 import dlspan
 from support import ROOT
+
+EXAMPLE = ROOT / "examples/standalone"
 
 
 def run(*command):
@@ -16,10 +18,24 @@ def run(*command):
     return result.stdout
 
 
-def test_a_program_gets_the_results_and_the_message_that_python_gets(tmp_path):
-    package = Path(dlspan.__file__).parent / "cmake"
-    run("cmake", "-S", ROOT / "examples/standalone", "-B", tmp_path, f"-Ddlspan_DIR={package}")
-    run("cmake", "--build", tmp_path)
+def folder_of(option):
+    return run(sys.executable, "-m", "dlspan", option).strip()
+
+
+def with_cmake(build):
+    run("cmake", "-S", EXAMPLE, "-B", build, f"-Ddlspan_DIR={folder_of('--cmake-dir')}")
+    run("cmake", "--build", build)
+
+
+def with_meson(build):
+    found = f"--pkg-config-path={folder_of('--pkgconfig-dir')}"
+    run("meson", "setup", found, "--buildtype=plain", build, EXAMPLE)
+    run("meson", "compile", "-C", build)
+
+
+@pytest.mark.parametrize("build", [with_cmake, with_meson])
+def test_a_program_gets_the_results_and_the_message_that_python_gets(build, tmp_path):
+    build(tmp_path)
     program, library = tmp_path / "standalone", tmp_path / "libkernels.so"
 
     a, x = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([1, 0, -2])
