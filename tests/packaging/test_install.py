@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from manual import blocks, write_files
+
 ROOT = Path(__file__).resolve().parents[2]
 MINORS = [minor for minor in range(11, 20) if minor != sys.version_info.minor]
 
@@ -173,6 +175,15 @@ def test_example_works_as_an_editable_install(work, wheel, offline, tmp_path):
     assert run(python, "-c", USE_EXAMPLE, cwd=work).split()[1] == "2"
     doctest = "import doctest, smoothing; print(*doctest.testmod(smoothing))"
     assert run(python, "-c", doctest, cwd=work) == "0 2"
+
+
+def test_tutorial_builds_a_wheel_that_runs(wheel, offline, from_wheel, tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    write_files(page, tmp_path)
+    (commands,) = blocks(page, "sh")
+    variables = [f"PATH={from_wheel.parent}:{os.environ['PATH']}", f"DLSPAN_WHEELS={wheel.parent}"]
+    output = run("env", *variables, "PIP_NO_INDEX=1", "sh", "-ec", commands, cwd=tmp_path)
+    assert output.splitlines()[-1] == "[0.69314718]"
 
 
 def test_one_wheel_runs_under_two_pythons(example, from_wheel, from_sdist, tmp_path):

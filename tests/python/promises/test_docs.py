@@ -1,7 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
-The `python` blocks of a page run in order, in one namespace and an empty folder. A `cpp` block
-whose first line is `// NAME` is written to that file first.
+The `python` blocks of a page run in order, in one namespace and an empty folder. A block whose
+first line is `// NAME` or `# NAME` is written to that file first.
 """
 
 import re
@@ -9,22 +9,16 @@ import runpy
 
 import pytest
 
+from manual import FENCE, blocks, write_files
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [text for info, text in FENCE.findall(page.read_text()) if info == language]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for text in blocks(page, "cpp"):
-        if name := re.match(r"// (\w+\.\w+)\n", text):
-            (tmp_path / name[1]).write_text(text)
+    write_files(page, tmp_path)
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     runpy.run_path("page.py")
 
