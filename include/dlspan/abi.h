@@ -211,7 +211,9 @@ enum {
   /// Results and writes depend on the arguments alone.
   DLS_PROMISE_PURE = 1,
   /// It and its backward treat each index of a leading `...` on its own.
-  DLS_PROMISE_VECTORIZED = 2
+  DLS_PROMISE_VECTORIZED = 2,
+  /// A caller may copy read-only inputs that fit no overload as they are.
+  DLS_PROMISE_CONVERTS = 4
 };
 
 /// One DLSPAN_EXPORT. Exports that share a name are one overload set. One with the name of a class
@@ -227,8 +229,8 @@ typedef struct DlsExport {
   uint32_t line;
   uint32_t function_count;
   const DlsFunction* const* functions;
-  /// What frameworks may assume. Any of these three implies DLS_PROMISE_PURE. Of the exports that
-  /// share a name, one is enough to say each, and no two may differ in a string.
+  /// What callers may assume. DLS_PROMISE_VECTORIZED and either string imply DLS_PROMISE_PURE. Of
+  /// the exports that share a name, one is enough to say each, and no two may differ in a string.
   uint64_t promises;
   const char* backward;  ///< The name of another export, or null. Backwards form no circle.
   const char* autocast;  ///< "float32", "lower", "promote", or null.

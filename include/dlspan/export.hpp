@@ -48,6 +48,10 @@ DLSPAN_HIDDEN constexpr detail::Declaration autocast(const char* policy) {
 DLSPAN_HIDDEN inline constexpr detail::Declaration vectorized{
     DLS_PROMISE_PURE | DLS_PROMISE_VECTORIZED, nullptr, nullptr};
 
+/// If a call from Python fits no overload as it is, its read-only inputs may be copied: from lists,
+/// from other layouts and byte orders, and from dtypes that NumPy casts safely.
+DLSPAN_HIDDEN inline constexpr detail::Declaration convert{DLS_PROMISE_CONVERTS, nullptr, nullptr};
+
 namespace detail {
 
 DLSPAN_HIDDEN inline DlsLibrary this_library{sizeof(DlsLibrary), DLS_ABI_VERSION, nullptr};

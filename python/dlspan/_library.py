@@ -6,7 +6,6 @@ and a key that `rebuild` does not know is ignored.
 
 from __future__ import annotations
 
-import copy
 import importlib
 import os
 import sys
@@ -47,6 +46,8 @@ class File:
         state["release_gil"] = {kernel.__name__: kernel.release_gil for kernel in kernels}
         if registered := {each.__name__: r for each in kernels if (r := registrations_of(each))}:
             state["registered"] = registered
+        if (like := next((each._like for each in kernels), None)) is not None:
+            state["like"] = like
         if self.code is not None:
             state["code"] = self.code
         elif import_path := self.import_path():
@@ -69,10 +70,12 @@ class Library:
     # A kernel may have any name, so the instance's dict holds kernels and nothing else.
     __slots__ = ("__dict__", "__file", "__weakref__")
 
-    def __init__(self, path: str | os.PathLike[str], *, module: str | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, module: str | None = None, like: object = None
+    ) -> None:
         self.__file, kernels = _open(path if isinstance(path, File) else _locate(path, module))
-        # Copies, so that each library has its own `release_gil` settings and registrations.
-        self.__dict__.update({kernel.__name__: copy.copy(kernel) for kernel in kernels})
+        # Copies, so that each library has its own `like`, `release_gil` settings and registrations.
+        self.__dict__.update({kernel.__name__: kernel._with_like(like) for kernel in kernels})
         for kernel in self.__dict__.values():
             declare(kernel, self.__dict__)
 
@@ -108,18 +111,22 @@ _loaded: dict[tuple[str, str, str | None], _Opened] = {}
 _of_modules: dict[tuple[str, str], File] = {}
 
 
-def load(path: str | os.PathLike[str], *, module: str | None = None) -> Library:
+def load(
+    path: str | os.PathLike[str], *, module: str | None = None, like: object = None
+) -> Library:
     """Loads a kernel library, which then stays in the process.
 
     Args:
         module: the name of a module or package whose functions the kernels are. A relative `path`
             is then looked for in its folders, and pickles refer to it instead of to this build.
+        like: who gets the results that would otherwise be views: what a call's `like=` takes, or
+            "input" for the library of the first tensor that follows the array API standard.
 
     Raises:
         FileNotFoundError: there is no such file.
         LoadError: it is no kernel library, is too new, or has a signature that does not fit.
     """
-    return Library(path, module=module)
+    return Library(path, module=module, like=like)
 
 
 def reduce_kernel(kernel: Kernel, file: File) -> tuple[Any, ...] | str:
@@ -148,7 +155,7 @@ def rebuild(state: dict[str, Any]) -> Library | Kernel:
             else:
                 raise _not_found(Path(state["path"]))
         file = _loaded[key][0]
-    library = Library(file)
+    library = Library(file, like=state.get("like"))
     for name, release_gil in state["release_gil"].items():
         if name in vars(library):
             library[name].release_gil = release_gil

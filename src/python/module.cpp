@@ -6,6 +6,7 @@
 #include "python/frameworks/frameworks.hpp"
 #include "python/interop/convert.hpp"
 #include "python/interop/stream.hpp"
+#include "python/kernel/conversion.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/launch/launch.hpp"
 #include "python/memory/resource.hpp"
@@ -50,7 +51,7 @@ void fill(PyObject* module) {
   checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
   for (const auto add :
        {add_errors, add_conversions, add_streams, add_view, add_memory, add_fill, add_resources,
-        add_kernels, add_launch, add_frameworks, add_c_api, add_threads}) {
+        add_kernels, add_conversion, add_launch, add_frameworks, add_c_api, add_threads}) {
     add(module);
   }
   checked(PyDict_SetItemString(state, "dlspan._core", PyModule_GetDict(module)));

@@ -98,8 +98,9 @@ def compile(
     cache_dir: StrPath | None = None,
     verbose: bool = False,
     debug: bool = False,
+    like: object = None,
 ) -> Library:
-    """Builds a kernel library and loads it. The arguments are those of `build`."""
+    """Builds a kernel library and loads it. `like` is as for `load`, the rest as for `build`."""
     from dlspan._library import load
 
     return load(
@@ -115,7 +116,8 @@ def compile(
             cache_dir=cache_dir,
             verbose=verbose,
             debug=debug,
-        )
+        ),
+        like=like,
     )
 
 

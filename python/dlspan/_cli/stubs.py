@@ -32,7 +32,13 @@ class _HasCudaArrayInterface(_typing.Protocol):
     @_builtins.property
     def __cuda_array_interface__(self) -> _builtins.object: ...
 
-_Tensor: _typing.TypeAlias = _HasDLPack | _HasBuffer | _HasArrayInterface | _HasCudaArrayInterface
+class _HasArray(_typing.Protocol):
+    def __array__(self) -> _builtins.object: ...
+
+_Tensor: _typing.TypeAlias = (
+    _HasDLPack | _HasBuffer | _HasArrayInterface | _HasCudaArrayInterface | _HasArray
+)
+_Listed: _typing.TypeAlias = _builtins.complex | _abc.Sequence[_Listed | _HasArray]
 """
 
 _ARGUMENTS = {
@@ -45,6 +51,9 @@ _ARGUMENTS = {
     "str": "_builtins.str",
     "dtype": "_builtins.object",
 }
+
+# What a read-only input takes besides, with dlspan::convert.
+_CONVERTED = {"tensor": "_Listed", "tensor_list": "_abc.Sequence[_Tensor | _Listed]"}
 
 # A tensor's class depends on the arguments' frameworks, and on `like`.
 _RESULTS = {
@@ -108,6 +117,8 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
         extra = ["_builtins.bool"] * (each.output and types[0].optional) + ["None"] * each.output
         if description.plan.rules[index].takes_number:
             extra += _numbers(types)
+        if kernel._converter and types[0].kind in _CONVERTED and not types[0].writable:
+            extra.append(_CONVERTED[types[0].kind])
         annotations[each.name] = _union(types, _ARGUMENTS, extra)
     yield from ("_kernel" if "self" in annotations else "self", "/")
     by_position = True

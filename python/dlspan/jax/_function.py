@@ -18,6 +18,7 @@ from dlspan._native import Options, backward_options, complete, set_options, wit
 from dlspan._signature import Rule, result_type, results_of
 from dlspan._xla import name_arguments
 from dlspan.jax._call import Call, Target, split
+from dlspan.jax._convert import convert
 from dlspan.jax._primitive import call_p
 from dlspan.jax._sharding import gather, vary_together
 
@@ -116,6 +117,8 @@ class Function:
         return f"<dlspan.jax.Function {self.__name__}: {self._target.kernel.signature}>"
 
     def _run(self, given: dict[str, Any]) -> dict[str, Any]:
+        if self._target.kernel._converter:
+            given = convert(self._target.kernel, given)
         scalars, tensors = split(self._target, given)
         call = Call(self._target, scalars, tensors)
         operands = vary_together([gather(each) for each in jax.tree.leaves(tensors)])

@@ -37,6 +37,7 @@ class Bridge:
         fields = description.result_names
         self.result_type = result_type(self.name, fields) if fields else None
         self.returns_tuple = bool(fields) or description.overloads[0].returns_tuple
+        self.converts = kernel._converter is not None
         self.numbers = number_rules(kernel, _dtype_or_name)
         # The keywords that mean the same to the kernel and to the operator, if all else does.
         self.plain_keywords = None if self.dtypes else frozenset(self.inputs)

@@ -89,6 +89,10 @@ def operator_for(kernel: Kernel, options: Options) -> Operator:
         return _find(_definition(kernel, options))
 
 
+def kernel_of(operator: str) -> Kernel:
+    return _by_name[operator].definition.schema.kernel
+
+
 def rebuild(kernel: Kernel, fields: dict[str, Any]) -> OpOverload:
     """Stored pickles name this."""
     return operator_for(kernel, from_fields(fields)).overload

@@ -12,6 +12,7 @@ from torch import _C
 
 from dlspan._core import Kernel, view
 from dlspan._native import (
+    AUTOCAST,
     GRADIENT,
     MIXED,
     PROFILER,
@@ -52,6 +53,10 @@ def bridge_of(kernel: Kernel) -> Bridge | str | None:
 
 @hide_from_dynamo
 def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if converter := kernel._converter:
+        # Autocast may yet make a cast that is not safe.
+        with contextlib.suppress(*[TypeError] * bool(watchers & AUTOCAST)):
+            args, kwargs = converter.convert_call(kernel, args, kwargs)
     native = kernel._native
     bridge = native and native.adapters.get("torch")
     # Autograd alone needs no dispatcher, which would take as long again.

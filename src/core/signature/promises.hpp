@@ -1,4 +1,4 @@
-// What a kernel's exports let the frameworks assume.
+// What a kernel's exports let its callers and the frameworks assume.
 #pragma once
 
 #include <dlspan/abi.h>
@@ -12,7 +12,8 @@ struct Promises {
   /// Joins those of the exports that share `name`. Throws a load error if they disagree.
   Promises(const std::string& name, std::span<const DlsExport* const> exports);
 
-  bool is_pure = false;  ///< Implied by each of the others.
+  bool converts = false;
+  bool is_pure = false;  ///< Implied by each of the rest.
   bool is_vectorized = false;
   std::string backward;  ///< Like the next, empty if there is none.
   std::string autocast;

@@ -4,6 +4,7 @@
 
 #include "core/call/check.hpp"
 #include "core/tensor/validate.hpp"
+#include "python/interop/target.hpp"
 #include "python/kernel/source.hpp"
 
 namespace dlspan::python {
@@ -131,7 +132,7 @@ Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
   const TensorRef described = describe(*keep.managed);
   const bool on_device = is_cuda_memory(described.device);
   const Framework& framework =
-      is_given(like) ? to_framework(like) : caller_.framework_for(on_device);
+      is_given(like) ? arena_.make<Target>(like).framework() : caller_.framework_for(on_device);
   framework.check(described);
   if (on_device) {
     DeviceWork& queued = caller_.start_work(described.device.id);

@@ -7,6 +7,7 @@
 #include "python/frameworks/torch/torch.hpp"
 #include "python/interop/protocols.hpp"
 #include "python/interop/registry.hpp"
+#include "python/kernel/conversion.hpp"
 #include "python/view/interop.hpp"
 
 namespace dlspan::python {
@@ -34,10 +35,15 @@ const Reader* jax_tracer_reader(PyTypeObject* type) {
 }
 
 constexpr Registration frameworks[] = {
-    {"numpy", numpy_reader, numpy_framework},    {"torch", torch_reader, torch_framework},
-    {"jax", jax_reader, jax_framework, "Array"}, {"cupy", cupy_reader, cupy_framework},
-    {"pyarrow", pyarrow_reader, nullptr},        {"tensorflow", tensorflow_reader, nullptr},
-    {"jax", jax_tracer_reader, nullptr},         {"dlspan", view_reader, view_framework},
+    {"numpy", numpy_reader, numpy_framework},
+    {"torch", torch_reader, torch_framework},
+    {"jax", jax_reader, jax_framework, "Array"},
+    {"cupy", cupy_reader, cupy_framework},
+    {"pyarrow", pyarrow_reader, nullptr},
+    {"tensorflow", tensorflow_reader, nullptr},
+    {"jax", jax_tracer_reader, nullptr},
+    {"dlspan", view_reader, view_framework},
+    {"dlspan", copy_reader, nullptr},
 };
 
 }  // namespace

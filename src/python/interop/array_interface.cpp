@@ -74,16 +74,13 @@ void check_not_forwarded(PyObject* object, const char* name) {
 void read_method(PyObject* object, PyObject* method, TensorRef& tensor, Claim& claim,
                  const Request& request) {
   const Ref inner = find_attribute(method, "__self__");
-  const Reader* reader = inner && inner != object ? &reader_for(Py_TYPE(inner.get())) : nullptr;
-  if (reader == nullptr || reader->framework == nullptr) {
-    return read_dlpack(object, tensor, claim, request);
+  if (inner && inner != object && reader_for(Py_TYPE(inner.get())).framework != nullptr) {
+    return read_within(inner, tensor, claim, request);
   }
-  reader->read(inner, tensor, claim, request);
-  claim.keep.object = make_tuple(inner, claim.keep.object ? claim.keep.object : none());
-  if (request.writes && reader->tracks_writes) reader->mark_written(inner, nullptr);
+  read_dlpack(object, tensor, claim, request);
 }
 
-enum Protocol { dlpack = 1, cuda_array_interface = 2, array_interface = 4 };
+enum Protocol { dlpack = 1, cuda_array_interface = 2, array_interface = 4, array_like = 8 };
 
 class InstanceReader final : public Reader {
  public:
@@ -108,6 +105,7 @@ class InstanceReader final : public Reader {
     if (const Ref interface = find(array_interface, "__array_interface__")) {
       return read_array_interface(object, interface, tensor, claim.keep, request.arena);
     }
+    if (find(array_like, "__array__")) return read_array_like(object, tensor, claim, request);
     fail(DLS_TYPE_ERROR, "expected ", expected_, ", got ", type_name(object));
   }
 
@@ -117,6 +115,13 @@ class InstanceReader final : public Reader {
 };
 
 }  // namespace
+
+void read_within(PyObject* inner, TensorRef& tensor, Claim& claim, const Request& request) {
+  const Reader& reader = reader_for(Py_TYPE(inner));
+  reader.read(inner, tensor, claim, request);
+  claim.keep.object = make_tuple(inner, claim.keep.object ? claim.keep.object : none());
+  if (request.writes && reader.tracks_writes) reader.mark_written(inner, nullptr);
+}
 
 void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tensor, Keep& keep,
                           Arena& arena) {
@@ -165,8 +170,8 @@ void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, Claim& cl
 
 const Reader& instance_reader() {
   static constexpr InstanceReader reader(
-      "array interface", dlpack | cuda_array_interface | array_interface,
-      "a tensor (an object with __dlpack__, the buffer protocol or an array interface)");
+      "array interface", dlpack | cuda_array_interface | array_interface | array_like,
+      "a tensor (an object with __dlpack__, the buffer protocol, an array interface or __array__)");
   return reader;
 }
 

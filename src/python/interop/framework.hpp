@@ -14,7 +14,7 @@
 
 namespace dlspan::python {
 
-/// Frameworks are never destroyed.
+/// Those of the registry are never destroyed.
 class Framework {
  public:
   /// Throws a BufferError unless the framework takes a tensor of this dtype, device and layout as

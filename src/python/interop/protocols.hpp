@@ -31,6 +31,12 @@ void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tens
 /// `interface` is the value of `__cuda_array_interface__`.
 void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, Claim& claim, Arena& arena);
 
+/// Reads a tensor that another object stands for, by its own reader, and keeps it.
+void read_within(PyObject* inner, TensorRef& tensor, Claim& claim, const Request& request);
+
+/// Through `__array__`. It refuses an object that would make a copy.
+void read_array_like(PyObject* object, TensorRef& tensor, Claim& claim, const Request& request);
+
 /// The type's exchange table of our major version. Null if it has none, or if a subclass has
 /// overridden `__dlpack__` since, which the table would bypass.
 const DlsExchangeTable* find_table(PyTypeObject* type);

@@ -51,6 +51,10 @@ struct Home {
 struct Claim {
   Keep keep;
   Home home;
+  /// For an object that stands for another, whose reader knows no framework: that other one,
+  /// borrowed from the object or from `keep`, and its framework.
+  PyObject* origin = nullptr;
+  const Framework* framework = nullptr;
 };
 
 struct Request {

@@ -13,6 +13,21 @@ struct Reading : Operand {
     return rule->written && reader->tracks_writes ? reader->mark_written(object, told) : told;
   }
 
+  /// Whether it is in this kind of memory, and the kernel takes it as such.
+  [[nodiscard]] bool is_in(bool on_device) const {
+    return rule->on_device == on_device && is_cuda_memory(device) == on_device;
+  }
+
+  /// Whose tensor it is, for a call's results. Null if nobody's.
+  [[nodiscard]] const Framework* framework() const {
+    return reader->framework != nullptr || claim == nullptr ? reader->framework : claim->framework;
+  }
+
+  /// The object that those results are to be like.
+  [[nodiscard]] PyObject* origin() const {
+    return claim != nullptr && claim->origin != nullptr ? claim->origin : object;
+  }
+
   void start(PyObject* of, const Reader& by) {
     object = of;
     reader = &by;

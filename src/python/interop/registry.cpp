@@ -121,7 +121,7 @@ const Framework& to_framework(PyObject* target) {
     return framework->has_host_devices() ? framework->beside({&target, 1}) : *framework;
   }
   fail(DLS_TYPE_ERROR, "cannot make a ", type->tp_name, "; use ", all_names(),
-       "or a type with a DLPack exchange table");
+       "a type with a DLPack exchange table, or an array that has __array_namespace__");
 }
 
 const Reader& refusing_reader(const char* name, const Framework* owner, const char* reason) {

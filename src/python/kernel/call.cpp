@@ -1,9 +1,11 @@
 // A kernel call from Python, from start to end.
 #include <array>
+#include <optional>
 
 #include "core/call/check.hpp"
 #include "python/cpython/function.hpp"
 #include "python/cpython/gil.hpp"
+#include "python/kernel/conversion.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/results.hpp"
 #include "python/kernel/source.hpp"
@@ -18,8 +20,8 @@ struct Like {
   const Framework* framework;
 };
 
-const Framework& framework_of_like(const Kernel& kernel, PyObject* like) try {
-  return to_framework(like);
+Target target_of_like(const Kernel& kernel, PyObject* like) try {
+  return Target(like);
 } catch (const std::exception&) {
   rethrow_at(kernel.name + "(): like");
 }
@@ -117,6 +119,9 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
 [[gnu::noinline]] Ref invoke_in_full(const KernelState& state, const Checker& call,
                                      const TensorSource& source, const Like& like) {
   PythonCaller caller(call, like.framework);
+  if (state.fallback) [[unlikely]] {
+    caller.fall_back_on(*state.fallback);
+  }
   if (call.plan.uses_device || call.reads_managed_memory()) order_cuda_memory(call, like, caller);
   if (call.new_outputs() != nullptr) allocate_outputs(call, caller);
   const DlsValue* returned = invoke(state, call, source, caller);
@@ -125,8 +130,9 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   return collect_results(state, call, source.objects(), returned, caller);
 }
 
+/// Sets `is_taken` once a failure can no longer be a refusal of the arguments.
 [[gnu::always_inline]] inline Ref make_call(PyObject* self, Objects objects, const Like& like,
-                                            Watchers heeded, Arena& arena) {
+                                            Watchers heeded, Arena& arena, bool& is_taken) {
   const KernelState& state = state_of(self);
   const Kernel& kernel = state.kernel;
   std::array<DlsValue, max_parameters> values;
@@ -140,6 +146,7 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
     gatherer().read_dtypes();
     if (state.binds_as_it_reads) plan = source.foresee(values.data());
     if (plan == nullptr && heeded != 0 && find_watchers(kernel, objects, heeded).watchers != 0) {
+      is_taken = true;
       return hand_over(self, objects, like, heeded);
     }
   }
@@ -147,6 +154,7 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   const Binding binding =
       plan != nullptr ? bind_tensors(source, call, room.data(), heeded) : Binding::failed;
   if (binding == Binding::watched) [[unlikely]] {
+    is_taken = true;
     return hand_over(self, objects, like, heeded);
   }
   bool is_bound = binding == Binding::passed;
@@ -162,6 +170,7 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
     plan != nullptr ? call.check_afresh() : call.check();
   }
 
+  is_taken = true;
   if (call.plan.has_results || call.plan.uses_device || call.reads_managed_memory()) {
     return invoke_in_full(state, call, source, like);
   }
@@ -170,18 +179,43 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   return none();
 }
 
+/// For a call whose refusal is the exception that is set. Only a kernel's own call converts, and
+/// that is the one that heeds watchers and does not decline.
+[[gnu::cold]] PyObject* call_converted(PyObject* self, Objects objects, const Like& like,
+                                       Watchers heeded) {
+  const Kernel& kernel = state_of(self).kernel;
+  if (!kernel.promises.converts || heeded == 0 || (heeded & declines) != 0 ||
+      !may_need_conversion()) {
+    return nullptr;
+  }
+  Ref refusal = take_exception();
+  return guarded([&] {
+    // The refusal may have come before a watched tensor was seen. Its adapter converts.
+    if (const Sighting seen = find_watchers(kernel, objects, heeded); seen.watchers != 0) {
+      return call_watched(self, seen, objects, like.object);
+    }
+    const ConvertedArguments converted(self, objects);
+    if (converted.differ()) return Ref::steal(call_in_order(self, converted.objects(), like, 0));
+    restore_exception(std::move(refusal));
+    return Ref();
+  });
+}
+
 [[gnu::noinline]] PyObject* call_in_order(PyObject* self, Objects objects, const Like& like,
                                           Watchers heeded) {
   Arena arena;
+  bool is_taken = false;
   try {
-    return make_call(self, objects, like, heeded, arena).release();
+    return make_call(self, objects, like, heeded, arena, is_taken).release();
   } catch (const std::exception&) {
     raise_current();
   }
-  // The arena holds tensors, whose deleters may run Python code.
-  const ExceptionScope pending;
-  arena.clean_up();
-  return nullptr;
+  {
+    // The arena holds tensors, whose deleters may run Python code.
+    const ExceptionScope pending;
+    arena.clean_up();
+  }
+  return is_taken ? nullptr : call_converted(self, objects, like, heeded);
 }
 
 [[gnu::noinline]] PyObject* call_with_keywords(PyObject* self, const Arguments& arguments,
@@ -189,11 +223,12 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   const KernelState& state = state_of(self);
   const Kernel& kernel = state.kernel;
   std::array<PyObject*, max_parameters + 1> slots;
+  std::optional<Target> target;
   Like like{};
   const int status = guarded([&] {
     arrange(kernel.name, state.names, kernel.positional_count, arguments, slots.data());
     if (PyObject* object = slots[kernel.parameter_count]; is_given(object)) {
-      like = {object, &framework_of_like(kernel, object)};
+      like = {object, &target.emplace(target_of_like(kernel, object)).framework()};
     }
   });
   if (status != 0) return nullptr;

@@ -14,6 +14,12 @@ void PythonCaller::add(const Call& call) {
   *end = new (arena_.take<Added>()) Added{call, nullptr};
 }
 
+void PythonCaller::fall_back_on(const Fallback& fallback) {
+  fallbacks_ = arena_.take<const Framework*>(2);
+  fallbacks_[0] = fallback.framework_for(*call_, false);
+  fallbacks_[1] = call_->plan.uses_device ? fallback.framework_for(*call_, true) : nullptr;
+}
+
 std::optional<int> PythonCaller::first_device() const {
   const Reading* first = find([](const Reading& reading) { return reading.rule->on_device; });
   return first != nullptr ? std::optional(first->device.id) : std::nullopt;
@@ -37,7 +43,8 @@ DeviceWork& PythonCaller::start_work(int device_id) {
     }
     return false;
   });
-  DeviceWork& started = work.emplace(device_id, choice.choose(like_));
+  const Framework* named = like_ == nullptr && fallbacks_ != nullptr ? fallbacks_[1] : like_;
+  DeviceWork& started = work.emplace(device_id, choice.choose(named));
   device = {DLS_CUDA, device_id};
   stream = started.stream().handle;
   is_on_one_stream_ = choice.is_unanimous();
@@ -93,7 +100,7 @@ Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {
 const Framework& PythonCaller::beside_tensors(const Framework& framework) const {
   std::vector<PyObject*> tensors;
   find([&](const Reading& reading) {
-    tensors.push_back(reading.object);
+    tensors.push_back(reading.origin());
     return false;
   });
   return framework.beside(tensors);

@@ -6,6 +6,7 @@
 #include "core/call/invocation.hpp"
 #include "python/interop/framework.hpp"
 #include "python/interop/reading.hpp"
+#include "python/kernel/fallback.hpp"
 #include "python/streams/device_work.hpp"
 #include "python/view/interop.hpp"
 
@@ -25,6 +26,9 @@ class PythonCaller final : public Invocation {
 
   /// Adds tensors that have passed their checks.
   void add(const Call& call);
+
+  /// Gives the kernel's library a say in `framework_for`.
+  void fall_back_on(const Fallback& fallback);
 
   /// The device of the first tensor that a device span takes, if there is one.
   [[nodiscard]] std::optional<int> first_device() const;
@@ -71,7 +75,8 @@ class PythonCaller final : public Invocation {
   [[nodiscard]] const Framework& beside_tensors(const Framework& framework) const;
 
   Arena& arena_;
-  const Framework* like_ = nullptr;  // if the user named a framework
+  const Framework* like_ = nullptr;        // if the user named a framework
+  const Framework** fallbacks_ = nullptr;  // for the host and the device, if the library did
   Added* added_ = nullptr;
   bool is_on_one_stream_;  // once work has started
 };
@@ -79,17 +84,18 @@ class PythonCaller final : public Invocation {
 inline const Framework& PythonCaller::framework_for(bool on_device) const {
   if (like_ != nullptr) return *like_;
   const auto has_framework = [on_device](const Reading& reading) {
-    return reading.rule->on_device == on_device && is_cuda_memory(reading.device) == on_device &&
-           reading.reader->framework != nullptr;
+    return reading.is_in(on_device) && reading.framework() != nullptr;
   };
   const Reading* found =
       call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
   if (found == nullptr) {
     found = find([&](const Reading& reading) {
-      return has_framework(reading) && reading.reader->framework != &view_framework();
+      return has_framework(reading) && reading.framework() != &view_framework();
     });
   }
-  return found != nullptr ? *found->reader->framework : view_framework();
+  if (found != nullptr) return *found->framework();
+  return fallbacks_ != nullptr && fallbacks_[on_device] != nullptr ? *fallbacks_[on_device]
+                                                                   : view_framework();
 }
 
 }  // namespace dlspan::python

@@ -2,6 +2,7 @@
 
 #include "core/signature/library.hpp"
 #include "python/cpython/function.hpp"
+#include "python/kernel/conversion.hpp"
 #include "python/kernel/description.hpp"
 
 // It needs Python.h first.
@@ -100,6 +101,11 @@ int set_native(PyObject* self, PyObject* value, void* /*closure*/) {
   return 0;
 }
 
+Ref like(PyObject* self) {
+  const auto& fallback = state_of(self).fallback;
+  return fallback ? Ref::borrow(fallback->like()) : none();
+}
+
 // Dynamo runs a property in C instead of tracing it, and guards on what it gives.
 Ref torch_bridge(PyObject* self) {
   return imported_type("torch", "Tensor") ? call(find_bridge, self) : none();
@@ -113,6 +119,18 @@ Ref copy(PyObject* self) {
   state_of(result).release_gil = state.release_gil.load();
   state_of(result).heeded = state.heeded.load();
   state_of(result).native = native(self);
+  state_of(result).fallback = state.fallback;
+  return result;
+}
+
+/// A copy for a library that was loaded with this `like=`, which may be None.
+Ref copy_with_like(PyObject* self, PyObject* like) {
+  Ref result = copy(self);
+  try {
+    state_of(result).fallback = is_given(like) ? std::optional<Fallback>(like) : std::nullopt;
+  } catch (const std::exception&) {
+    rethrow_at("like");
+  }
   return result;
 }
 
@@ -180,6 +198,8 @@ void add_kernels(PyObject* module) {
       property<description>("_description"),
       property<declaration>("_declaration"),
       property<torch_bridge>("_operator"),
+      property<converter_of>("_converter"),
+      property<like>("_like"),
       {"_heeded", property<heeded>("").get, set_heeded, nullptr, nullptr},
       {"_native", property<native>("").get, set_native, nullptr, nullptr},
       {"release_gil", property<release_gil>("").get, set_release_gil,
@@ -187,6 +207,7 @@ void add_kernels(PyObject* module) {
       {}};
   static PyMethodDef methods[] = {method<reduce>("__reduce__"),
                                   method<copy>("__copy__"),
+                                  method<copy_with_like>("_with_like"),
                                   method<call_unless_watched>("_call"),
                                   {}};
   PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),

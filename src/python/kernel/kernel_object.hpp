@@ -3,11 +3,13 @@
 
 #include <atomic>
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "core/signature/kernel.hpp"
 #include "python/cpython/function.hpp"
 #include "python/interop/watchers.hpp"
+#include "python/kernel/fallback.hpp"
 
 namespace dlspan::python {
 
@@ -23,6 +25,7 @@ struct KernelState {
   std::atomic<bool> release_gil;
   std::atomic<Watchers> heeded = watcher::usual;
   Ref native = none();  ///< A `dlspan._native.Native`, if frameworks may record and trace it.
+  std::optional<Fallback> fallback;  ///< Its library's `like=`.
 
   /// The most tensors that a call checks as it reads them.
   static constexpr std::size_t max_bound = 24;
@@ -55,7 +58,7 @@ PyObject* call_kernel(PyObject* self, PyObject* const* values, std::size_t count
                       PyObject* keywords);
 
 /// `kernel._call(heeded, ...)`, which makes no call and returns NotImplemented if one of those is
-/// watching.
+/// watching. It never converts.
 Ref call_unless_watched(PyObject* self, const Arguments& arguments);
 
 void add_kernels(PyObject* module);

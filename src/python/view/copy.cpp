@@ -110,7 +110,7 @@ Ref copy_keeping_order(PyObject* self, const StreamRef* stream) {
   std::vector<std::int64_t> inverse(tensor.rank);
   for (int i = 0; i < tensor.rank; ++i) inverse[axes[i]] = i;
   const Ref sorted = copy_view(derive_view(self, transpose(tensor, axes)), tensor.device,
-                               DLS_LAYOUT_CONTIGUOUS, stream);
+                               plain_layout(DLS_LAYOUT_CONTIGUOUS), stream);
   return derive_view(sorted, transpose(view_of(sorted).tensor, inverse));
 }
 
@@ -128,7 +128,8 @@ Ref copy_method(PyObject* self, const Arguments& arguments) {
   const bool column_major =
       order == "F" || (order == "A" && !is_row_major(tensor) && is_column_major(tensor));
   return copy_view(self, tensor.device,
-                   column_major ? DLS_LAYOUT_COLUMN_MAJOR : DLS_LAYOUT_CONTIGUOUS, stream.get());
+                   plain_layout(column_major ? DLS_LAYOUT_COLUMN_MAJOR : DLS_LAYOUT_CONTIGUOUS),
+                   stream.get());
 }
 
 Ref reduce(PyObject* self, PyObject* protocol) {
@@ -152,7 +153,7 @@ void copy_between(PyObject* destination, PyObject* source, const StreamRef* stre
   if (to.reader.tracks_writes) to.reader.mark_written(destination, nullptr);
 }
 
-Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const StreamRef* stream) {
+Ref copy_view(PyObject* source, Device device, const DlsType& type, const StreamRef* stream) {
   const View& from = view_of(source);
   if (!is_host_accessible(from.tensor.device) && !is_cuda_memory(from.tensor.device)) {
     fail(DLS_BUFFER_ERROR, "dlspan cannot copy memory on ", to_string(from.tensor.device));
@@ -161,7 +162,7 @@ Ref copy_view(PyObject* source, Device device, std::uint8_t layout, const Stream
   // There is no pinned or managed resource to fall back on, so a copy is in the plain kind.
   tensor.device = is_cuda_memory(device) ? Device{DLS_CUDA, device.id} : cpu;
   tensor.readonly = false;
-  const Requirement needed = lay_out(tensor, plain_layout(layout));
+  const Requirement needed = lay_out(tensor, type);
   const bool inherits =
       stream == nullptr && from.stream.handle && device.id == from.tensor.device.id;
   Ref result =

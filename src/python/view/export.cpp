@@ -6,6 +6,7 @@
 #include "python/interop/capsule.hpp"
 #include "python/interop/framework.hpp"
 #include "python/interop/registry.hpp"
+#include "python/interop/target.hpp"
 #include "python/streams/ordering.hpp"
 #include "python/view/methods.hpp"
 
@@ -66,7 +67,7 @@ Ref export_capsule(PyObject* self, const Arguments& arguments) {
   }
   const bool copied = !reachable || (is_given(copy) && is_true(copy));
 
-  Ref source = copied ? copy_view(self, device, DLS_LAYOUT_CONTIGUOUS) : Ref::borrow(self);
+  Ref source = copied ? copy_view(self, device) : Ref::borrow(self);
   if (copied && is_given(dl_device) && !counts_as(view_of(source).tensor.device, device)) {
     fail(DLS_BUFFER_ERROR, "dlspan has no memory on ", to_string(device),
          " for the copy; make it in a `with` block of a resource that has");
@@ -96,8 +97,7 @@ Ref export_device(PyObject* self) {
 }
 
 Ref convert(PyObject* self, const Framework& framework, bool copy) {
-  Ref source = copy ? copy_view(self, view_of(self).tensor.device, DLS_LAYOUT_CONTIGUOUS)
-                    : Ref::borrow(self);
+  Ref source = copy ? copy_view(self, view_of(self).tensor.device) : Ref::borrow(self);
   const TensorRef& tensor = view_of(source).tensor;
   framework.check(tensor);
   if (view_of(source).stream.handle) {
@@ -111,7 +111,7 @@ Ref convert(PyObject* self, const Framework& framework, bool copy) {
 Ref to(PyObject* self, const Arguments& arguments) {
   static const Parameters parse("to", {"target", "copy"}, 1);
   const auto [target, copy] = parse(arguments);
-  return convert(self, to_framework(target), is_true(copy));
+  return convert(self, Target(target).framework(), is_true(copy));
 }
 
 // NumPy comes here for the dtypes that the buffer protocol cannot name.
@@ -218,7 +218,8 @@ void add_export_methods(TypeParts& parts) {
        method<to>(
            "to",
            "to($self, /, target, copy=False)\n--\n\n"
-           "The same memory as a 'numpy', 'torch', 'jax' or 'cupy' array, or as an array type.\n\n"
+           "The same memory as a 'numpy', 'torch', 'jax' or 'cupy' array, as an array type,\n"
+           "or as an array like any other of the array API standard.\n\n"
            "BufferError if the target cannot take it as it is. With `copy`, it gets a copy.")});
   parts.properties.push_back(property<numpy_dtype>("__numpy_dtype__"));
   parts.properties.push_back(property<cuda_array_interface>("__cuda_array_interface__"));

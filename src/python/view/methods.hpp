@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/tensor/allocation.hpp"
 #include "python/cpython/function.hpp"
 #include "python/view/view.hpp"
 
@@ -58,8 +59,9 @@ void copy_between(PyObject* destination, PyObject* source, const StreamRef* stre
 /// Adds `fill`, which serves Buffer.
 void add_fill(PyObject* module);
 
-/// A writable copy of a view, on `device`, in a layout such as DLS_LAYOUT_CONTIGUOUS.
-Ref copy_view(PyObject* source, Device device, std::uint8_t layout,
+/// A writable copy of a view, on `device`, with the layout and the alignments of `type`.
+Ref copy_view(PyObject* source, Device device,
+              const DlsType& type = plain_layout(DLS_LAYOUT_CONTIGUOUS),
               const StreamRef* stream = nullptr);
 
 }  // namespace dlspan::python

@@ -123,7 +123,7 @@ int assign(PyObject* self, PyObject* key, PyObject* value) {
     view_of(source).describe({{bytes.data(), cpu, 0, dtype, nullptr, nullptr, 0}, true});
     // A copy to a device may outlast this call.
     const bool on_host = view_of(self).tensor.device == cpu;
-    copy_between(target, on_host ? source : copy_view(source, cpu, DLS_LAYOUT_CONTIGUOUS), nullptr);
+    copy_between(target, on_host ? source : copy_view(source, cpu), nullptr);
   });
 }
 
