@@ -38,6 +38,8 @@ class Target:
 
     speedup: float | None
     rivals: Sequence[str]
+    #: In place of a speed-up, the most nanoseconds that dlspan may take beyond its rival.
+    allowance: float | None = None
 
 
 def faster(speedup: float, *rivals: str) -> Target:
@@ -47,6 +49,10 @@ def faster(speedup: float, *rivals: str) -> Target:
 def within(factor: float, *rivals: str) -> Target:
     """dlspan takes at most `factor` times as long."""
     return Target(1 / factor, rivals)
+
+
+def adds_at_most(nanoseconds: float, *rivals: str) -> Target:
+    return Target(None, rivals, nanoseconds)
 
 
 def versus(*rivals: str) -> Target:

@@ -52,6 +52,10 @@ def section(docstring: str, results: Sequence[Result]) -> str:
 
 def _verdict(result: Result, target: Target) -> list[str]:
     speedup, rival = result.speedup(target)
+    if target.allowance is not None:
+        added = result.nanoseconds[OURS] - result.nanoseconds[rival]
+        outcome = "met" if added <= target.allowance else "**missed**"
+        return [f"{added:+.1f} ns", rival, f"{target.allowance:+g} ns", outcome]
     if target.speedup is None:
         return [f"{speedup:.2f}", rival, "", ""]
     outcome = "met" if speedup >= target.speedup else "**missed**"

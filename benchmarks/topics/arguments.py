@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import SMALL, Check, addition, as_numpy, as_torch, floats
-from ..case import OURS, Call, Case, Trial, within
+from ..case import OURS, Call, Case, Trial, adds_at_most, within
 from ..libraries import dlspan_kernel
 
 PLAIN = "plain"
@@ -56,6 +56,8 @@ A_THIRD_MORE = [within(1.33, PLAIN)]
 CASES = [
     Case("a Context&", partial(with_more, "add_with_context"), [within(1.25, PLAIN)]),
     Case("a string", partial(with_more, "add_with_string", "exact"), A_THIRD_MORE),
+    Case("a choice", partial(with_more, "add_with_choice", "exact"), A_THIRD_MORE),
+    Case("three conditions", partial(with_more, "add_with_conditions"), [adds_at_most(15, PLAIN)]),
     Case("a dtype", partial(with_more, "add_with_dtype", np.dtype("float32")), A_THIRD_MORE),
     Case("an int for a float", partial(with_more, "add_with_float", 2), A_THIRD_MORE),
     Case("strided arrays", strided, A_THIRD_MORE),

@@ -19,7 +19,8 @@ extern "C" {
 #endif
 
 /// A caller loads libraries of its own version and of every earlier one. A library states the first
-/// of these, unless one of its functions has a feature.
+/// of these, unless one of its functions has a feature. It should state the second also if a
+/// signature has a choice, a condition, '%' or '//', which a caller of version 1 cannot parse.
 enum { DLS_ABI_VERSION = 1, DLS_ABI_VERSION_WITH_FEATURES = 2 };
 
 enum {
@@ -58,11 +59,21 @@ enum {
   DLS_KIND_DTYPE = 7,
   DLS_KIND_RESOURCE = 8,  ///< Only as a result.
   // Each of the rest needs the feature of the same name.
-  DLS_KIND_OBJECT = 9
+  DLS_KIND_OBJECT = 9,
+  /// Only as a parameter: the place of a string among its choices in the signature. Its rank is the
+  /// most choices that the function knows, or DLS_ANY_RANK.
+  DLS_KIND_CHOICE = 10,
+  DLS_KIND_REAL_LIST = 11,
+  DLS_KIND_COMPLEX = 12
 };
 
 /// Bits of DlsFunction::features.
-enum { DLS_FEATURE_OBJECT = 1 };
+enum {
+  DLS_FEATURE_OBJECT = 1,
+  DLS_FEATURE_CHOICE = 2,
+  DLS_FEATURE_REAL_LIST = 4,
+  DLS_FEATURE_COMPLEX = 8
+};
 
 /// Values of DlsType::layout.
 enum {
@@ -85,7 +96,7 @@ typedef struct DlsType {
   uint8_t layout;
   int8_t rank;
   /// Of an element or a number. All zero stands for any dtype in a tensor, and else for the
-  /// type of the DlsValue's member: int64, double or bool.
+  /// type of the DlsValue's member: int64, double, bool or complex128.
   DlsDType dtype;
   uint32_t alignment;      ///< Of an element, in bytes. 0 leaves it to the dtype.
   uint32_t row_alignment;  ///< Of the first element of every row, in bytes, or 0.
@@ -126,10 +137,11 @@ typedef struct DlsValue {
     /// description; one that has promised the DlsType to a compiler refuses any other.
     DlsManagedTensor* owned;
     const struct DlsValue* items;
-    int64_t integer;  ///< Also a bool, and the bits of an unsigned integer.
+    int64_t integer;  ///< Also a bool, a choice, and the bits of an unsigned integer.
     const int64_t* integers;
     double real;
-    const char* text;  ///< UTF-8. An argument is followed by a NUL, and a result need not be.
+    const double* reals;  ///< A complex number is a list of its two parts, the real one first.
+    const char* text;     ///< UTF-8. An argument is followed by a NUL, and a result need not be.
     DlsDType dtype;
     DlsResource* resource;
     /// Never null. The caller owns a result, and lends an argument: to any number of calls that

@@ -46,6 +46,21 @@ struct IntegerArgument {
   bool is_unsigned;
 };
 
+struct RealArgument {
+  template <real T>
+  explicit RealArgument(T value) : number(static_cast<double>(value)) {}
+
+  double number;
+};
+
+struct ComplexArgument {
+  double parts[2];
+};
+
+struct ChoiceArgument {
+  std::int64_t index;
+};
+
 /// A tensor's description, with its own copy of the extents and then the strides, if it has any.
 struct TensorArgument {
   explicit TensorArgument(const DlsTensor& from, std::uint64_t managed_flags = 0);
@@ -92,6 +107,14 @@ struct Argument {
   template <detail::real T>
   Argument(T number) : value(static_cast<double>(number)) {}
 
+  template <detail::complex_number T>
+  Argument(T number)
+      : value(detail::ComplexArgument{{double(number.real()), double(number.imag())}}) {}
+
+  /// The choice at this place in the signature. Its string does as well.
+  template <detail::choice T>
+  Argument(T place) : value(detail::ChoiceArgument{static_cast<std::int64_t>(place)}) {}
+
   template <std::convertible_to<std::string_view> T>
     requires(!std::is_null_pointer_v<T>)
   Argument(const T& text) : value(std::string(std::string_view(text))) {}
@@ -103,12 +126,15 @@ struct Argument {
     requires std::is_constructible_v<detail::TensorArgument, const T&>
   Argument(const T& tensor) : value(detail::TensorArgument(tensor)) {}
 
-  /// A list: any range of tensors, or of integers.
+  /// A list: any range of tensors, of integers or of real numbers.
   template <detail::range_of<detail::TensorArgument> T>
   Argument(const T& tensors) : value(collect<detail::TensorArgument>(tensors)) {}
 
   template <detail::range_of<detail::IntegerArgument> T>
   Argument(const T& numbers) : value(collect<detail::IntegerArgument>(numbers)) {}
+
+  template <detail::range_of<detail::RealArgument> T>
+  Argument(const T& numbers) : value(collect<detail::RealArgument>(numbers)) {}
 
   template <class T>
   Argument(const std::optional<T>& maybe) : Argument(maybe ? Argument(*maybe) : std::nullopt) {}
@@ -116,7 +142,8 @@ struct Argument {
   std::string name;  ///< Empty for an argument by position.
   std::variant<std::nullopt_t, bool, detail::IntegerArgument, double, std::string, DType,
                detail::TensorArgument, std::vector<detail::TensorArgument>,
-               std::vector<detail::IntegerArgument>>
+               std::vector<detail::IntegerArgument>, std::vector<detail::RealArgument>,
+               detail::ComplexArgument, detail::ChoiceArgument>
       value;
 
  private:

@@ -48,8 +48,8 @@ concept owning_tensor = requires(T tensor) { BasicTensor(std::move(tensor)); };
 
 template <class T>
 concept self_contained = std::is_arithmetic_v<T> || real<T> || std::is_same_v<T, DType> ||
-                         std::is_same_v<T, std::string> || owning_tensor<T> ||
-                         (growable<T> && integer<typename T::value_type>);
+                         std::is_same_v<T, std::string> || owning_tensor<T> || complex_number<T> ||
+                         (growable<T> && number<typename T::value_type>);
 
 }  // namespace detail
 

@@ -56,6 +56,29 @@ namespace detail {
 
 DLSPAN_HIDDEN inline DlsLibrary this_library{sizeof(DlsLibrary), DLS_ABI_VERSION, nullptr};
 
+/// Whether a signature has a comparison, '%', '//' or choices. The first release would call each
+/// a mistake, where it should ask for an upgrade.
+[[gnu::cold]] DLSPAN_HIDDEN inline bool has_later_syntax(const char* signature) {
+  char quote = 0;
+  char before = 0;  // The last character that was no white space.
+  for (const char* at = signature; at != nullptr && *at != 0; ++at) {
+    const char c = *at;
+    if (quote != 0) {
+      if (c == '\\' && at[1] != 0) ++at;
+      if (c == quote) quote = 0;
+    } else if (c == '\'' || c == '"') {
+      // Only a list of choices has a string after a '('.
+      if (before == '(') return true;
+      quote = c;
+    } else if (c == '<' || c == '%' || c == '!' || (c == '>' && before != '-') ||
+               ((c == '=' || c == '/') && before == c)) {
+      return true;
+    }
+    if (c > ' ') before = c;
+  }
+  return false;
+}
+
 /// Adds itself to this library's exports.
 template <std::size_t Capacity>
 class DLSPAN_HIDDEN DlspanExport {
@@ -79,6 +102,7 @@ class DLSPAN_HIDDEN DlspanExport {
                nullptr} {
     (add(items), ...);
     this_library.exports = &entry_;
+    if (has_later_syntax(signature)) this_library.abi_version = DLS_ABI_VERSION_WITH_FEATURES;
   }
   DlspanExport(const DlspanExport&) = delete;
   DlspanExport& operator=(const DlspanExport&) = delete;

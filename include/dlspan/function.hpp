@@ -24,7 +24,7 @@ template <bool IsTuple, class... Values>
 struct ResultList {
   static_assert((result<Values> && ...),
                 "a kernel returns numbers, bools, strings, dtypes, dlspan::Tensors, vectors of "
-                "integers or of Tensors, objects of a DLSPAN_CLASS or their unique_ptrs, optionals "
+                "numbers or of Tensors, objects of a DLSPAN_CLASS or their unique_ptrs, optionals "
                 "of these, or a tuple of them");
   static constexpr bool is_tuple = IsTuple;
   static constexpr std::size_t count = sizeof...(Values);
@@ -65,10 +65,11 @@ struct Results<Tuple<Values...>> : ResultList<true, Values...> {
 
 template <class Target, bool TakesContext, class Return, class... Arguments>
 class Thunk {
-  static_assert((parameter<Arguments> && ...),
-                "a kernel takes spans, numbers, bools, strings, dlspan::DType, lists of spans or "
-                "of integers, objects of a DLSPAN_CLASS, and optionals of these; dlspan::Context& "
-                "may come first");
+  static_assert(
+      (parameter<Arguments> && ...),
+      "a kernel takes spans, numbers, bools, strings, dlspan::DType, lists of spans or "
+      "of numbers, enums, objects of a DLSPAN_CLASS, and optionals of these; dlspan::Context& "
+      "may come first");
   static_assert(TakesContext ? std::is_invocable_v<Target, Context&, Arguments...>
                              : std::is_invocable_v<Target, Arguments...>,
                 "a kernel takes its parameters by value or by const reference; a span of non-const "

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <dlspan/choice.hpp>
 #include <dlspan/tensor.hpp>
 #include <optional>
 #include <string>
@@ -17,7 +18,7 @@ namespace dlspan {
 
 /// A specialisation has `static constexpr DlsType type` and `static T from(const DlsValue&)`.
 template <class T>
-struct Parameter {};
+struct Parameter : detail::ChoiceParameter<T> {};
 
 template <class T>
 concept parameter = requires { Parameter<T>::type; };
@@ -39,7 +40,9 @@ constexpr DlsType optional_of(DlsType type) {
 }
 
 constexpr DlsType list_of(DlsType type) {
-  type.kind = type.kind == DLS_KIND_TENSOR ? DLS_KIND_TENSOR_LIST : DLS_KIND_INTEGER_LIST;
+  type.kind = type.kind == DLS_KIND_TENSOR ? DLS_KIND_TENSOR_LIST
+              : type.kind == DLS_KIND_REAL ? DLS_KIND_REAL_LIST
+                                           : DLS_KIND_INTEGER_LIST;
   return type;
 }
 
@@ -51,6 +54,13 @@ template <class T>
 concept real = element<T> && !std::is_integral_v<T> && std::is_constructible_v<T, double> &&
                std::is_constructible_v<double, T>;
 
+template <class T>
+concept number = integer<T> || real<T>;
+
+/// std::complex and its CUDA twins.
+template <class T>
+concept complex_number = element<T> && real<typename T::value_type> && requires(T z) { z.imag(); };
+
 /// std::vector, recognised by its members so that <vector> stays out.
 template <class T>
 concept growable =
@@ -58,15 +68,16 @@ concept growable =
     requires(T list, typename T::value_type item) { list.push_back(std::move(item)); };
 
 template <class T>
-concept list_item = integer<T> || (Parameter<T>::type.kind == DLS_KIND_TENSOR &&
-                                   (Parameter<T>::type.flags & DLS_TYPE_OPTIONAL) == 0);
+concept list_item = number<T> || (Parameter<T>::type.kind == DLS_KIND_TENSOR &&
+                                  (Parameter<T>::type.flags & DLS_TYPE_OPTIONAL) == 0);
 
 }  // namespace detail
 
-/// A list of spans or of integers that borrows from the call, so taking one allocates nothing.
+/// A list of spans, integers or real numbers that borrows from the call, so taking one allocates
+/// nothing.
 template <class Item>
 class List {
-  static_assert(detail::list_item<Item>, "a List holds spans or integers");
+  static_assert(detail::list_item<Item>, "a List holds spans, integers or real numbers");
 
  public:
   using value_type = Item;
@@ -82,6 +93,8 @@ class List {
     }
     if constexpr (detail::integer<Item>) {
       return static_cast<Item>(value_.integers[index]);
+    } else if constexpr (detail::real<Item>) {
+      return static_cast<Item>(value_.reals[index]);
     } else {
       return Parameter<Item>::from(value_.items[index]);
     }
@@ -129,6 +142,15 @@ template <detail::real T>
 struct Parameter<T> {
   static constexpr DlsType type = detail::scalar_type(DLS_KIND_REAL, dtype_of<T>);
   static T from(const DlsValue& value) { return static_cast<T>(value.real); }
+};
+
+template <detail::complex_number T>
+struct Parameter<T> {
+  static constexpr DlsType type = detail::scalar_type(DLS_KIND_COMPLEX, dtype_of<T>);
+  static T from(const DlsValue& value) {
+    using Part = typename T::value_type;
+    return T(static_cast<Part>(value.reals[0]), static_cast<Part>(value.reals[1]));
+  }
 };
 
 template <>
@@ -188,13 +210,18 @@ struct Parameter<T> {
   }
 };
 
-/// std::span<const std::int64_t>
-template <template <class, std::size_t> class StdSpan>
-  requires requires { StdSpan<const std::int64_t, std::size_t(-1)>::extent; }
-struct Parameter<StdSpan<const std::int64_t, std::size_t(-1)>> {
-  static constexpr DlsType type = Parameter<List<std::int64_t>>::type;
-  static StdSpan<const std::int64_t, std::size_t(-1)> from(const DlsValue& value) {
-    return {value.integers, std::size_t(value.size)};
+/// std::span<const std::int64_t> and std::span<const double>
+template <template <class, std::size_t> class StdSpan, class Item>
+  requires(std::is_same_v<Item, std::int64_t> || std::is_same_v<Item, double>) &&
+          requires { StdSpan<const Item, std::size_t(-1)>::extent; }
+struct Parameter<StdSpan<const Item, std::size_t(-1)>> {
+  static constexpr DlsType type = Parameter<List<Item>>::type;
+  static StdSpan<const Item, std::size_t(-1)> from(const DlsValue& value) {
+    if constexpr (detail::integer<Item>) {
+      return {value.integers, std::size_t(value.size)};
+    } else {
+      return {value.reals, std::size_t(value.size)};
+    }
   }
 };
 

@@ -55,6 +55,18 @@ struct Result<T> {
   }
 };
 
+template <complex_number T>
+struct Result<T> {
+  static constexpr DlsType type = Parameter<T>::type;
+  static void store(const T& value, DlsValue& out, DlsContext* context) {
+    auto* parts = reserve<double>(context, 2);
+    parts[0] = static_cast<double>(value.real());
+    parts[1] = static_cast<double>(value.imag());
+    out.reals = parts;
+    out.size = 2;
+  }
+};
+
 template <>
 struct Result<DType> {
   static constexpr DlsType type = Parameter<DType>::type;
@@ -110,14 +122,19 @@ struct Result<std::optional<T>> {
 };
 
 template <growable T>
-  requires integer<typename T::value_type>
+  requires number<typename T::value_type>
 struct Result<T> {
   static constexpr DlsType type = list_of(Result<typename T::value_type>::type);
   static void store(const T& list, DlsValue& out, DlsContext* context) {
-    auto* next = reserve<std::int64_t>(context, list.size());
-    out.integers = next;
+    using Wide = std::conditional_t<integer<typename T::value_type>, std::int64_t, double>;
+    auto* next = reserve<Wide>(context, list.size());
+    if constexpr (integer<Wide>) {
+      out.integers = next;
+    } else {
+      out.reals = next;
+    }
     out.size = static_cast<std::int64_t>(list.size());
-    for (const auto item : list) *next++ = static_cast<std::int64_t>(item);
+    for (const auto item : list) *next++ = static_cast<Wide>(item);
   }
 };
 

@@ -33,6 +33,8 @@ class Parameter(NamedTuple):
     output: bool
     keyword_only: bool
     default: object
+    choices: tuple[str, ...]
+    """If there are any, the parameter takes only these strings."""
 
     @property
     def required(self) -> bool:
@@ -76,7 +78,7 @@ class Step(NamedTuple):
     """One that "evaluates" binds the result or must agree with it. One that "solves" only binds
     it, unless by 0 / 0. "solves_name" is the same for a name, which is never negative."""
     operation: str
-    """One of +, -, *, /, cdiv, min and max."""
+    """One of +, -, *, /, //, %, cdiv, min and max."""
     result: int
     left: int
     right: int
@@ -90,12 +92,41 @@ class Equation(NamedTuple):
     steps: tuple[Step, ...]
 
 
+class Term(NamedTuple):
+    """An expression in a condition."""
+
+    operation: str
+    """A step's, or with no operands: "constant", "name", "argument", "size" or "stride"."""
+    text: str
+    source: int
+    """The slot of a name, or the parameter that the last three speak of."""
+    value: int
+    """Of a constant, or the axis of a stride."""
+    operands: tuple[Term, ...]
+
+    def leaves(self) -> list[Term]:
+        return [leaf for each in self.operands for leaf in each.leaves()] or [self]
+
+
+class Condition(NamedTuple):
+    """One comparison. It holds if any of its leaves has no value."""
+
+    text: str
+    comparison: str
+    left: Term
+    right: Term
+
+    def leaves(self) -> list[Term]:
+        return [*self.left.leaves(), *self.right.leaves()]
+
+
 class Family(NamedTuple):
     """The tensor lists that share a length."""
 
     length_slot: int
     parameters: tuple[int, ...]
     equations: tuple[Equation, ...]
+    conditions: tuple[Condition, ...]
 
 
 class Plan(NamedTuple):
@@ -109,6 +140,12 @@ class Plan(NamedTuple):
     first_local_group: int
     equations: tuple[Equation, ...]
     families: tuple[Family, ...]
+    conditions: tuple[Condition, ...]
+
+    def measures(self, operation: str) -> list[Term]:
+        """Each "size" or each "stride" that a condition has."""
+        conditions = [*self.conditions, *(c for each in self.families for c in each.conditions)]
+        return [leaf for c in conditions for leaf in c.leaves() if leaf.operation == operation]
 
 
 class Description(NamedTuple):
@@ -151,7 +188,10 @@ def takes_batch(description: Description) -> set[int]:
     types, rules = description.overloads[0].parameters, description.plan.rules
     in_list = any(types[i].kind == "tensor_list" for i in having)
     is_ragged = in_list and any(rules[i].broadcasts for i in having)
-    return having if leads and None in ranks and not is_ragged else set()
+    # A condition must go on speaking of the same axis.
+    strides = [each for each in description.plan.measures("stride") if each.source in having]
+    keeps_axes = all(-len(rules[each.source].slots) <= each.value < 0 for each in strides)
+    return having if leads and None in ranks and not is_ragged and keeps_axes else set()
 
 
 def python_signature(kernel: Kernel) -> inspect.Signature:

@@ -4,6 +4,7 @@
 #include <array>
 #include <iterator>
 
+#include "core/signature/choices.hpp"
 #include "core/tensor/managed.hpp"
 #include "core/tensor/validate.hpp"
 
@@ -37,13 +38,18 @@ TensorArgument::TensorArgument(const DlsManagedTensor& from)
 
 namespace {
 
+[[noreturn]] void fail_kind(const Argument& argument, const char* expected) {
+  constexpr std::array kinds{"None",         "bool",           "int",     "float",
+                             "str",          "dtype",          "tensor",  "list of tensors",
+                             "list of ints", "list of floats", "complex", "enum"};
+  static_assert(kinds.size() == std::variant_size_v<decltype(argument.value)>);
+  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", kinds.at(argument.value.index()));
+}
+
 template <class T>
 const T& expect(const Argument& argument, const char* expected) {
-  constexpr std::array kinds{
-      "None", "bool", "int", "float", "str", "dtype", "tensor", "list of tensors", "list of ints"};
-  static_assert(kinds.size() == std::variant_size_v<decltype(argument.value)>);
   if (const T* value = std::get_if<T>(&argument.value)) return *value;
-  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", kinds.at(argument.value.index()));
+  fail_kind(argument, expected);
 }
 
 std::int64_t narrow(IntegerArgument number, DType dtype) {
@@ -53,10 +59,47 @@ std::int64_t narrow(IntegerArgument number, DType dtype) {
        " does not fit in ", to_string(dtype));
 }
 
-double read_real(const Argument& argument) {
+double to_real(IntegerArgument number) {
+  return number.is_unsigned ? double(std::uint64_t(number.bits)) : double(number.bits);
+}
+
+double read_real(const Argument& argument, const char* expected = "a float") {
   const auto* number = std::get_if<IntegerArgument>(&argument.value);
-  if (number == nullptr) return expect<double>(argument, "a float");
-  return number->is_unsigned ? double(std::uint64_t(number->bits)) : double(number->bits);
+  return number != nullptr ? to_real(*number) : expect<double>(argument, expected);
+}
+
+template <class Items, class Convert>
+auto* convert_list(const Items& items, Convert convert, Arena& arena) {
+  check_list_length(std::ssize(items));
+  auto* converted = arena.take<decltype(convert(items[0]))>(items.size());
+  std::ranges::transform(items, converted, convert);
+  return converted;
+}
+
+DlsValue read_reals(const Argument& argument, Arena& arena) {
+  if (const auto* numbers = std::get_if<std::vector<IntegerArgument>>(&argument.value)) {
+    return {.reals = convert_list(*numbers, to_real, arena), .size = std::ssize(*numbers)};
+  }
+  const auto& numbers = expect<std::vector<detail::RealArgument>>(argument, "a list of floats");
+  const auto unwrap = [](detail::RealArgument each) { return each.number; };
+  return {.reals = convert_list(numbers, unwrap, arena), .size = std::ssize(numbers)};
+}
+
+DlsValue read_complex(const Argument& argument, Arena& arena) {
+  const auto* given = std::get_if<detail::ComplexArgument>(&argument.value);
+  auto& number = *arena.take<detail::ComplexArgument>();
+  number =
+      given != nullptr ? *given : detail::ComplexArgument{{read_real(argument, "a complex"), 0}};
+  return {.reals = number.parts, .size = 2};
+}
+
+DlsValue read_choice(const Argument& argument, const Param& parameter) {
+  if (const auto* text = std::get_if<std::string>(&argument.value)) {
+    return value_of_choice(parameter, *text);
+  }
+  const auto* place = std::get_if<detail::ChoiceArgument>(&argument.value);
+  if (place == nullptr) fail_kind(argument, spell_choices(parameter).c_str());
+  return value_of_choice(parameter, place->index);
 }
 
 /// For `arrange`.
@@ -114,6 +157,9 @@ struct ArgumentSource : NativeSource {
         return {.integer = narrow(expect<IntegerArgument>(argument, "an int"), type.dtype),
                 .size = 0};
       case DLS_KIND_REAL: return {.real = read_real(argument), .size = 0};
+      case DLS_KIND_REAL_LIST: return read_reals(argument, arena);
+      case DLS_KIND_COMPLEX: return read_complex(argument, arena);
+      case DLS_KIND_CHOICE: return read_choice(argument, parameters[parameter]);
       case DLS_KIND_BOOL: return {.integer = expect<bool>(argument, "a bool") ? 1 : 0, .size = 0};
       case DLS_KIND_STRING: {
         const auto& text = expect<std::string>(argument, "a str");
@@ -126,15 +172,13 @@ struct ArgumentSource : NativeSource {
       }
       default: {
         const auto& numbers = expect<std::vector<IntegerArgument>>(argument, "a list of ints");
-        check_list_length(std::ssize(numbers));
-        auto* integers = arena.take<std::int64_t>(numbers.size());
-        std::ranges::transform(numbers, integers,
-                               [&](IntegerArgument number) { return narrow(number, type.dtype); });
-        return {.integers = integers, .size = std::ssize(numbers)};
+        const auto fit = [&](IntegerArgument number) { return narrow(number, type.dtype); };
+        return {.integers = convert_list(numbers, fit, arena), .size = std::ssize(numbers)};
       }
     }
   }
 
+  std::span<const Param> parameters;
   std::span<const Argument*> slots;  ///< By parameter.
   int device;
   Arena& arena;
@@ -150,7 +194,7 @@ Call gather_arguments(const Kernel& kernel, std::span<const Argument> arguments,
   const std::span slots(arena.take<const Argument*>(kernel.parameter_count),
                         kernel.parameters.size());
   arrange(kernel.name, ArgumentList{arguments, kernel.parameters}, kernel.positional_count, slots);
-  ArgumentSource source{{}, slots, device, arena};
+  ArgumentSource source{{}, kernel.parameters, slots, device, arena};
   return gather(kernel, source, arena);
 }
 

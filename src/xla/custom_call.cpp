@@ -22,11 +22,17 @@ Registry& registry() {
   return instance;
 }
 
+/// Whether a value points to its items. A number may be complex in only some overloads, so its size
+/// has to tell.
+bool has_items(const Param& parameter, std::int64_t size) {
+  return is_number_list(parameter.kind) || size > 0;
+}
+
 /// How many words follow a value's size. A string's include its NUL.
 std::int64_t payload_size(const Param& parameter, std::int64_t size) {
   if (size == DLS_ABSENT || parameter.holds_tensors()) return 0;
   if (parameter.kind == DLS_KIND_STRING) return size / 8 + 1;
-  return parameter.kind == DLS_KIND_INTEGER_LIST ? size : 1;
+  return has_items(parameter, size) ? size : 1;
 }
 
 [[noreturn]] void fail_words(const Kernel& kernel) {
@@ -61,9 +67,10 @@ std::vector<std::int64_t> encode(const Kernel& kernel, const DlsValue* values) {
     std::int64_t* payload = &words[words.size() - count];
     switch (parameter.kind) {
       case DLS_KIND_STRING: std::memcpy(payload, value.text, value.size); break;
-      case DLS_KIND_INTEGER_LIST: std::memcpy(payload, value.integers, 8 * count); break;
       case DLS_KIND_DTYPE: *payload = std::bit_cast<std::uint32_t>(value.dtype); break;
-      default: *payload = value.integer;
+      default:
+        std::memcpy(payload, has_items(parameter, value.size) ? value.integers : &value.integer,
+                    8 * count);
     }
   }
   return words;
@@ -85,9 +92,13 @@ DlsValue* decode(const Kernel& kernel, std::span<const std::int64_t> words, Aren
       case DLS_KIND_TENSOR: value.size = 0; break;
       case DLS_KIND_TENSOR_LIST: break;
       case DLS_KIND_STRING: value.text = reinterpret_cast<const char*>(payload); break;
-      case DLS_KIND_INTEGER_LIST: value.integers = payload; break;
       case DLS_KIND_DTYPE: value.dtype = std::bit_cast<DType>(std::uint32_t(*payload)); break;
-      default: value.integer = *payload;
+      default:
+        if (has_items(parameter, value.size)) {
+          value.integers = payload;
+        } else {
+          value.integer = *payload;
+        }
     }
   }
   if (!words.empty()) fail_words(kernel);

@@ -118,7 +118,10 @@ struct FrameSource : NativeSource {
     return decoded[parameter].size == DLS_ABSENT ? Given::none : Given::something;
   }
   [[nodiscard]] std::int64_t open_list(int parameter) const { return decoded[parameter].size; }
-  [[nodiscard]] DlsValue scalar(int parameter, const DlsType& /*type*/) const {
+  [[nodiscard]] DlsValue scalar(int parameter, const DlsType& type) const {
+    if (type.kind == DLS_KIND_COMPLEX && decoded[parameter].size != 2) {
+      fail_frame("a complex number has two parts");
+    }
     return decoded[parameter];
   }
 
@@ -152,6 +155,10 @@ void store(const DlsValue& value, const DlsType& type, const Buffer& buffer) {
   }
   if (type.dtype == dtype_of<float>) {
     *static_cast<float*>(buffer.data) = static_cast<float>(value.real);
+  } else if (type.kind == DLS_KIND_COMPLEX && type.dtype.bits == 64) {
+    std::copy_n(value.reals, 2, static_cast<float*>(buffer.data));
+  } else if (type.kind == DLS_KIND_COMPLEX && type.dtype.bits == 128) {
+    std::memcpy(buffer.data, value.reals, 2 * sizeof(double));
   } else {
     static_assert(std::endian::native == std::endian::little);
     std::memcpy(buffer.data, &value.integer, itemsize(type.dtype));

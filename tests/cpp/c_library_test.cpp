@@ -205,6 +205,8 @@ TEST(Table, TypeThatMeansNothingIsRefused) {
   EXPECT_LOAD_ERROR("only a tensor may have", t.parameters[1].flags = DLS_TYPE_WRITABLE);
   EXPECT_LOAD_ERROR("no integer's dtype", t.parameters[1].dtype = dtype_of<float>);
   EXPECT_LOAD_ERROR("can only be a result", t.parameters[1].kind = DLS_KIND_RESOURCE);
+  EXPECT_LOAD_ERROR("can only be a parameter", t.results[0].kind = DLS_KIND_CHOICE,
+                    t.function.features = DLS_FEATURE_CHOICE);
   EXPECT_LOAD_ERROR("`returns_tuple` is 0", t.function.result_count = 2);
 }
 

@@ -28,7 +28,7 @@ static_assert(!is_convertible_v<Span<float, 2, Aligned<16>>, Span<float, 2, Alig
 static_assert(!is_convertible_v<Span<float, 2>, Span<double, 2>>);
 static_assert(!is_convertible_v<Span<float, 2>, DeviceSpan<float, 2>>);
 static_assert(!std::is_copy_constructible_v<Tensor<float, 1>>);
-static_assert(!parameter<float*> && !parameter<Tensor<float, 1>> && !parameter<std::vector<float>>);
+static_assert(!parameter<float*> && !parameter<Tensor<float, 1>> && !parameter<std::vector<bool>>);
 
 /// The numbers 0 to 23 as a (2, 3, 4) array, with its middle axis reversed.
 template <class SpanType>

@@ -4,19 +4,16 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "core/call/check.hpp"
 #include "core/call/overloads.hpp"
 #include "core/tensor/validate.hpp"
 #include "fuzz.hpp"
+#include "referee.hpp"
 
 namespace dlspan::fuzz {
 namespace {
-
-using Op = Expression::Op;
-using Numbers = std::vector<std::int64_t>;
 
 constexpr DType float32{DLS_FLOAT, 32, 1};
 constexpr DType int8{DLS_INT, 8, 1};
@@ -25,8 +22,11 @@ std::uint8_t any_kind(const Entry& entry, Choices& choices) {
   if (choices.one_in(64)) return choices.below(DLS_KIND_RESOURCE);
   if (entry.brackets.size() == 2) return DLS_KIND_TENSOR_LIST;
   const std::size_t literal = entry.default_value ? entry.default_value->index() : 0;
-  constexpr std::uint8_t by_literal[] = {DLS_KIND_TENSOR, DLS_KIND_BOOL,   DLS_KIND_INTEGER,
-                                         DLS_KIND_REAL,   DLS_KIND_STRING, DLS_KIND_INTEGER_LIST};
+  constexpr std::uint8_t by_literal[] = {DLS_KIND_TENSOR,    DLS_KIND_BOOL,   DLS_KIND_INTEGER,
+                                         DLS_KIND_REAL,      DLS_KIND_STRING, DLS_KIND_INTEGER_LIST,
+                                         DLS_KIND_REAL_LIST, DLS_KIND_COMPLEX};
+  static_assert(std::size(by_literal) == std::variant_size_v<Literal>);
+  if (!entry.choices.empty()) return choices.one_in(2) ? DLS_KIND_CHOICE : DLS_KIND_STRING;
   if (entry.name.text == "dtype") return DLS_KIND_DTYPE;
   if (literal != 0 || !entry.brackets.empty()) return by_literal[literal];
   return choices.among<std::uint8_t>({DLS_KIND_INTEGER, DLS_KIND_INTEGER, DLS_KIND_INTEGER_LIST});
@@ -72,7 +72,7 @@ class Caller {
     }
     if (parameter.kind == DLS_KIND_TENSOR) return tensor(index);
     if (parameter.kind == DLS_KIND_DTYPE) return {.dtype = dtype(), .size = 0};
-    const bool has_items = parameter.is_list() || parameter.kind == DLS_KIND_INTEGER_LIST;
+    const bool has_items = parameter.is_list() || is_number_list(parameter.kind);
     if (!has_items) return {.integer = number(), .size = 0};
     const std::int64_t length = extent();
     if (!parameter.is_list()) {
@@ -126,138 +126,6 @@ class Caller {
   std::uintptr_t address_ = std::uintptr_t{1} << 32;
 };
 
-/// Reads the entries again, by name and with none of the plans, against an accepted call.
-class Referee {
- public:
-  Referee(std::span<const Entry> entries, const Plan& plan, const DlsValue* arguments) {
-    for (const Entry& entry : entries) {
-      if (!entry.brackets.empty()) note_shared(entry.brackets[0]);
-    }
-    for (int i = 0; i < plan.function->parameter_count; ++i) {
-      const std::uint8_t kind = plan.type(i).kind;
-      if (kind == DLS_KIND_INTEGER) shared_.insert(entries[i].name.text);
-      if (kind == DLS_KIND_INTEGER_LIST) shared_.insert("..." + entries[i].name.text);
-    }
-    for (int i = 0; i < plan.function->parameter_count; ++i) {
-      REQUIRE(arguments[i].size != to_allocate);
-      if (arguments[i].size != DLS_ABSENT) read(entries[i], plan.type(i), arguments[i]);
-    }
-    for (const auto& [expression, scope, extent] : claims_) {
-      REQUIRE(value_of(*expression, scope).value_or(extent) == extent);
-    }
-    for (const Given& a : tensors_) {
-      for (const Given& b : tensors_) {
-        if (!a.written || a.tensor->data == nullptr || b.tensor->data == nullptr) continue;
-        if (&a == &b) REQUIRE(!overlaps_itself(*a.tensor));
-        if (&a == &b || !overlaps(*a.tensor, *b.tensor)) continue;
-        REQUIRE((a.has_aliases || b.has_aliases) && is_same_memory(*a.tensor, *b.tensor));
-      }
-    }
-  }
-
- private:
-  struct Claim {
-    const Expression* expression;
-    std::string scope;
-    std::int64_t extent;
-  };
-  struct Given {
-    const TensorRef* tensor;
-    bool written;
-    bool has_aliases;
-  };
-
-  void note_shared(const ShapePattern& pattern) {
-    for (const Expression& extent : pattern.extents) {
-      Expression::for_each_name(extent, [&](const Expression& name) { shared_.insert(name.text); });
-    }
-    if (pattern.ellipsis) shared_.insert(pattern.ellipsis->text);
-  }
-
-  void read(const Entry& entry, const DlsType& type, const DlsValue& value) {
-    if (type.kind == DLS_KIND_TENSOR) return read_tensor(entry, type, value, "");
-    if (type.kind == DLS_KIND_INTEGER) bind(entry.name.text, "", {value.integer});
-    if (!entry.brackets.empty()) match(entry.brackets[0], "", {&value.size, 1});
-    if (type.kind == DLS_KIND_INTEGER_LIST) {
-      bind("..." + entry.name.text, "", Numbers(value.integers, value.integers + value.size));
-    }
-    for (int i = 0; type.kind == DLS_KIND_TENSOR_LIST && i < value.size; ++i) {
-      const std::string& length = entry.brackets[0].extents[0].text;
-      const std::string family = length == "_" ? "_ " + entry.name.text : length;
-      read_tensor(entry, type, value.items[i], concat(family, "#", i, "#"));
-    }
-  }
-
-  void read_tensor(const Entry& entry, const DlsType& type, const DlsValue& value,
-                   const std::string& scope) {
-    const Operand& tensor = operand_of(value);
-    const bool written = (type.flags & DLS_TYPE_WRITABLE) != 0;
-    REQUIRE(value.size == 0 && is_known(tensor.dtype) && !(written && tensor.readonly));
-    REQUIRE(type.dtype == DType{} || type.dtype == tensor.dtype);
-    REQUIRE(type.rank == DLS_ANY_RANK || type.rank == tensor.rank);
-    REQUIRE(type.layout != DLS_LAYOUT_CONTIGUOUS || is_row_major(tensor));
-    REQUIRE(type.layout != DLS_LAYOUT_UNIT_STRIDE || tensor.rank == 0 ||
-            tensor.strides[tensor.rank - 1] == 1);
-    REQUIRE(has_aligned_rows(tensor, type));
-    REQUIRE(tensor.size() == 0 || tensor.address() % itemsize(tensor.dtype) == 0);
-    match(entry.brackets.back(), scope, tensor.extents());
-    tensors_.push_back({&tensor, written, !entry.aliases.empty()});
-  }
-
-  void match(const ShapePattern& pattern, const std::string& scope, Extents extents) {
-    const auto grouped = std::ssize(extents) - std::ssize(pattern.extents);
-    REQUIRE(pattern.ellipsis ? grouped >= 0 : grouped == 0);
-    if (pattern.ellipsis) {
-      const Extents group = extents.subspan(pattern.ellipsis_at, grouped);
-      bind(pattern.ellipsis->text, scope, Numbers(group.begin(), group.end()));
-    }
-    for (int i = 0; i < std::ssize(pattern.extents); ++i) {
-      const Expression& written = pattern.extents[i];
-      const std::int64_t extent = extents[i < pattern.ellipsis_at ? i : i + grouped];
-      REQUIRE(extent >= 0);
-      if (written.op == Op::name) bind(written.text, scope, {extent});
-      claims_.push_back({&written, scope, extent});
-    }
-  }
-
-  [[nodiscard]] std::string key(const std::string& name, const std::string& scope) const {
-    return shared_.contains(name) ? name : scope + name;
-  }
-
-  void bind(const std::string& name, const std::string& scope, const Numbers& values) {
-    if (name == "_" || name == "..._") return;
-    REQUIRE(known_.emplace(key(name, scope), values).first->second == values);
-  }
-
-  /// Nothing if a name in it was only solved for.
-  [[nodiscard]] std::optional<std::int64_t> value_of(const Expression& expression,
-                                                     const std::string& scope) const {
-    if (expression.op == Op::constant) return expression.value;
-    if (expression.op == Op::name) {
-      const auto found = known_.find(key(expression.text, scope));
-      return found != known_.end() ? std::optional(found->second[0]) : std::nullopt;
-    }
-    const auto a = value_of(expression.operands[0], scope);
-    const auto b = value_of(expression.operands[1], scope);
-    if (!a || !b) return {};
-    // The sanitizer reports an overflow or a division by zero that the call let through.
-    switch (expression.op) {
-      case Op::add: return *a + *b;
-      case Op::subtract: return *a - *b;
-      case Op::multiply: return *a * *b;
-      case Op::min: return std::min(*a, *b);
-      case Op::max: return std::max(*a, *b);
-      case Op::divide: REQUIRE(*a % *b == 0); return *a / *b;
-      default: return *a / *b + (*a % *b != 0 && (*a % *b > 0) == (*b > 0) ? 1 : 0);
-    }
-  }
-
-  std::set<std::string> shared_;  // the names that hold for every index of a list
-  std::map<std::string, Numbers> known_;
-  std::vector<Claim> claims_;
-  std::vector<Given> tensors_;
-};
-
 /// The kernel sees the axes that were given, in order. Only a '#' adds one or makes a 1 grow.
 void check_broadcast(const ShapePattern& pattern, const TensorLayout& given,
                      const TensorRef& seen) {
@@ -282,7 +150,7 @@ void check_broadcast(const ShapePattern& pattern, const TensorLayout& given,
   REQUIRE(from == given.rank && seen.data == given.data);
 }
 
-void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices) {
+void call(const Kernel& kernel, const Signature& signature, Choices& choices) {
   Arena arena;
   Caller caller(kernel, choices, arena);
   std::vector<DlsValue> arguments(kernel.parameters.size());
@@ -300,7 +168,8 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
     checker.check();
     for_each_tensor(chosen.parameters, arguments.data(), [&](int i, const DlsValue& value) {
       if (operand_of(value).is_new) return;
-      check_broadcast(entries[i].brackets.back(), given.at(value.tensor), operand_of(value));
+      check_broadcast(signature.entries[i].brackets.back(), given.at(value.tensor),
+                      operand_of(value));
     });
     for (NewOutput* output = checker.new_outputs(); output != nullptr; output = output->next) {
       output->data = nullptr;
@@ -313,7 +182,7 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
       REQUIRE(last * itemsize(output->dtype) < std::int64_t(output->needed.bytes));
       REQUIRE(output->rule->type->row_alignment != 0 || is_dense(*output));
     }
-    const Referee referee(entries, chosen, arguments.data());
+    const Referee referee(signature, chosen, arguments.data());
   });
 }
 
@@ -322,15 +191,15 @@ void call(const Kernel& kernel, std::span<const Entry> entries, Choices& choices
 void run(std::string_view input) {
   const std::string text(input.substr(0, input.find('\0')));
   Choices choices({}, std::hash<std::string_view>()(input));
-  std::vector<Entry> entries;
+  Signature signature;
   try {
-    entries = parse_signature(text);
+    signature = parse_signature(text);
   } catch (const SignatureError& error) {
     REQUIRE(0 <= error.column && error.column <= std::ssize(text));
   }
   std::vector<DlsType> shared;
   std::vector<DlsType> results;
-  for (const Entry& entry : entries) {
+  for (const Entry& entry : signature.entries) {
     const bool returned = entry.after_arrow && entry.brackets.empty();
     (returned ? results : shared).push_back(any_type(entry, choices));
   }
@@ -350,7 +219,7 @@ void run(std::string_view input) {
   const DlsExport* exports[] = {&entry};
   std::optional<Kernel> kernel;
   succeeds({DLS_LOAD_ERROR}, [&] { kernel.emplace("f", exports); });
-  for (int i = 0; kernel && i < 16; ++i) call(*kernel, entries, choices);
+  for (int i = 0; kernel && i < 16; ++i) call(*kernel, signature, choices);
 }
 
 }  // namespace dlspan::fuzz

@@ -185,7 +185,23 @@ def flatten(parameters, arguments):
         yield from ((parameter, index, item) for index, item in items)
 
 
-def judge(parameters, arguments, solved=""):
+def holds(condition, names, seen, shapes):
+    """For a condition on no list. `shapes` are those of the new outputs."""
+    arrays = {name: np.empty(each[0], "f") for name, each in shapes.items()}
+    arrays |= {name: each[0] for name, each in seen.items()}
+
+    def stride(array, axis):
+        if array.size == 0 or array.shape[axis] == 1:
+            raise NameError("this stride addresses nothing")
+        return array.strides[axis] // array.itemsize
+
+    try:
+        return eval(condition, {"size": np.size, "stride": stride}, names | arrays)
+    except NameError:
+        return True
+
+
+def judge(parameters, arguments, solved="", conditions=()):
     """Returns the rules that a call breaks, the new outputs' shapes, and the tensors as seen."""
     given = [each for each in flatten(parameters, arguments) if isinstance(each[2], np.ndarray)]
     faults = {fault for parameter, _, array in given for fault in faults_of(parameter, array)}
@@ -214,4 +230,6 @@ def judge(parameters, arguments, solved=""):
             shapes[parameter.name] = [shape_of(parameter, names) for names in each]
     if any(None in shape for each in shapes.values() for shape in each):
         faults.add("shape")
+    elif not all(holds(each, bindings[0], seen, shapes) for each in conditions):
+        faults.add("condition")
     return faults, shapes, seen

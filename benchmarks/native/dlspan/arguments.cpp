@@ -22,6 +22,12 @@ void add_with_string(In a, In b, Out out, std::string_view mode) {
   add_if(mode == "exact", a, b, out);
 }
 
+enum class Mode { fast, exact };
+
+void add_with_choice(In a, In b, Out out, Mode mode) { add_if(mode == Mode::exact, a, b, out); }
+
+void add_with_conditions(In a, In b, Out out) { add_if(true, a, b, out); }
+
 void add_with_dtype(In a, In b, Out out, dlspan::DType dtype) {
   add_if(dtype == dlspan::dtype_of<float>, a, b, out);
 }
@@ -41,6 +47,10 @@ void negate_twice(In x, Out y, Out z) {
 
 DLSPAN_EXPORT(add_with_context, "a[n], b[n], out[n]");
 DLSPAN_EXPORT(add_with_string, "a[n], b[n], out[n], mode");
+DLSPAN_EXPORT(add_with_choice, "a[n], b[n], out[n], mode in ('fast', 'exact')");
+DLSPAN_EXPORT(add_with_conditions,
+              "a[n], b[n], out[n] where n % 4 == 0, stride(a, 0) == stride(b, 0), "
+              "size(out) < 2147483648");
 DLSPAN_EXPORT(add_with_dtype, "a[n], b[n], out[n], dtype");
 DLSPAN_EXPORT(add_with_float, "a[n], b[n], out[n], scale");
 DLSPAN_EXPORT(add_strided, "a[n], b[n], out[n]");

@@ -1,6 +1,7 @@
 """Type stubs for a module whose attributes are a library's kernels."""
 
 import inspect
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -45,8 +46,10 @@ _ARGUMENTS = {
     "tensor": "_Tensor",
     "tensor_list": "_abc.Sequence[_Tensor]",
     "int": "_typing.SupportsIndex",
-    "int_list": "_abc.Sequence[_typing.SupportsIndex]",
+    "int_list": "_abc.Sequence[_typing.SupportsIndex] | _HasArrayInterface",
     "float": "_typing.SupportsFloat",
+    "float_list": "_abc.Sequence[_typing.SupportsFloat] | _HasArrayInterface",
+    "complex": "_builtins.complex | _typing.SupportsComplex | _typing.SupportsFloat",
     "bool": "_builtins.bool",
     "str": "_builtins.str",
     "dtype": "_builtins.object",
@@ -62,6 +65,8 @@ _RESULTS = {
     "int": "_builtins.int",
     "int_list": "_builtins.list[_builtins.int]",
     "float": "_builtins.float",
+    "float_list": "_builtins.list[_builtins.float]",
+    "complex": "_builtins.complex",
     "bool": "_builtins.bool",
     "str": "_builtins.str",
     "dtype": "_dlspan.DType",
@@ -119,7 +124,8 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
             extra += _numbers(types)
         if kernel._converter and types[0].kind in _CONVERTED and not types[0].writable:
             extra.append(_CONVERTED[types[0].kind])
-        annotations[each.name] = _union(types, _ARGUMENTS, extra)
+        literal = {"str": _literal(each.choices)} if each.choices else {}
+        annotations[each.name] = _union(types, _ARGUMENTS | literal, extra)
     yield from ("_kernel" if "self" in annotations else "self", "/")
     by_position = True
     for name, parameter in kernel.__signature__.parameters.items():
@@ -128,6 +134,10 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
             yield "*"
         has_default = parameter.default is not inspect.Parameter.empty
         yield f"{name}: {annotations[name]}{' = ...' * has_default}"
+
+
+def _literal(choices: Iterable[str]) -> str:
+    return f"_typing.Literal[{', '.join(json.dumps(each, ensure_ascii=False) for each in choices)}]"
 
 
 def _numbers(types: Iterable[Type]) -> list[str]:

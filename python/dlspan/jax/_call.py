@@ -18,6 +18,7 @@ from dlspan.jax._numbers import is_number, to_array
 
 # What XLA aligns a buffer to, by platform.
 _ALIGNMENTS = {"cpu": 64, "cuda": 128}
+_WIDE = ("float32", "float64", "complex64", "complex128")
 
 
 class Target:
@@ -43,14 +44,14 @@ class Target:
     def _obstacle(self, overload: Overload) -> str | None:
         platform = _platform(overload)
         for each in overload.results:
-            if each.kind in (*TENSORS, "int_list"):
+            if each.kind in (*TENSORS, "int_list", "float_list"):
                 return (
                     "the size of what it returns is known only once it has run, and XLA needs "
                     "every shape beforehand; declare an output after '->' instead"
                 )
-            narrow = each.kind == "float" and each.dtype not in ("float32", "float64")
-            if each.kind not in ("int", "float", "bool") or each.optional or narrow:
-                return "XLA can return only an integer, a bool, a float or a double"
+            narrow = each.kind in ("float", "complex") and each.dtype not in _WIDE
+            if each.kind not in ("int", "float", "complex", "bool") or each.optional or narrow:
+                return "XLA can return only an integer, a bool, a float, a double or a complex"
             if platform != "cpu":
                 return "it returns a value on the host, but XLA's results are on the device"
         if not overload.results and not any(each.writable for each in overload.parameters):

@@ -53,12 +53,16 @@ class Bridge:
             if given.get(name) is not None and not (is_optional and isinstance(given[name], bool)):
                 return f"it is given the output {name}, so leave that out or declare it as an input"
         for name in self.scalars:
-            # The dispatcher would take its value, and drop its gradient. Dynamo shows NumPy's
-            # scalars as arrays.
-            if isinstance(given.get(name), torch.Tensor) and given[name].is_floating_point():
-                return f"{name} must be a number"
-            if type(given.get(name)).__name__ == "ndarray":
-                return f"{name} must be one of Python's own numbers"
+            value = given.get(name)
+            for each in value if isinstance(value, (list, tuple)) else [value]:
+                # The dispatcher would take its value, and drop its gradient. Dynamo shows NumPy's
+                # scalars as arrays.
+                if isinstance(each, torch.Tensor) and (
+                    each.is_floating_point() or each.is_complex()
+                ):
+                    return f"{name} must be a number"
+                if type(each).__name__ == "ndarray":
+                    return f"{name} must be one of Python's own numbers"
         found = []
         for name in self.tensors:
             value = given.get(name)

@@ -49,7 +49,8 @@ def _fixed_floats(arguments: Iterable[Any]) -> str | None:
 
     A `float` of a schema fixes a symbol's value in the graph, which PyTorch's key leaves out.
     """
-    values = [x.node.hint if isinstance(x, torch.SymFloat) else x for x in arguments]
+    items = (x for each in arguments for x in (each if isinstance(each, list | tuple) else [each]))
+    values = [x.node.hint if isinstance(x, torch.SymFloat) else x for x in items]
     values = [each for each in values if isinstance(each, float)]
     context = torch._guards.TracingContext.try_get()
     symbols = context.fake_mode.shape_env if context and context.fake_mode else None

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from dlspan._backward import Backward
 from dlspan.torch._layout import conform
-from dlspan.torch._schema import Schema
+from dlspan.torch._schema import Schema, map_tensors
 
 
 class KernelDerivative(NamedTuple):
@@ -23,6 +23,8 @@ class KernelDerivative(NamedTuple):
         for name, source in binding.arguments.items():
             # Autograd chooses a gradient's strides, so no caller could mend them.
             if source.role == "gradient" and (grad := arguments[name]) is not None:
+                if name in schema.with_stride_conditions:
+                    grad = map_tensors(lambda each: each.contiguous(), grad)
                 types = schema.types[name]
                 is_list = isinstance(grad, list)
                 arguments[name] = (

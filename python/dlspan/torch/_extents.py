@@ -155,15 +155,13 @@ class Extents:
             return True
         names = self._plan.slot_names
         problem = f"{names[slot]} cannot be {self.slots[slot]}"
-        if step.operation in _OPERATIONS:
-            value = _OPERATIONS[step.operation](a, b)
-        elif solves:
+        if solves and step.operation == "/":
             if guard_or_false(b == 0):
                 self.require(a == 0, problem)
                 return False
             value = a // b  # A later step multiplies it back.
         else:
-            value = self._divide(a, b, step.operation == "cdiv", names[step.result])
+            value = self.apply(step.operation, a, b, names[step.result])
         if known is None:
             self.slots[step.result] = value
         else:
@@ -172,14 +170,18 @@ class Extents:
             self.require(value >= 0, problem)
         return True
 
-    def _divide(self, a: Size, b: Size, rounds_up: bool, text: str) -> Size:
-        if guard_or_false(b < 0):
-            a, b = -a, -b
+    def apply(self, operation: str, a: Size, b: Size, text: str) -> Size:
+        """`text` names the result in a ValueError."""
+        if operation in _OPERATIONS:
+            return _OPERATIONS[operation](a, b)
+        sign = -1 if guard_or_false(b < 0) else 1
+        a, b = sign * a, sign * b
         self.require(b > 0, f"{text} divides by zero")
-        if rounds_up:
-            return (a + b - 1) // b
-        self.require(a % b == 0, f"{text} leaves a remainder: {a} / {b}")
-        return a // b
+        if operation == "%":
+            return sign * (a % b)
+        if operation == "/":
+            self.require(a % b == 0, f"{text} leaves a remainder: {a} / {b}")
+        return (a + b - 1) // b if operation == "cdiv" else a // b
 
 
 def _join(sizes: Sequence[Size]) -> Size:

@@ -1,11 +1,12 @@
 """An operator's fake implementation: its results' dtypes, devices, shapes and strides.
 
-It refuses what a call would for a dtype, a device or a shape. Layouts and overlaps are left to the
-call, since a check of those would add guards on strides.
+It refuses what a call would for a dtype, a device, a shape, a choice or a condition. Layouts,
+overlaps and conditions on strides are left to the call, since a check would add guards on strides.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,8 +14,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from dlspan._broadcast import padded
-from dlspan._signature import TENSORS, Equation, Family, Overload, Type
+from dlspan._signature import TENSORS, Condition, Equation, Family, Overload, Term, Type
 from dlspan._types import DType
+from dlspan.torch._conditions import check_condition
 from dlspan.torch._extents import Extents, Size
 from dlspan.torch._layout import Axes, empty
 from dlspan.torch._schema import Schema, torch_dtype
@@ -25,6 +27,11 @@ _Shapes = dict[tuple[int, int | None], Sequence[Size]]
 
 def fake(schema: Schema, /, *args: Any, **kwargs: Any) -> Any:
     return schema.pack(_Call(schema, schema.bind(args, kwargs)).results())
+
+
+def check(schema: Schema, arguments: dict[str, Any]) -> None:
+    """Refuses what `fake` would."""
+    _Call(schema, arguments).bind()
 
 
 def full_shapes(schema: Schema, inputs: dict[str, Any]) -> _Shapes:
@@ -53,6 +60,7 @@ class _Call:
             if each.kind in TENSORS and self.values[i] is not None
             for tensor in ([self.values[i]] if each.kind == "tensor" else self.values[i])
         ]
+        self.check_choices()
         self.shapes: _Shapes = {}
         self.overload = self.choose(schema.description.overloads)
         self.types = self.overload.parameters
@@ -61,6 +69,7 @@ class _Call:
         singles = [i for i, each in enumerate(self.types) if each.kind == "tensor"]
         self.bind_values()
         self.bind_tensors(singles, None, self.plan.equations)
+        self.check_conditions(self.plan.conditions, None)
         for family in self.plan.families:
             self.bind_family(family)
 
@@ -71,6 +80,13 @@ class _Call:
                 self.values[i] = self.output(i, None)
         outputs = [self.values[i] for i, each in enumerate(self.parameters) if each.output]
         return [*outputs, *map(self.returned, self.overload.results)]
+
+    def check_choices(self) -> None:
+        for each, value in zip(self.parameters, self.values, strict=True):
+            if each.choices and value is not None and value not in each.choices:
+                *others, last = map(repr, each.choices)
+                expected = f"{', '.join(others)} or {last}" if others else last
+                raise ValueError(f"{self.name}(): {each.name}: expected {expected}, got {value!r}")
 
     def choose(self, overloads: Iterable[Overload]) -> Overload:
         asked = [(i, tensor.dtype) for i, tensor in self.tensors]
@@ -161,8 +177,29 @@ class _Call:
         for index in range(length or 0):
             self.extents.forget_locals()
             self.bind_tensors(family.parameters, index, family.equations)
+            self.check_conditions(family.conditions, index)
             for i in outputs:
                 self.values[i].append(self.output(i, index))
+
+    def check_conditions(self, conditions: Iterable[Condition], index: int | None) -> None:
+        def value_of(leaf: Term) -> Size | None:
+            i = leaf.source
+            if leaf.operation == "name":
+                return self.extents.slots[i]
+            if leaf.operation == "stride" or self.values[i] is None:
+                return None
+            if leaf.operation == "argument":
+                return self.values[i]
+            if self.parameters[i].output:
+                label = f"the output {self.parameters[i].name}"
+                return math.prod(self.extents.shape(self.plan.rules[i], label))
+            return math.prod(self.full_shape(i, index))
+
+        for condition in conditions:
+            check_condition(condition, self.extents, value_of)
+
+    def full_shape(self, i: int, index: int | None) -> Sequence[Size]:
+        return self.shapes[i, index if self.types[i].kind == "tensor_list" else None]
 
     def check_rank(self, i: int, rank: int, label: str) -> None:
         self.extents.require(self.types[i].rank in (None, rank), f"{label} cannot have rank {rank}")
@@ -182,7 +219,7 @@ class _Call:
         if (tensor := self.item(i, index)) is None:
             return None
         rule = self.plan.rules[i]
-        full = self.shapes[i, index if self.types[i].kind == "tensor_list" else None]
+        full = self.full_shape(i, index)
         if any(guard_or_false(size == 0) for size in full):
             return None
         return padded(rule, tensor.shape, len(full)), padded(rule, tensor.stride(), len(full))

@@ -20,6 +20,8 @@ _TYPE_NAMES = {
     "int": "SymInt",
     "int_list": "SymInt[]",
     "float": "float",
+    "float_list": "float[]",
+    "complex": "Scalar",
     "bool": "bool",
     "str": "str",
     "dtype": "ScalarType",
@@ -64,6 +66,8 @@ class Schema:
         }
         self.tensors = [name for name, each in self.inputs.items() if each.kind in TENSORS]
         self.written = [name for name, each in self.inputs.items() if each.writable]
+        strides = self.description.plan.measures("stride")
+        self.with_stride_conditions = {self.description.parameters[s.source].name for s in strides}
         self._defaults: dict[str, Any] = {}
         # The defaults that a schema cannot spell. There they are None.
         self._unspelled: dict[str, Any] = {}
@@ -217,7 +221,7 @@ class Schema:
 def _type_name(types: list[Type]) -> str:
     kind = types[0].kind
     if any(each.kind != kind for each in types):
-        return "Scalar"
+        return "Scalar[]" if kind.endswith("_list") else "Scalar"
     # A SymInt is signed.
     is_wide = kind in ("int", "int_list") and any(each.dtype == "uint64" for each in types)
     return _TYPE_NAMES[kind].replace("SymInt", "Scalar" if is_wide else "SymInt")
@@ -232,8 +236,9 @@ def _literal(value: object, type_name: str) -> str | None:
             return repr(float(value))
         case None | int() | float():
             return repr(value)
-        case tuple():
-            return f"[{', '.join(map(str, value))}]"
+        case tuple() if type_name != "Scalar[]":
+            items = [_literal(each, type_name.removesuffix("[]")) or "" for each in value]
+            return f"[{', '.join(items)}]" if all(items) else None
         case str() if re.fullmatch(r"[\w+./-]*", value, re.ASCII):
             return f'"{value}"'
     return None

@@ -12,6 +12,7 @@ from torch._ops import OpOverload
 
 from dlspan._broadcast import batch_shapes
 from dlspan._signature import TENSORS, takes_batch
+from dlspan.torch._fake import check
 from dlspan.torch._layout import conform
 from dlspan.torch._schema import Schema, map_tensors, tensors_in
 
@@ -31,6 +32,8 @@ class Batching:
         self.schema = schema
         parameters = schema.description.parameters
         self.joining = {parameters[i].name for i in takes_batch(schema.description) if vectorized}
+        sizes = schema.description.plan.measures("size")
+        self.changes_condition = any(parameters[each.source].name in self.joining for each in sizes)
 
     def dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         level = _functorch.current_level()
@@ -71,7 +74,17 @@ class Batching:
                     f"an output of rank 0: '-> {name}[]'"
                 )
 
-    def call(self, arguments: dict[str, Any], replace: Callable[[str, Any], Any]) -> Any:
+    def call(self, arguments: dict[str, Any]) -> Any:
+        return self.schema.unpack(self.overload(**arguments))
+
+    def item(self, arguments: dict[str, Any], index: int) -> dict[str, Any]:
+        return self.replaced(
+            arguments, lambda _, x: x.tensor[index] if isinstance(x, _Mapped) else None
+        )
+
+    def replaced(
+        self, arguments: dict[str, Any], replace: Callable[[str, Any], Any]
+    ) -> dict[str, Any]:
         """`replace` gives each tensor's substitute, or None to keep it."""
 
         def substitute(name: str) -> Any:
@@ -83,8 +96,7 @@ class Batching:
 
             return map_tensors(one, arguments[name])
 
-        changed = {name: substitute(name) for name in self.schema.tensors}
-        return self.schema.unpack(self.overload(**arguments | changed))
+        return arguments | {name: substitute(name) for name in self.schema.tensors}
 
     def call_once(self, arguments: dict[str, Any], size: int) -> Any:
         shapes = {
@@ -102,18 +114,21 @@ class Batching:
             tensor = value.tensor if is_mapped else value.expand(size, *value.shape)
             return tensor.view(size, *lined_up[name]) if name in lined_up else tensor
 
-        return self.call(arguments, whole)
+        batch = self.replaced(arguments, whole)
+        if self.changes_condition and size != 0:
+            # The condition is on one item's size, and the kernel may also rely on it for a batch.
+            check(self.schema, self.item(arguments, 0))
+            try:
+                check(self.schema, batch)
+            except ValueError:
+                return self.loop(arguments, size)
+        return self.call(batch)
 
     def loop(self, arguments: dict[str, Any], size: int) -> Any:
         if size == 0:
             raise RuntimeError(f"vmap cannot loop {self.schema.kernel.__name__}() over no items")
-
-        def item(index: int) -> Any:
-            return self.call(
-                arguments, lambda _, x: x.tensor[index] if isinstance(x, _Mapped) else None
-            )
-
-        return [_stack(each) for each in zip(*map(item, range(size)), strict=True)]
+        results = (self.call(self.item(arguments, index)) for index in range(size))
+        return [_stack(each) for each in zip(*results, strict=True)]
 
 
 def _stack(items: Any) -> Any:

@@ -94,6 +94,21 @@ class Checker : public Call {
   void lay_out_output(const TensorRule& rule, DlsValue& value);
   [[nodiscard]] DType dtype_from(int source) const;
 
+  // In conditions.cpp. `member` is one of the lists whose items are being bound, if any are.
+  void check_conditions();
+  void check_conditions(const Family& family);
+  void check_conditions_on_extents(int member);
+  void check_quickly(const Condition& condition, int member);
+  void check_exactly(const Condition& condition, int member);
+  template <int Depth>
+  [[nodiscard]] std::int64_t quick_value(const Expression& expression) const;
+  [[nodiscard]] std::int64_t nested_value(const Expression& expression) const;
+  [[nodiscard]] bool has_value(const Expression& leaf);
+  [[nodiscard]] Wide exact_value(const Expression& expression, const Condition& condition,
+                                 int member) const;
+  [[noreturn]] void fail_condition(const Condition& condition, int member,
+                                   const std::string& outcome) const;
+
   // In broadcast.cpp.
   void broadcast(std::span<const int> parameters, std::span<const Equation> equations);
   void bind_fixed_axes(const Axes& axes, int parameter);

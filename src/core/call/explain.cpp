@@ -242,14 +242,9 @@ void Checker::fail_step(const Equation& equation, const Step& step) const {
   const std::int64_t value = apply(step.op, a, b);
   const bool evaluates = step.role == Step::Role::evaluates;
   if (evaluates && value == unbound) {
-    std::string problem = " overflows 64 bits";
-    if (step.op == Expression::Op::divide || step.op == Expression::Op::cdiv) {
-      problem = b == 0 ? " divides by zero"
-                       : concat(" leaves a remainder: ", a, " is not a multiple of ", b);
-    }
-    refuse(DLS_VALUE_ERROR,
-           concat("in ", label(parameter), kernel.parameters[parameter].pattern, ", ",
-                  kernel.slot_names[step.result], problem, bound_names(equation)));
+    refuse(DLS_VALUE_ERROR, concat("in ", label(parameter), kernel.parameters[parameter].pattern,
+                                   ", ", kernel.slot_names[step.result],
+                                   why_no_value(step.op, a, b, 64), bound_names(equation)));
   }
   refuse(DLS_VALUE_ERROR,
          concat(label(parameter), " has ", size_of(parameter, whole.slot), ", but ", whole.text,

@@ -21,6 +21,8 @@ void Checker::bind_relations() {
   for (const int i : kernel.dtype_followers) {
     if (!kernel.parameters[i].is_list()) check_dtype_source(i);
   }
+  if (!kernel.has_conditions_or_lists) return;
+  check_conditions();
   if (kernel.families.empty()) return;
   for (const Family& family : kernel.families) bind_family(family);
   check_all_overlaps();
@@ -50,6 +52,7 @@ void Checker::bind_family(const Family& family) {
     } else {
       broadcast(family.broadcasters, family.equations);
     }
+    if (!family.conditions.empty()) check_conditions(family);
     for (const int i : family.parameters) {
       if (DlsValue& value = value_of(i); value.size == to_allocate) {
         lay_out_output(plan.rules[i], value);
@@ -79,6 +82,7 @@ bool Checker::solve(std::span<const Equation> equations) {
       const std::int64_t value = apply(step.op, a, b);
       if (value == unbound || (known != unbound && known != value) ||
           (value < 0 && step.role == Step::Role::solves_name)) [[unlikely]] {
+        check_conditions_on_extents(equation.parameter);
         fail_step(equation, step);
       }
       known = value;

@@ -52,6 +52,8 @@ void take_value(const DlsType& type, DlsValue& value, Arena& arena) {
     case DLS_KIND_INTEGER_LIST:
       value.integers = copy_items(value.integers, value.size, arena);
       break;
+    case DLS_KIND_REAL_LIST: value.reals = copy_items(value.reals, value.size, arena); break;
+    case DLS_KIND_COMPLEX: value = {.reals = copy_items(value.reals, 2, arena), .size = 2}; break;
     case DLS_KIND_TENSOR_LIST: value.items = copy_items(value.items, value.size, arena); break;
     case DLS_KIND_RESOURCE:
       if (const DlsResource* resource = value.resource;

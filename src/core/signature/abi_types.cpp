@@ -20,7 +20,7 @@ constexpr std::size_t least_function = offsetof(DlsFunction, features);
 
 constexpr int known_type_flags = DLS_TYPE_OPTIONAL | DLS_TYPE_WRITABLE | DLS_TYPE_ON_DEVICE;
 constexpr std::uint32_t known_export_flags = DLS_EXPORT_KEEPS_GIL;
-constexpr std::uint8_t last_kind = DLS_KIND_RESOURCE;
+constexpr std::uint8_t last_kind = DLS_KIND_COMPLEX;
 constexpr std::uint64_t known_features = feature_of(last_kind + 1) - 1;
 
 std::string too_small(const char* name, std::size_t size, std::size_t least) {
@@ -34,6 +34,7 @@ std::string problem_with(const DlsType& type) {
   if ((type.flags & ~known_type_flags) != 0) return concat("has unknown flags, ", type.flags);
   if (!holds_tensors(type)) {
     if ((type.flags & ~DLS_TYPE_OPTIONAL) != 0) return "has a flag that only a tensor may have";
+    if (type.kind == DLS_KIND_CHOICE && type.rank < DLS_ANY_RANK) return "has a negative rank";
     const DType dtype = type.dtype;
     const bool is_integer = dtype.code <= DLS_UINT && dtype.bits > 0 && dtype.bits <= 64;
     return !holds_integers(type) || is_integer || dtype == DType{} ? "" : "has no integer's dtype";
@@ -81,7 +82,12 @@ std::string problem_of(const DlsFunction* function) {
                          DLS_KIND_RESOURCE, &DlsType::kind) > 0) {
     return "a memory resource can only be a result";
   }
-  return problem_among("result", function->results, function->result_count, features);
+  problem = problem_among("result", function->results, function->result_count, features);
+  if (problem.empty() && std::ranges::count(std::span(function->results, function->result_count),
+                                            DLS_KIND_CHOICE, &DlsType::kind) > 0) {
+    return "a choice can only be a parameter";
+  }
+  return problem;
 }
 
 void check_export(const DlsExport& entry) {
@@ -113,8 +119,10 @@ std::string to_string(const DlsType& type) {
   switch (type.kind) {
     case DLS_KIND_TENSOR: text = tensor; break;
     case DLS_KIND_TENSOR_LIST: text = concat("list of ", tensor, "s"); break;
-    case DLS_KIND_INTEGER_LIST: text = "list of " + element; break;
+    case DLS_KIND_INTEGER_LIST:
+    case DLS_KIND_REAL_LIST: text = "list of " + element; break;
     case DLS_KIND_STRING: text = "str"; break;
+    case DLS_KIND_CHOICE: text = "enum"; break;
     case DLS_KIND_DTYPE: text = "dtype"; break;
     case DLS_KIND_RESOURCE: text = "memory resource"; break;
     default: text = element;

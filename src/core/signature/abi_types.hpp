@@ -21,8 +21,13 @@ constexpr bool holds_integers(const DlsType& type) {
   return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_INTEGER_LIST;
 }
 
-constexpr bool is_number(const DlsType& type) {
-  return type.kind == DLS_KIND_INTEGER || type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_BOOL;
+constexpr bool is_number(std::uint8_t kind) {
+  return kind == DLS_KIND_INTEGER || kind == DLS_KIND_REAL || kind == DLS_KIND_BOOL ||
+         kind == DLS_KIND_COMPLEX;
+}
+
+constexpr bool is_number_list(std::uint8_t kind) {
+  return kind == DLS_KIND_INTEGER_LIST || kind == DLS_KIND_REAL_LIST;
 }
 
 /// The most axes that a span with this kind of memory, and a fixed or a run-time rank, can have.

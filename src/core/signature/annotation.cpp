@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <dlspan/error.hpp>
+#include <dlspan/parameter.hpp>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -15,14 +16,10 @@ namespace {
 
 using Word = std::pair<std::string_view, std::uint8_t>;
 
-constexpr std::array kinds{Word{"int", DLS_KIND_INTEGER}, Word{"float", DLS_KIND_REAL},
-                           Word{"bool", DLS_KIND_BOOL},   Word{"str", DLS_KIND_STRING},
-                           Word{"dtype", DLS_KIND_DTYPE}, Word{"tensor", DLS_KIND_TENSOR}};
-
-template <class... Parts>
-[[noreturn]] void fail_at(const Name& name, const Parts&... parts) {
-  throw SignatureError(name.column, concat(parts...));
-}
+constexpr std::array kinds{Word{"int", DLS_KIND_INTEGER},    Word{"float", DLS_KIND_REAL},
+                           Word{"bool", DLS_KIND_BOOL},      Word{"str", DLS_KIND_STRING},
+                           Word{"dtype", DLS_KIND_DTYPE},    Word{"tensor", DLS_KIND_TENSOR},
+                           Word{"complex", DLS_KIND_COMPLEX}};
 
 /// It leaves open all but the kind and, unless that is zero, the dtype.
 constexpr DlsType open_type(std::uint8_t kind, DType dtype = {}) {
@@ -35,11 +32,11 @@ DType dtype_named(const Name& name) {
 }
 
 DlsType list_of(DlsType item, const Name& place) {
-  if (item.kind != DLS_KIND_INTEGER && item.kind != DLS_KIND_TENSOR) {
-    fail_at(place, "a list holds integers or tensors; for a tensor, name a dtype such as float32");
+  if (item.kind != DLS_KIND_INTEGER && item.kind != DLS_KIND_REAL && item.kind != DLS_KIND_TENSOR) {
+    fail_at(place,
+            "a list holds integers, floats or tensors; for a tensor, name a dtype such as float32");
   }
-  item.kind = item.kind == DLS_KIND_TENSOR ? DLS_KIND_TENSOR_LIST : DLS_KIND_INTEGER_LIST;
-  return item;
+  return detail::list_of(item);
 }
 
 /// `tensor[float32]` or `tensor[float32, 2]`.
@@ -67,6 +64,7 @@ DlsType plain_type(const TypeName& type) {
   const auto* word = std::ranges::find(kinds, name.text, &Word::first);
   if (word != kinds.end()) return open_type(word->second);
   const DType dtype = dtype_named(name);
+  if (dtype.code == DLS_COMPLEX && dtype.lanes == 1) return open_type(DLS_KIND_COMPLEX, dtype);
   const bool is_integer = dtype.code <= DLS_UINT;
   if (dtype.lanes != 1 || dtype.bits < 8 || dtype.bits > 64 || is_complex(dtype) ||
       dtype.code == DLS_OPAQUE_HANDLE) {
@@ -93,11 +91,15 @@ DlsType implied_type(const Entry& entry) {
   if (std::holds_alternative<std::vector<std::int64_t>>(value)) {
     return open_type(DLS_KIND_INTEGER_LIST);
   }
+  if (std::holds_alternative<std::vector<double>>(value)) return open_type(DLS_KIND_REAL_LIST);
   if (!entry.brackets.empty()) return open_type(DLS_KIND_TENSOR);
+  if (std::holds_alternative<Complex>(value)) return open_type(DLS_KIND_COMPLEX);
   if (std::holds_alternative<bool>(value)) return open_type(DLS_KIND_BOOL);
   if (std::holds_alternative<std::int64_t>(value)) return open_type(DLS_KIND_INTEGER);
   if (std::holds_alternative<double>(value)) return open_type(DLS_KIND_REAL);
-  if (std::holds_alternative<std::string>(value)) return open_type(DLS_KIND_STRING);
+  if (std::holds_alternative<std::string>(value) || !entry.choices.empty()) {
+    return open_type(DLS_KIND_STRING);
+  }
   fail_at(entry.name, entry.name.text, " needs a shape, or a type such as '", entry.name.text,
           ": int'");
 }
@@ -123,6 +125,7 @@ DlsType qualified(DlsType type, const Entry& entry) {
 }
 
 bool is_met(const DlsType& claim, const DlsType& type) {
+  if (type.kind == DLS_KIND_CHOICE) return claim.kind == DLS_KIND_STRING;
   return claim.kind == type.kind && (claim.dtype == DType{} || claim.dtype == type.dtype) &&
          (claim.rank == DLS_ANY_RANK || claim.rank == type.rank);
 }

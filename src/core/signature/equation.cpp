@@ -62,4 +62,17 @@ const Expression* solvable_name(const Expression& expression, const std::vector<
   return solvable_name(expression.operands[left ? 0 : 1], known);
 }
 
+std::string in_decimal(Wide number) {
+  if (number < 0) return "-" + in_decimal(-number);
+  return (number < 10 ? "" : in_decimal(number / 10)) + static_cast<char>('0' + number % 10);
+}
+
+std::string why_no_value(Op op, Wide a, Wide b, int bits) {
+  if (op == Op::add || op == Op::subtract || op == Op::multiply) {
+    return concat(" overflows ", bits, " bits");
+  }
+  if (b == 0) return " divides by zero";
+  return concat(" leaves a remainder: ", in_decimal(a), " is not a multiple of ", in_decimal(b));
+}
+
 }  // namespace dlspan

@@ -1,29 +1,88 @@
-// Integer expressions over named extents.
+// Integer expressions over named extents, and the conditions that compare them.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "core/signature/scanner.hpp"
+
 namespace dlspan {
 
 struct Expression {
-  enum class Op { constant, name, add, subtract, multiply, divide, cdiv, min, max };
+  enum class Op {
+    constant,
+    name,
+    add,
+    subtract,
+    multiply,
+    divide,
+    cdiv,
+    min,
+    max,
+    floor_divide,
+    modulo,
+    // Only in a condition. The slot of each is the index of a parameter.
+    argument,  ///< An integer parameter that is no extent.
+    size,
+    stride,
+  };
 
   Op op = Op::constant;
-  std::int64_t value = 0;  ///< Of a constant.
+  std::int64_t value = 0;  ///< Of a constant, or the axis of a stride.
   std::string text;        ///< As it was written.
   int column = 0;
   std::vector<Expression> operands;  ///< None or two.
   int slot = -1;                     ///< Where a call keeps its value, once that is planned.
   bool broadcasts = false;           ///< A '#' stands before it.
+  Name tensor{};                     ///< Whose size or stride it is.
 
-  /// Calls `visit` on each name within, from left to right.
+  [[nodiscard]] bool measures() const { return op == Op::size || op == Op::stride; }
+
+  /// Calls `visit` on each part that has no operands, from left to right.
+  template <class Self, class Visit>
+  static void for_each_leaf(Self& expression, Visit&& visit) {
+    if (expression.operands.empty()) visit(expression);
+    for (auto& operand : expression.operands) for_each_leaf(operand, visit);
+  }
+
+  /// The same for the names.
   template <class Self, class Visit>
   static void for_each_name(Self& expression, Visit&& visit) {
-    if (expression.op == Op::name) visit(expression);
-    for (auto& operand : expression.operands) for_each_name(operand, visit);
+    for_each_leaf(expression, [&](auto& leaf) {
+      if (leaf.op == Op::name) visit(leaf);
+    });
   }
 };
+
+/// One comparison. A chain such as `0 < k <= n` is several, which share their text.
+struct Condition {
+  /// Each has a bit for the orders that it allows: less, equal and greater.
+  enum class Comparison { less = 1, equal, at_most, greater, unequal, at_least };
+
+  Comparison comparison;
+  Expression left;
+  Expression right;
+  std::string text;
+
+  template <class Integer>
+  [[nodiscard]] bool holds(Integer a, Integer b) const {
+    return (int(comparison) >> (int{a > b} + int{a >= b}) & 1) != 0;
+  }
+
+  template <class Self, class Visit>
+  static void for_each_leaf(Self& condition, Visit&& visit) {
+    Expression::for_each_leaf(condition.left, visit);
+    Expression::for_each_leaf(condition.right, visit);
+  }
+};
+
+Expression parse_extent(Scanner& in);
+
+/// What follows `where`.
+std::vector<Condition> parse_conditions(Scanner& in);
+
+/// Throws a SignatureError if what starts at `column` is nested too deeply.
+void check_depth(int depth, int column);
 
 }  // namespace dlspan

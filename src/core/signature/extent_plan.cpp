@@ -136,8 +136,14 @@ class Planner {
   int group_of(const Name& ellipsis) {
     const int group = intern(kernel_.group_names, ellipsis.text);
     Param* parameter = find_parameter(ellipsis.text.substr(3));
-    if (parameter != nullptr && parameter->kind == DLS_KIND_INTEGER_LIST) parameter->group = group;
-    return group;
+    if (parameter == nullptr || !is_number_list(parameter->kind)) return group;
+    const auto index = static_cast<int>(parameter - kernel_.parameters.data());
+    for (const Plan& plan : kernel_.plans) {
+      if (plan.type(index).kind == DLS_KIND_INTEGER_LIST) continue;
+      fail_at(ellipsis, parameter->name, " cannot give extents: its type is ",
+              to_string(plan.type(index)));
+    }
+    return parameter->group = group;
   }
 
   /// What a dry run of a call has bound.

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <dlspan/error.hpp>
 #include <iterator>
-#include <variant>
+#include <utility>
 
 #include "core/signature/annotation.hpp"
+#include "core/signature/choices.hpp"
+#include "core/signature/condition_plan.hpp"
+#include "core/signature/defaults.hpp"
 #include "core/signature/dtype_plan.hpp"
 #include "core/signature/extent_plan.hpp"
 #include "core/signature/layout_plan.hpp"
@@ -13,11 +16,6 @@
 
 namespace dlspan {
 namespace {
-
-template <class... Parts>
-[[noreturn]] void fail_at(const Name& name, const Parts&... parts) {
-  throw SignatureError(name.column, concat(parts...));
-}
 
 std::string pattern_of(const Entry& entry) {
   std::string text;
@@ -57,7 +55,7 @@ std::vector<Entry> take_returned(std::vector<Entry>& entries, const DlsFunction&
   while (entries.size() > function.parameter_count && entries.back().after_arrow &&
          entries.back().brackets.empty()) {
     const Entry& last = entries.back();
-    if (last.optional_output || last.like || !last.aliases.empty()) {
+    if (last.optional_output || last.like || !last.aliases.empty() || !last.choices.empty()) {
       fail_at(last.name, "a returned value has only a name and a type, and an output has a shape");
     }
     returned.insert(returned.begin(), last);
@@ -94,7 +92,7 @@ void check_brackets(const Entry& entry, const DlsType& type) {
     if (pairs != 1) misfit(", which needs one pair of brackets: [n], [...] or []");
   } else if (type.kind == DLS_KIND_TENSOR_LIST) {
     if (pairs != 2) misfit(", which needs a length and a shape: [t][...]");
-  } else if (pairs > (type.kind == DLS_KIND_INTEGER_LIST ? 1 : 0)) {
+  } else if (pairs > (is_number_list(type.kind) ? 1 : 0)) {
     misfit(", which has no shape");
   }
   if (pairs == 0) return;
@@ -106,7 +104,7 @@ void check_brackets(const Entry& entry, const DlsType& type) {
   const auto count = std::ssize(shape.extents);
   const int limit = max_rank_of(type);
   if (count > limit) fail_at(name, "the rank of ", name.text, " can be at most ", limit);
-  if (type.kind == DLS_KIND_INTEGER_LIST || type.rank == DLS_ANY_RANK) return;
+  if (is_number_list(type.kind) || type.rank == DLS_ANY_RANK) return;
   if (shape.ellipsis ? count > type.rank : count != type.rank) {
     fail_at(name, name.text, " has ", count, " extents, but its span has rank ", int{type.rank});
   }
@@ -126,47 +124,21 @@ void check_role(const Entry& entry, const Param& parameter) {
 }
 
 void check_agreement(const Entry& entry, const DlsType& first, const DlsType& other) {
-  const bool same_kind = first.kind == other.kind || (is_number(first) && is_number(other));
+  const bool same_kind = first.kind == other.kind ||
+                         (is_number(first.kind) && is_number(other.kind)) ||
+                         (is_number_list(first.kind) && is_number_list(other.kind));
   const int differing = first.flags ^ other.flags;
   if (same_kind && (differing & (DLS_TYPE_OPTIONAL | DLS_TYPE_WRITABLE)) == 0) return;
   fail_at(entry.name, "the overloads disagree on ", entry.name.text, ": ", to_string(first),
           " in one, ", to_string(other), " in another");
 }
 
-/// `literal` as a value of `type`. It points into the literal.
-std::optional<DlsValue> value_of(const Literal& literal, const DlsType& type) {
-  DlsValue value{};
-  const auto* integer = std::get_if<std::int64_t>(&literal);
-  const auto* real = std::get_if<double>(&literal);
-  const auto* text = std::get_if<std::string>(&literal);
-  const auto* list = std::get_if<std::vector<std::int64_t>>(&literal);
-  const auto fits_type = [&](std::int64_t item) { return fits(type.dtype, item); };
-  if (std::holds_alternative<None>(literal) && has(type, DLS_TYPE_OPTIONAL)) {
-    value.size = DLS_ABSENT;
-  } else if (type.kind == DLS_KIND_BOOL && std::holds_alternative<bool>(literal)) {
-    value.integer = std::get<bool>(literal) ? 1 : 0;
-  } else if (type.kind == DLS_KIND_INTEGER && integer != nullptr && fits_type(*integer)) {
-    value.integer = *integer;
-  } else if (type.kind == DLS_KIND_REAL && (real != nullptr || integer != nullptr)) {
-    value.real = real != nullptr ? *real : static_cast<double>(*integer);
-  } else if (type.kind == DLS_KIND_STRING && text != nullptr) {
-    value.text = text->c_str();
-    value.size = std::ssize(*text);
-  } else if (type.kind == DLS_KIND_DTYPE && text != nullptr && parse_dtype(*text)) {
-    value.dtype = parse_dtype(*text).value_or(DType{});
-  } else if (type.kind == DLS_KIND_INTEGER_LIST && list != nullptr &&
-             std::ranges::all_of(*list, fits_type)) {
-    value.integers = list->data();
-    value.size = std::ssize(*list);
-  } else {
-    return std::nullopt;
-  }
-  return value;
-}
-
 class Builder {
  public:
-  explicit Builder(Kernel& kernel) : kernel_(kernel), entries_(parse_signature(kernel.signature)) {}
+  Builder(Kernel& kernel, Signature&& signature)
+      : kernel_(kernel),
+        entries_(std::move(signature.entries)),
+        conditions_(std::move(signature.conditions)) {}
 
   void build() {
     check_names(entries_);
@@ -187,13 +159,16 @@ class Builder {
     plan_dtypes(kernel_, entries_);
     plan_layouts(kernel_, entries_);
     for (Plan& plan : kernel_.plans) complete(plan);
+    plan_defaults(kernel_, entries_);
+    plan_conditions(kernel_, std::move(conditions_));
     name_results(kernel_.returned_names, first);
     if (kernel_.tensor_lists.empty()) pair_tensors();
     for (const int i : kernel_.scalars) {
       const Param& parameter = kernel_.parameters[i];
       if (parameter.slot >= 0 || parameter.group >= 0) kernel_.sizing_scalars.push_back(i);
     }
-    kernel_.has_relations = !kernel_.equations.empty() || !kernel_.families.empty() ||
+    kernel_.has_conditions_or_lists = !kernel_.conditions.empty() || !kernel_.families.empty();
+    kernel_.has_relations = !kernel_.equations.empty() || kernel_.has_conditions_or_lists ||
                             !kernel_.dtype_followers.empty() || !kernel_.broadcasters.empty();
     kernel_.first_group_slot = static_cast<int>(kernel_.slot_names.size());
     const std::size_t slots = kernel_.slot_of_group(static_cast<int>(kernel_.group_names.size()));
@@ -210,6 +185,7 @@ class Builder {
     for (const Plan& plan : kernel_.plans) {
       check_agreement(entry, type, plan.type(index));
       check_brackets(entry, plan.type(index));
+      check_choices(entry, plan.type(index));
     }
     Param& parameter = kernel_.parameters.emplace_back();
     parameter.name = entry.name.text;
@@ -220,6 +196,7 @@ class Builder {
     parameter.optional = has(type, DLS_TYPE_OPTIONAL);
     parameter.written = has(type, DLS_TYPE_WRITABLE);
     parameter.default_value = entry.default_value;
+    for (const Name& choice : entry.choices) parameter.choices.push_back(choice.text);
     check_role(entry, parameter);
     if (entry.dtype_source) parameter.dtype_source = find(*entry.dtype_source);
     if (entry.like) parameter.like = find(*entry.like);
@@ -269,15 +246,8 @@ class Builder {
   void complete(Plan& plan) const {
     for (int i = 0; i < std::ssize(entries_); ++i) {
       const Param& parameter = kernel_.parameters[i];
-      const DlsType& type = plan.type(i);
+      if (!parameter.choices.empty()) plan.parameters[i].kind = DLS_KIND_CHOICE;
       plan.add_rule(parameter.shape, parameter.output, parameter.like >= 0);
-      const auto value = parameter.default_value ? value_of(*parameter.default_value, type)
-                                                 : std::optional(DlsValue{});
-      if (!value) {
-        fail_at(entries_[i].name, "the default of ", parameter.name, " does not fit its type, ",
-                to_string(type));
-      }
-      plan.defaults.push_back(*value);
     }
   }
 
@@ -298,6 +268,7 @@ class Builder {
 
   Kernel& kernel_;
   std::vector<Entry> entries_;
+  std::vector<Condition> conditions_;
 };
 
 [[noreturn]] void fail_export(const DlsExport& where, const std::string& name,
@@ -352,7 +323,7 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
     }
     if (!is_python_name(name)) throw SignatureError(0, "Python cannot spell this kernel's name");
     current = exports[0];
-    Builder(*this).build();
+    Builder(*this, parse_signature(signature)).build();
   } catch (const SignatureError& error) {
     fail_export(*current, name, error);
   }

@@ -29,6 +29,9 @@ struct Param {
   bool optional = false;
   bool written = false;
   std::optional<Literal> default_value;
+  std::vector<double> default_reals;  ///< The same, for a DlsValue to point to.
+  /// With any, its kind in every plan is DLS_KIND_CHOICE, even if the function takes a string.
+  std::vector<std::string> choices;
   ShapeRule shape;            ///< Of a tensor, or of each tensor in a list.
   int slot = -1;              ///< Takes an integer's value, or a list's length.
   int group = -1;             ///< Takes the items of a list of integers.
@@ -52,6 +55,7 @@ struct Family {
   std::vector<int> parameters;
   std::vector<Equation> equations;
   std::vector<int> broadcasters{};  ///< Those of the parameters that have a '#'.
+  std::vector<int> conditions{};    ///< Among the kernel's `list_conditions`.
 };
 
 /// Two tensor parameters that may not overlap.
@@ -110,8 +114,11 @@ struct Kernel {
   int first_group_slot = 0;
   std::vector<Equation> equations;  ///< In the order of solving, as are a family's.
   std::vector<Family> families;
-  bool has_many_slots = false;  ///< More than `few_slots`.
-  bool has_relations = false;   ///< Equations, lists, '#', or tensors that take another's dtype.
+  std::vector<Condition> conditions;
+  std::vector<Condition> list_conditions;  ///< Those that hold for each index of a family.
+  bool has_many_slots = false;             ///< More than `few_slots`.
+  bool has_relations = false;  ///< Equations, '#', tensors that take another's dtype, or the next.
+  bool has_conditions_or_lists = false;
 
   /// Remembers which overload a set of dtypes and devices chose.
   mutable std::array<std::atomic<std::uint64_t>, 256> choices{};

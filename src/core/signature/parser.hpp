@@ -3,26 +3,14 @@
 
 #include <cstdint>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "core/signature/expression.hpp"
+#include "core/signature/literal.hpp"
 
 namespace dlspan {
-
-/// A fault at one place in a signature's text.
-struct SignatureError : std::runtime_error {
-  SignatureError(int at, const std::string& message) : runtime_error(message), column(at) {}
-  int column;
-};
-
-struct Name {
-  std::string text;
-  int column = 0;
-};
 
 /// One pair of brackets.
 struct ShapePattern {
@@ -32,11 +20,6 @@ struct ShapePattern {
   bool ellipsis_broadcasts = false;
   std::optional<int> first_hash;  ///< The column of the first '#'.
 };
-
-struct None {};
-
-using Literal =
-    std::variant<None, bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
 
 /// `float32`, or `list[int]`. A rank among the arguments is a name made of digits.
 struct TypeName {
@@ -64,6 +47,7 @@ struct Entry {
   Annotation annotation;
   std::optional<Name> dtype_source;  ///< In place of a type, the name of another entry.
   std::optional<Literal> default_value;
+  std::vector<Name> choices;
   std::vector<Name> aliases;
   std::optional<Name> like;
   bool keyword_only = false;
@@ -71,8 +55,13 @@ struct Entry {
   bool optional_output = false;
 };
 
+struct Signature {
+  std::vector<Entry> entries;
+  std::vector<Condition> conditions;
+};
+
 /// Throws SignatureError. Whether the entries fit a function is `Kernel`'s to check.
-std::vector<Entry> parse_signature(std::string_view text);
+Signature parse_signature(std::string_view text);
 
 /// Whether Python allows `text` as the name of a parameter or an attribute.
 bool is_python_name(std::string_view text);

@@ -18,7 +18,9 @@ std::vector<DlsType> complete(const DlsType* given, std::size_t count) {
   for (DlsType& type : types) {
     if (type.dtype != DType{}) continue;
     if (holds_integers(type)) type.dtype = dtype_of<std::int64_t>;
-    if (type.kind == DLS_KIND_REAL) type.dtype = dtype_of<double>;
+    if (type.kind == DLS_KIND_REAL || type.kind == DLS_KIND_REAL_LIST)
+      type.dtype = dtype_of<double>;
+    if (type.kind == DLS_KIND_COMPLEX) type.dtype = {DLS_COMPLEX, 128, 1};
     if (type.kind == DLS_KIND_BOOL) type.dtype = dtype_of<bool>;
   }
   return types;

@@ -15,6 +15,8 @@ constinit const Constant overload_class("dlspan._signature", "Overload");
 constinit const Constant rule_class("dlspan._signature", "Rule");
 constinit const Constant step_class("dlspan._signature", "Step");
 constinit const Constant equation_class("dlspan._signature", "Equation");
+constinit const Constant term_class("dlspan._signature", "Term");
+constinit const Constant condition_class("dlspan._signature", "Condition");
 constinit const Constant family_class("dlspan._signature", "Family");
 constinit const Constant plan_class("dlspan._signature", "Plan");
 constinit const Constant description_class("dlspan._signature", "Description");
@@ -31,8 +33,9 @@ Ref describe_each(const Items& items) {
 }
 
 Ref describe_type(const DlsType& type) {
-  constexpr std::array kinds{"tensor", "tensor_list", "int",   "int_list", "float",
-                             "bool",   "str",         "dtype", "resource"};
+  constexpr std::array kinds{"tensor", "tensor_list", "int",    "int_list", "float",
+                             "bool",   "str",         "dtype",  "resource", "object",
+                             "str",    "float_list",  "complex"};
   constexpr std::array layouts{"strided", "contiguous", "column_major", "unit_stride"};
   const auto flag = [&](int bit) { return to_python((type.flags & bit) != 0); };
   return call(type_class, to_python(kinds.at(type.kind)),
@@ -47,6 +50,10 @@ Ref describe_literal(const Literal& literal) {
       []<class T>(const T& value) {
         if constexpr (std::is_same_v<T, None>) {
           return none();
+        } else if constexpr (std::is_same_v<T, Complex>) {
+          return Ref::own(PyComplex_FromDoubles(value.real, value.imag));
+        } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+          return describe_each(value);
         } else {
           return to_python(value);
         }
@@ -58,7 +65,8 @@ Ref describe_parameter(const Param& parameter) {
   return call(parameter_class, to_python(parameter.name), to_python(parameter.pattern),
               to_python(parameter.output), to_python(parameter.keyword_only),
               parameter.default_value ? describe_literal(*parameter.default_value)
-                                      : Ref::borrow(no_default));
+                                      : Ref::borrow(no_default),
+              describe_each(parameter.choices));
 }
 
 Ref describe_overload(const Plan& plan) {
@@ -81,12 +89,28 @@ Ref describe_rule(const Param& parameter) {
               describe_index(parameter.like));
 }
 
+Ref describe_operation(Expression::Op op) {
+  constexpr std::array names{"constant", "name", "+",  "-", "*",        "/",    "cdiv",
+                             "min",      "max",  "//", "%", "argument", "size", "stride"};
+  return to_python(names.at(std::size_t(op)));
+}
+
+Ref describe_term(const Expression& term) {
+  return call(term_class, describe_operation(term.op), to_python(term.text), to_python(term.slot),
+              to_python(term.value), describe_each(term.operands, describe_term));
+}
+
+Ref describe_condition(const Condition& condition) {
+  constexpr std::array comparisons{"", "<", "==", "<=", ">", "!=", ">="};
+  return call(condition_class, to_python(condition.text),
+              to_python(comparisons.at(std::size_t(condition.comparison))),
+              describe_term(condition.left), describe_term(condition.right));
+}
+
 Ref describe_step(const Step& step) {
   constexpr std::array roles{"evaluates", "solves", "solves_name"};
-  constexpr std::array operations{"constant", "name", "+", "-", "*", "/", "cdiv", "min", "max"};
-  return call(step_class, to_python(roles.at(std::size_t(step.role))),
-              to_python(operations.at(std::size_t(step.op))), to_python(step.result),
-              to_python(step.left), to_python(step.right));
+  return call(step_class, to_python(roles.at(std::size_t(step.role))), describe_operation(step.op),
+              to_python(step.result), to_python(step.left), to_python(step.right));
 }
 
 Ref describe_equation(const Equation& equation) {
@@ -94,9 +118,11 @@ Ref describe_equation(const Equation& equation) {
               describe_each(equation.steps, describe_step));
 }
 
-Ref describe_family(const Family& family) {
+Ref describe_family(const Kernel& kernel, const Family& family) {
   return call(family_class, to_python(family.length_slot), describe_each(family.parameters),
-              describe_each(family.equations, describe_equation));
+              describe_each(family.equations, describe_equation),
+              describe_each(family.conditions,
+                            [&](int i) { return describe_condition(kernel.list_conditions[i]); }));
 }
 
 Ref describe_plan(const Kernel& kernel) {
@@ -108,7 +134,9 @@ Ref describe_plan(const Kernel& kernel) {
               describe_each(kernel.group_names), to_python(kernel.first_local_slot),
               to_python(kernel.first_local_group),
               describe_each(kernel.equations, describe_equation),
-              describe_each(kernel.families, describe_family));
+              describe_each(kernel.families,
+                            [&](const Family& each) { return describe_family(kernel, each); }),
+              describe_each(kernel.conditions, describe_condition));
 }
 
 }  // namespace

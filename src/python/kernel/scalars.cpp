@@ -1,19 +1,45 @@
 #include "python/kernel/scalars.hpp"
 
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+
 #include "core/call/gather.hpp"
+#include "core/signature/choices.hpp"
 #include "python/interop/convert.hpp"
 #include "python/memory/resource.hpp"
 
 namespace dlspan::python {
 namespace {
 
-[[noreturn]] void fail_kind(const char* expected, PyObject* object) {
-  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", type_name(object));
-}
-
-bool is_numpy_scalar(PyObject* object, const char* kind) {
+bool is_numpy(PyObject* object, const char* kind) {
   const Ref type = imported_type("numpy", kind);
   return type && PyObject_TypeCheck(object, as_type(type)) != 0;
+}
+
+/// Nothing unless it is a NumPy array.
+std::optional<std::int64_t> numpy_rank(PyObject* object) {
+  if (!is_numpy(object, "ndarray")) return {};
+  return to_integer(attribute(object, "ndim"));
+}
+
+[[noreturn]] void fail_kind(const std::string& expected, PyObject* object) {
+  const auto rank = numpy_rank(object);
+  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", type_name(object),
+       rank ? concat(" of rank ", *rank) : "");
+}
+
+/// What a NumPy array of rank 0 or 1 holds. Where `tolist` would make numbers of dates, masks or
+/// units, the items stay NumPy's own, to be refused as such.
+Ref contents_of(PyObject* array, bool is_list) {
+  const Ref kind = attribute(attribute(array, "dtype"), "kind");
+  const bool is_plain = as_object(Py_TYPE(array)) == imported_type("numpy", "ndarray") &&
+                        to_text(kind).find_first_of("biufc") == 0;
+  if (is_list) check_list_length(PyObject_Length(array));
+  const Ref items = is_plain ? call(attribute(array, "tolist")) : Ref::borrow(array);
+  if (is_list) return Ref::own(PySequence_Tuple(items));
+  return is_plain ? items : Ref::own(PyObject_GetItem(array, make_tuple()));
 }
 
 /// Tensors of one element convert to numbers too, but that would copy, and on a GPU block.
@@ -23,8 +49,8 @@ bool is_array(PyObject* object) {
 
 /// NumPy's dates, durations, strings, records and complex numbers all convert to a float too.
 bool is_numpy_but_not_real(PyObject* object) {
-  if (!is_numpy_scalar(object, "generic") || is_numpy_scalar(object, "floating")) return false;
-  if (is_numpy_scalar(object, "integer")) return is_numpy_scalar(object, "timedelta64");
+  if (!is_numpy(object, "generic") || is_numpy(object, "floating")) return false;
+  if (is_numpy(object, "integer")) return is_numpy(object, "timedelta64");
   // That leaves ml_dtypes' types, which have our names.
   const auto dtype = parse_dtype(to_text(Ref::own(PyType_GetName(Py_TYPE(object)))));
   return !dtype || is_complex(*dtype) || dtype->code == DLS_BOOL;
@@ -48,17 +74,37 @@ std::int64_t read_integer(PyObject* object, DType dtype) {
        to_string(dtype));
 }
 
-double read_real(PyObject* object) {
+double read_real(PyObject* object, const char* expected = "a float") {
   if (!PyFloat_Check(object) && !PyLong_CheckExact(object)) {
     const bool converts =
         PyType_GetSlot(Py_TYPE(object), Py_nb_float) != nullptr || PyIndex_Check(object) != 0;
     if (!converts || PyBool_Check(object) || is_array(object) || is_numpy_but_not_real(object)) {
-      fail_kind("a float", object);
+      fail_kind(expected, object);
     }
   }
   const double value = PyFloat_AsDouble(object);
   if (value == -1 && PyErr_Occurred() != nullptr) throw_python_error();
   return value;
+}
+
+Py_complex read_complex(PyObject* object) {
+  const bool converts = PyComplex_Check(object) ||
+                        (!PyFloat_Check(object) && !PyLong_Check(object) && !is_array(object) &&
+                         PyObject_HasAttrString(as_object(Py_TYPE(object)), "__complex__") != 0);
+  if (!converts) return {read_real(object, "a complex"), 0};
+  const Py_complex value = PyComplex_AsCComplex(object);
+  if (value.real == -1 && PyErr_Occurred() != nullptr) throw_python_error();
+  return value;
+}
+
+/// The items of a list, and how many they are.
+template <class Read>
+auto read_list(PyObject* object, const char* of_what, Arena& arena, Read read) {
+  const Ref items = freeze_list(object, of_what);
+  const Py_ssize_t size = PyTuple_GET_SIZE(items.get());
+  auto* numbers = arena.take<decltype(read(object))>(size);
+  for (Py_ssize_t i = 0; i < size; ++i) numbers[i] = read(item_of(items, i));
+  return std::pair(numbers, size);
 }
 
 Ref integer_to_python(std::int64_t value, DType dtype) {
@@ -69,7 +115,7 @@ Ref integer_to_python(std::int64_t value, DType dtype) {
 
 Ref freeze_list(PyObject* object, const char* of_what) {
   if (!PyList_Check(object) && !PyTuple_Check(object) && !PyRange_Check(object)) {
-    fail(DLS_TYPE_ERROR, "expected a list or a tuple of ", of_what, ", got ", type_name(object));
+    fail_kind(concat("a list or a tuple of ", of_what), object);
   }
   const Py_ssize_t length = PyObject_Length(object);
   if (length < 0) throw_python_error();
@@ -77,30 +123,48 @@ Ref freeze_list(PyObject* object, const char* of_what) {
   return Ref::own(PySequence_Tuple(object));
 }
 
-DlsValue read_scalar(PyObject* object, const DlsType& type, Arena& arena) {
+Ref without_array(PyObject* object, const Param& parameter) {
+  const bool is_list = is_number_list(parameter.kind);
+  // Python's own values are the usual case, and looking for NumPy takes longer than a call.
+  const bool may_be_array = (is_list || dlspan::is_number(parameter.kind)) &&
+                            PyObject_CheckBuffer(object) != 0 && !PyFloat_Check(object);
+  if (!may_be_array || numpy_rank(object) != (is_list ? 1 : 0)) return Ref::borrow(object);
+  return contents_of(object, is_list);
+}
+
+DlsValue read_scalar(PyObject* given, const Param& parameter, const DlsType& type, Arena& arena) {
+  if (type.kind == DLS_KIND_CHOICE) {
+    if (!PyUnicode_Check(given)) fail_kind(spell_choices(parameter), given);
+    return value_of_choice(parameter, to_text(given));
+  }
+  const Ref object = without_array(given, parameter);
   DlsValue value{};
   if (type.kind == DLS_KIND_INTEGER) {
     value.integer = read_integer(object, type.dtype);
   } else if (type.kind == DLS_KIND_REAL) {
     value.real = read_real(object);
   } else if (type.kind == DLS_KIND_BOOL) {
-    if (!PyBool_Check(object) && !is_numpy_scalar(object, "bool_")) fail_kind("a bool", object);
+    if (!PyBool_Check(object.get()) && !is_numpy(object, "bool_")) fail_kind("a bool", object);
     value.integer = is_true(object) ? 1 : 0;
   } else if (type.kind == DLS_KIND_STRING) {
-    if (!PyUnicode_Check(object)) fail_kind("a str", object);
+    if (!PyUnicode_Check(object.get())) fail_kind("a str", object);
     const std::string_view text = to_text(object);
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): Python ends it with a NUL
     value = {.text = text.data(), .size = std::ssize(text)};
   } else if (type.kind == DLS_KIND_DTYPE) {
     value.dtype = to_dtype(object);
+  } else if (type.kind == DLS_KIND_COMPLEX) {
+    const Py_complex number = read_complex(object);
+    auto* parts = arena.take<double>(2);
+    parts[0] = number.real;
+    parts[1] = number.imag;
+    value = {.reals = parts, .size = 2};
+  } else if (type.kind == DLS_KIND_REAL_LIST) {
+    std::tie(value.reals, value.size) =
+        read_list(object, "floats", arena, [](PyObject* item) { return read_real(item); });
   } else {
-    const Ref items = freeze_list(object, "ints");
-    value.size = PyTuple_GET_SIZE(items.get());
-    auto* integers = arena.take<std::int64_t>(value.size);
-    for (Py_ssize_t i = 0; i < value.size; ++i) {
-      integers[i] = read_integer(item_of(items, i), type.dtype);
-    }
-    value.integers = integers;
+    std::tie(value.integers, value.size) = read_list(
+        object, "ints", arena, [&](PyObject* item) { return read_integer(item, type.dtype); });
   }
   return value;
 }
@@ -109,6 +173,9 @@ Ref scalar_to_python(const DlsValue& value, const DlsType& type) {
   switch (type.kind) {
     case DLS_KIND_INTEGER: return integer_to_python(value.integer, type.dtype);
     case DLS_KIND_REAL: return to_python(value.real);
+    case DLS_KIND_COMPLEX: return Ref::own(PyComplex_FromDoubles(value.reals[0], value.reals[1]));
+    case DLS_KIND_REAL_LIST:
+      return list_of(value.size, [&](auto i) { return to_python(value.reals[i]); });
     case DLS_KIND_BOOL: return to_python(value.integer != 0);
     case DLS_KIND_STRING: return Ref::own(PyUnicode_DecodeUTF8(value.text, value.size, nullptr));
     case DLS_KIND_DTYPE: return to_python(value.dtype);

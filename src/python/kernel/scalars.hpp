@@ -3,7 +3,7 @@
 
 #include <dlspan/abi.h>
 
-#include "core/signature/abi_types.hpp"
+#include "core/signature/kernel.hpp"
 #include "core/tensor/arena.hpp"
 #include "python/interop/convert.hpp"
 
@@ -38,7 +38,11 @@ namespace dlspan::python {
 }
 
 /// Any argument that is neither a tensor nor a list of them. It may borrow from `object`.
-DlsValue read_scalar(PyObject* object, const DlsType& type, Arena& arena);
+DlsValue read_scalar(PyObject* object, const Param& parameter, const DlsType& type, Arena& arena);
+
+/// The number or the tuple that a NumPy array holds, if it stands for one here; else `object`. The
+/// array could change before a framework is done with the call.
+Ref without_array(PyObject* object, const Param& parameter);
 
 /// The items of a list or a tuple, which another thread then cannot change.
 Ref freeze_list(PyObject* object, const char* of_what);

@@ -5,6 +5,13 @@
 #include "python/kernel/numbers.hpp"
 
 namespace dlspan::python {
+namespace {
+
+bool is_plain_number(PyObject* object) {
+  return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyComplex_CheckExact(object);
+}
+
+}  // namespace
 
 std::int64_t ObjectSource::open_list(int parameter) {
   PyObject* list = objects_.items[parameter];
@@ -13,17 +20,18 @@ std::int64_t ObjectSource::open_list(int parameter) {
   return PyTuple_GET_SIZE(list_);
 }
 
-DlsValue ObjectSource::read_other(PyObject* object, const DlsType& type) {
+DlsValue ObjectSource::read_other(int parameter, const DlsType& type) {
+  PyObject* object = objects_.items[parameter];
   bool is_plain =
-      (PyLong_CheckExact(object) || PyUnicode_CheckExact(object)) && type.kind != DLS_KIND_DTYPE;
+      (is_plain_number(object) || PyUnicode_CheckExact(object)) && type.kind != DLS_KIND_DTYPE;
   if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
     const ObjectLock lock(object);
     is_plain = std::ranges::all_of(
         std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)),
-        [](PyObject* item) { return PyLong_CheckExact(item); });
+        is_plain_number);
   }
   ran_python_ |= !is_plain;
-  return read_scalar(object, type, arena_);
+  return read_scalar(object, kernel_.parameters[parameter], type, arena_);
 }
 
 void TensorSource::start_number(Reading& reading) {

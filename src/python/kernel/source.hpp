@@ -30,7 +30,8 @@ class ObjectSource {
   static constexpr const char* none_name = "NoneType";
   [[noreturn]] static void rethrow_at(const std::string& place) { python::rethrow_at(place); }
 
-  ObjectSource(Objects objects, Arena& arena) : objects_(objects), arena_(arena) {}
+  ObjectSource(const Kernel& kernel, Objects objects, Arena& arena)
+      : kernel_(kernel), objects_(objects), arena_(arena) {}
 
   [[nodiscard]] Objects objects() const { return objects_; }
 
@@ -50,7 +51,7 @@ class ObjectSource {
     if (DlsValue value; read_plain_scalar(object, type, value)) [[likely]] {
       return value;
     }
-    return read_other(object, type);
+    return read_other(parameter, type);
   }
 
  protected:
@@ -58,8 +59,9 @@ class ObjectSource {
     return index < 0 ? objects_.items[parameter] : PyTuple_GET_ITEM(list_, index);
   }
 
-  DlsValue read_other(PyObject* object, const DlsType& type);
+  DlsValue read_other(int parameter, const DlsType& type);
 
+  const Kernel& kernel_;
   Objects objects_;
   Arena& arena_;
   PyObject* list_;  // the one that is open
@@ -69,8 +71,7 @@ class ObjectSource {
 /// Real tensors, each through the reader of its type. It borrows where it can.
 class TensorSource : public ObjectSource {
  public:
-  TensorSource(const Kernel& kernel, Objects objects, Arena& arena)
-      : ObjectSource(objects, arena), kernel_(kernel) {}
+  using ObjectSource::ObjectSource;
 
   /// A bool is a number like any other, where one may stand for a tensor.
   [[nodiscard]] Given given(int parameter) const {
@@ -161,7 +162,6 @@ class TensorSource : public ObjectSource {
 
   bool tracks_writes_ = false;
   std::uint8_t untyped_numbers_ = 0;
-  const Kernel& kernel_;
 
  private:
   void start_number(Reading& reading);

@@ -5,6 +5,7 @@
 #include "python/interop/registry.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/numbers.hpp"
+#include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {
 
@@ -45,10 +46,13 @@ Ref call_watched(PyObject* kernel, Sighting sighting, Objects objects, PyObject*
   const KernelState& state = state_of(kernel);
   Py_ssize_t positional = 0;
   while (positional < state.kernel.positional_count && objects[positional] != nullptr) ++positional;
-  const Ref args = tuple_of(positional, [&](auto i) { return Ref::borrow(objects[i]); });
+  const auto argument = [&](auto i) {
+    return without_array(objects[i], state.kernel.parameters[i]);
+  };
+  const Ref args = tuple_of(positional, argument);
   const Ref kwargs = Ref::own(PyDict_New());
   for (Py_ssize_t i = positional; i < objects.count; ++i) {
-    if (objects[i] != nullptr) checked(PyDict_SetItem(kwargs, state.names[i], objects[i]));
+    if (objects[i] != nullptr) checked(PyDict_SetItem(kwargs, state.names[i], argument(i)));
   }
   if (like != nullptr) checked(PyDict_SetItem(kwargs, state.names.back(), like));
   return call(sighting.reader->watched_call(), kernel, to_python(sighting.watchers), args, kwargs);

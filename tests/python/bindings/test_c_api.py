@@ -147,6 +147,13 @@ def test_like_is_refused_since_the_function_allocates(c):
         c.seen("x[m, n] -> y[m, n] like x", None, None, False)
 
 
+def test_conditions_are_checked(c):
+    text, out = "x[m, n] -> y[m, n] where stride(x, 0) % 2 == 0", np.ones((2, 3), "f")
+    assert c.seen(text, np.ones((2, 4), "f")[:, :3], out, False) == ((2, 3), (4, 1), 1)
+    with pytest.raises(ValueError, match=r"^f\(\): the condition stride\(x, 0\) % 2 == 0 fails"):
+        c.seen(text, np.ones((2, 3), "f"), out, False)
+
+
 def test_module_refuses_an_older_dlspan(monkeypatch):
     size_and_version = (ctypes.c_uint32 * 2)(8, 0)
     name = b"dlspan._core._C_API"

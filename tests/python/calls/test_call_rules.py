@@ -75,11 +75,20 @@ KERNELS = {
         Tensor("w", "d"),
         Tensor("ys", "n; d", output=True, is_list=True, like="xs"),
     ],
+    "guarded": [
+        Tensor("x", "m; n"),
+        Tensor("w", "#m; n", optional=True),
+        Tensor("y", "m; n // 2", output=True),
+    ],
     "listed": [
         Tensor("xs", "n; d", is_list=True),
         Tensor("w", "d"),
         Tensor("ys", "n; d", output=True, aliases=("xs",), is_list=True),
     ],
+}
+
+CONDITIONS = {
+    "guarded": ["m % 3 != 0", "size(y) < 8", "stride(x, -2) >= n", "0 <= stride(w, 0) <= 12"]
 }
 
 #: How a refusal words each rule.
@@ -91,6 +100,7 @@ WORDS = {
     "self-overlap": "overlaps itself",
     "overlap": "overlaps (?!itself)",
     "shape": "has (shape|length)|the output|remainder|divides by zero",
+    "condition": "the condition",
 }
 
 
@@ -291,7 +301,7 @@ def test_call_is_accepted_exactly_when_it_breaks_no_rule(name):
     for seed in range(CALLS):
         parameters, arguments = random_call(name, seed)
         solved = {"solved": "ab", "scaled": "b"}.get(name, "")
-        faults, shapes, seen = judge(parameters, arguments, solved)
+        faults, shapes, seen = judge(parameters, arguments, solved, CONDITIONS.get(name, ()))
         met.update(["refused", *faults] if faults else ["accepted"])
         met["interleaved"] += not faults and interleaves(parameters, arguments)
         pick = random.Random(seed).choice
@@ -313,6 +323,7 @@ def test_call_is_accepted_exactly_when_it_breaks_no_rule(name):
                 assert lib.seen() == [], context
     assert min(met["accepted"], met["refused"]) > CALLS / 6
     assert min(met[fault] for fault in ("dtype", "shape", "alignment", "overlap")) > CALLS / 30
+    assert met["condition"] > CALLS / 6 or name not in CONDITIONS
     assert met["interleaved"] > CALLS / 20 or name not in ("add", "rotate", "heads")
 
 

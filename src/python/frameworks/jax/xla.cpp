@@ -27,8 +27,8 @@ bool has_element_type(DType dtype) {
 /// For `gather`: a tensor is anything with a shape and a dtype.
 class AbstractSource : public ObjectSource {
  public:
-  AbstractSource(Objects objects, Device device, Arena& arena)
-      : ObjectSource(objects, arena), device_(device) {}
+  AbstractSource(const Kernel& kernel, Objects objects, Device device, Arena& arena)
+      : ObjectSource(kernel, objects, arena), device_(device) {}
 
   /// Each tensor gets an address of its own, as XLA will give it, that nothing ever follows.
   Operand& tensor(int parameter, int index) {
@@ -79,7 +79,7 @@ Ref dry_run(PyObject* /*module*/, const Arguments& arguments) {
   const Kernel& kernel = to_kernel(object).kernel;
   const Ref tuple = Ref::own(PySequence_Tuple(given));
   Arena arena;
-  AbstractSource source({PySequence_Fast_ITEMS(tuple.get()), PyTuple_GET_SIZE(tuple.get())},
+  AbstractSource source(kernel, {PySequence_Fast_ITEMS(tuple.get()), PyTuple_GET_SIZE(tuple.get())},
                         to_device(device), arena);
   Checker call(gather(kernel, source, arena));
   xla::lay_out_densely(call);
@@ -105,7 +105,7 @@ Ref name_arguments(PyObject* /*module*/, const Arguments& arguments) {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Param& parameter = kernel.parameters[i];
     if (slots[i] != nullptr) {
-      checked(PyDict_SetItem(named, state.names[i], slots[i]));
+      checked(PyDict_SetItem(named, state.names[i], without_array(slots[i], parameter)));
     } else if (!parameter.output && !parameter.default_value) {
       fail_missing(kernel.name, parameter.name);
     }

@@ -1,0 +1,150 @@
+// A signature's `where`. A quick pass says yes to the usual call, and an exact one decides the
+// rest.
+#include <dlspan/error.hpp>
+#include <set>
+#include <utility>
+
+#include "core/call/check.hpp"
+
+namespace dlspan {
+namespace {
+
+using Op = Expression::Op;
+
+/// Counts a negative axis from the end. The tensor lacks it unless the result is under its rank.
+std::uint64_t axis_of(const Expression& stride, const Operand& tensor) {
+  return stride.value + (stride.value < 0 ? tensor.rank : 0);
+}
+
+}  // namespace
+
+/// `unbound` unless all is plain. A stride counts even if it addresses nothing, since a yes stands
+/// either way. Operands to this depth cost no call.
+template <int Depth>
+[[gnu::always_inline]] inline std::int64_t Checker::quick_value(
+    const Expression& expression) const {
+  const Op op = expression.op;
+  if (op == Op::constant) return expression.value;
+  if (op == Op::name) return slots_[expression.slot];
+  if (op == Op::argument) {
+    const DlsValue& value = values[expression.slot];
+    const bool is_large = value.integer < 0 && plan.type(expression.slot).dtype.code == DLS_UINT;
+    return value.size != 0 || is_large ? unbound : value.integer;
+  }
+  if (expression.measures()) {
+    const DlsValue& value = value_of(expression.slot);
+    if (value.size != 0) return unbound;
+    const Operand& tensor = operand_of(value);
+    if (op == Op::size) return tensor.size();
+    const std::uint64_t axis = axis_of(expression, tensor);
+    return axis < std::uint64_t(tensor.rank) ? tensor.strides[axis] : unbound;
+  }
+  if constexpr (Depth == 0) {
+    return nested_value(expression);
+  } else {
+    const std::int64_t a = quick_value<Depth - 1>(expression.operands[0]);
+    const std::int64_t b = quick_value<Depth - 1>(expression.operands[1]);
+    return a == unbound || b == unbound ? unbound : apply(op, a, b);
+  }
+}
+
+[[gnu::noinline]] std::int64_t Checker::nested_value(const Expression& expression) const {
+  return quick_value<1>(expression);
+}
+
+[[gnu::always_inline]] inline void Checker::check_quickly(const Condition& condition, int member) {
+  const std::int64_t a = quick_value<1>(condition.left);
+  const std::int64_t b = quick_value<0>(condition.right);
+  if (a == unbound || b == unbound || !condition.holds(a, b)) [[unlikely]] {
+    check_exactly(condition, member);
+  }
+}
+
+void Checker::check_conditions() {
+  for (const Condition& condition : kernel.conditions) check_quickly(condition, -1);
+}
+
+void Checker::check_conditions(const Family& family) {
+  for (const int i : family.conditions)
+    check_quickly(kernel.list_conditions[i], family.parameters[0]);
+}
+
+// For when an extent's expression fails: `y[n // k] where k > 0` is best explained by its
+// condition.
+void Checker::check_conditions_on_extents(int member) {
+  for (const auto* conditions : {&kernel.conditions, &kernel.list_conditions}) {
+    for (const Condition& condition : *conditions) {
+      bool measures = false;
+      Condition::for_each_leaf(condition,
+                               [&](const Expression& leaf) { measures |= leaf.measures(); });
+      if (!measures) check_exactly(condition, member);
+    }
+  }
+}
+
+/// A new output is laid out for this, ahead of its turn.
+bool Checker::has_value(const Expression& leaf) {
+  if (leaf.op == Op::constant) return true;
+  if (leaf.op == Op::name) return slots_[leaf.slot] != unbound;
+  DlsValue& value = value_of(leaf.slot);
+  if (value.size == to_allocate) lay_out_output(plan.rules[leaf.slot], value);
+  if (value.size != 0 || leaf.op != Op::stride) return value.size == 0;
+  const Operand& tensor = operand_of(value);
+  const std::uint64_t axis = axis_of(leaf, tensor);
+  return axis < std::uint64_t(tensor.rank) && tensor.shape[axis] > 1 && tensor.size() > 0;
+}
+
+Wide Checker::exact_value(const Expression& expression, const Condition& condition,
+                          int member) const {
+  if (expression.op == Op::argument) {
+    const std::int64_t bits = values[expression.slot].integer;
+    return plan.type(expression.slot).dtype.code == DLS_UINT ? Wide{std::uint64_t(bits)}
+                                                             : Wide{bits};
+  }
+  if (expression.operands.empty()) return nested_value(expression);
+  const Wide a = exact_value(expression.operands[0], condition, member);
+  const Wide b = exact_value(expression.operands[1], condition, member);
+  const Wide value = apply(expression.op, a, b);
+  if (value != no_value<Wide>) return value;
+  fail_condition(condition, member, expression.text + why_no_value(expression.op, a, b, 128));
+}
+
+[[gnu::noinline]] void Checker::check_exactly(const Condition& condition, int member) {
+  bool applies = true;
+  Condition::for_each_leaf(condition,
+                           [&](const Expression& leaf) { applies = applies && has_value(leaf); });
+  if (!applies) return;
+  const Wide a = exact_value(condition.left, condition, member);
+  const Wide b = exact_value(condition.right, condition, member);
+  if (condition.holds(a, b)) return;
+  std::string sides;
+  for (const auto& [side, value] :
+       {std::pair(&condition.left, a), std::pair(&condition.right, b)}) {
+    if (side->operands.empty()) continue;
+    sides += concat(sides.empty() ? "" : " and ", side->text, " is ", in_decimal(value));
+  }
+  fail_condition(condition, member, sides);
+}
+
+void Checker::fail_condition(const Condition& condition, int member,
+                             const std::string& outcome) const {
+  std::string leaves;
+  std::set<std::string> seen;
+  Condition::for_each_leaf(condition, [&](const Expression& leaf) {
+    if (leaf.op == Op::constant || !seen.insert(leaf.text).second) return;
+    leaves += concat(leaves.empty() ? "" : " and ", leaf.text, " is ",
+                     in_decimal(exact_value(leaf, condition, member)));
+    if (leaf.op == Op::name) leaves += origin_of(leaf.slot, member);
+    if (!leaf.measures()) return;
+    const Operand& tensor = operand_of(value_of(leaf.slot));
+    leaves += concat(" (", label(leaf.slot), " has shape ", to_string(tensor.extents()),
+                     leaf.op == Op::stride ? " and strides " + to_string(tensor.steps()) : "", ")");
+  });
+  const std::string facts =
+      concat(outcome, outcome.empty() || leaves.empty() ? "" : ", where ", leaves);
+  refuse(DLS_VALUE_ERROR,
+         concat("the condition ", condition.text, " fails",
+                index_ < 0 ? "" : concat(" at index ", index_), facts.empty() ? "" : ": ", facts));
+}
+
+}  // namespace dlspan

@@ -1,0 +1,106 @@
+#include "core/signature/condition_plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace dlspan {
+namespace {
+
+using Op = Expression::Op;
+
+/// -1 if there is none.
+int find_parameter(const Kernel& kernel, const std::string& name) {
+  const auto found = std::ranges::find(kernel.parameters, name, &Param::name);
+  return found != kernel.parameters.end() ? int(found - kernel.parameters.begin()) : -1;
+}
+
+void resolve_name(const Kernel& kernel, Expression& leaf) {
+  const Name name{leaf.text, leaf.column};
+  if (name.text == "_") fail_at(name, "'_' cannot stand in an expression");
+  const auto slot = std::ranges::find(kernel.slot_names, name.text);
+  if (slot != kernel.slot_names.end()) {
+    leaf.slot = static_cast<int>(slot - kernel.slot_names.begin());
+    return;
+  }
+  leaf.op = Op::argument;
+  leaf.slot = find_parameter(kernel, name.text);
+  if (leaf.slot < 0) fail_at(name, "there is no extent or parameter named ", name.text);
+  for (const Plan& plan : kernel.plans) {
+    const DlsType& type = plan.type(leaf.slot);
+    if (type.kind == DLS_KIND_INTEGER) continue;
+    fail_at(name, "a condition compares integers, but the function takes ", name.text, " as ",
+            to_string(type), holds_tensors(type) ? "; name an extent, or its size or stride" : "");
+  }
+}
+
+void resolve_measure(const Kernel& kernel, Expression& leaf) {
+  const Name& name = leaf.tensor;
+  leaf.slot = find_parameter(kernel, name.text);
+  if (leaf.slot < 0 || !kernel.parameters[leaf.slot].holds_tensors()) {
+    fail_at(name, "there is no tensor parameter named ", name.text);
+  }
+  const Param& tensor = kernel.parameters[leaf.slot];
+  const auto has_axis = [&](const Plan& plan) {
+    const int rank = plan.rules[leaf.slot].max_rank;
+    return -rank <= leaf.value && leaf.value < rank;
+  };
+  if (leaf.op == Op::stride && std::ranges::none_of(kernel.plans, has_axis)) {
+    fail_at(name, name.text, tensor.pattern, " has no axis ", leaf.value);
+  }
+}
+
+/// Whether it has a value for each index of some lists.
+bool is_local(const Kernel& kernel, const Expression& leaf) {
+  if (leaf.measures()) return kernel.parameters[leaf.slot].is_list();
+  return leaf.op == Op::name && leaf.slot >= kernel.first_local_slot;
+}
+
+bool belongs_to(const Family& family, const Kernel& kernel, const Expression& leaf) {
+  if (leaf.measures()) return std::ranges::count(family.parameters, leaf.slot) > 0;
+  bool found = std::ranges::any_of(family.parameters, [&](int i) {
+    return std::ranges::count(kernel.parameters[i].shape.slots, leaf.slot) > 0;
+  });
+  for (const Equation& equation : family.equations) {
+    Expression::for_each_name(equation.expression,
+                              [&](const Expression& name) { found |= name.slot == leaf.slot; });
+  }
+  return found;
+}
+
+void give_to_families(Kernel& kernel, Condition&& condition) {
+  bool is_taken = false;
+  for (Family& family : kernel.families) {
+    bool has_all = true;
+    Condition::for_each_leaf(condition, [&](const Expression& leaf) {
+      has_all = has_all && (!is_local(kernel, leaf) || belongs_to(family, kernel, leaf));
+    });
+    if (has_all) family.conditions.push_back(static_cast<int>(kernel.list_conditions.size()));
+    is_taken |= has_all;
+  }
+  if (!is_taken) {
+    throw SignatureError(condition.left.column,
+                         "a condition on lists holds index by index, so their lengths must be "
+                         "written alike");
+  }
+  kernel.list_conditions.push_back(std::move(condition));
+}
+
+}  // namespace
+
+void plan_conditions(Kernel& kernel, std::vector<Condition> conditions) {
+  for (Condition& condition : conditions) {
+    bool is_on_lists = false;
+    Condition::for_each_leaf(condition, [&](Expression& leaf) {
+      if (leaf.op == Op::name) resolve_name(kernel, leaf);
+      if (leaf.measures()) resolve_measure(kernel, leaf);
+      is_on_lists |= is_local(kernel, leaf);
+    });
+    if (is_on_lists) {
+      give_to_families(kernel, std::move(condition));
+    } else {
+      kernel.conditions.push_back(std::move(condition));
+    }
+  }
+}
+
+}  // namespace dlspan

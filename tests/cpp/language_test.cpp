@@ -1,0 +1,172 @@
+// Conditions, choices, lists of real numbers and complex numbers: at load, and from a C++ caller.
+#include <complex>
+#include <dlspan/call.hpp>
+#include <dlspan/export.hpp>
+#include <string_view>
+#include <tuple>
+
+#include "signatures.hpp"
+
+namespace dlspan {
+namespace {
+
+using Reals = std::vector<double>;
+using Number = std::complex<double>;
+using Text = std::string_view;
+enum class Mode { reflect, wrap };
+enum class Power { one = 1, two = 2 };
+
+template <class T>
+struct Holder {
+  enum class Unused { a, b };
+};
+
+TEST(Conditions, WellFormedOnesLoad) {
+  EXPECT_EQ(fault("where 1 < 2", takes<>), "");
+  EXPECT_EQ(fault("x[n], where (n) > 0,", takes<In>), "");
+  EXPECT_EQ(fault("x[n], k = 1 where -n<k<-1", takes<In, int>), "");
+  EXPECT_EQ(fault("x[n] -> y[n // 2, n % 2], where n >= 2", takes<In, Out>), "");
+  EXPECT_EQ(fault("x[...] where stride(x, -64) != stride(x, 63)", takes<In>), "");
+}
+
+TEST(Conditions, TheirWordsRemainNames) {
+  EXPECT_EQ(fault("where", takes<int>), "");
+  EXPECT_EQ(fault("size, stride, where = 1 -> y[size, stride, where]", takes<int, int, int, Out>),
+            "");
+  EXPECT_EQ(fault("x[out, in], where[in] -> size[out]: where like where", takes<In, In, Out>), "");
+  EXPECT_EQ(fault("x[n] -> y[n], where", [](In, Out) { return 0; }), "");
+  EXPECT_EQ(fault("k, where where where > k", takes<int, int>), "");
+  EXPECT_EQ(fault("where in ('a')", takes<Text>), "");
+}
+
+TEST(Conditions, SyntaxErrorsPointAtThePlace) {
+  EXPECT_TRUE(says(fault("x[n] where", takes<In>), "expected a name or an integer", ""));
+  EXPECT_TRUE(says(fault("x[n] where n = 1", takes<In>), "expected one of ==", "= 1"));
+  EXPECT_TRUE(says(fault("x[n] where n > 0 and n < 9", takes<In>), "expected ','", "and n < 9"));
+  EXPECT_TRUE(
+      says(fault("x[n] where n > 0 -> y[n]", takes<In, Out>), "after the outputs", "-> y[n]"));
+  EXPECT_TRUE(says(fault("x[n] where stride(x) > 0", takes<In>), "expected ','", ") > 0"));
+  EXPECT_TRUE(says(fault("x[n] where stride(x, n) > 0", takes<In>), "an axis", "n) > 0"));
+  EXPECT_TRUE(says(fault("x[n] where len(x) > 0", takes<In>), "size, stride, cdiv", "len(x) > 0"));
+  EXPECT_TRUE(says(fault("x[n] -> y[size(x)]", takes<In, Out>), "only in a condition", "size(x)]"));
+  EXPECT_TRUE(says(fault("x[-1]", takes<In>), "expected an extent", "-1]"));
+}
+
+TEST(Conditions, WhatNoCallCouldEvaluateIsRefused) {
+  using Ins = List<In>;
+  EXPECT_TRUE(says(fault("x[n] where m > 0", takes<In>), "no extent or parameter", "m > 0"));
+  EXPECT_TRUE(says(fault("x[...a] where a > 0", takes<In>), "no extent or parameter", "a > 0"));
+  EXPECT_TRUE(says(fault("x[_] where _ > 0", takes<In>), "'_' cannot stand", "_ > 0"));
+  EXPECT_TRUE(says(fault("x[n] where x > 0", takes<In>), "its size or stride", "x > 0"));
+  EXPECT_TRUE(says(fault("eps where eps > 0", takes<float>), "compares integers", "eps > 0"));
+  EXPECT_TRUE(says(fault("k where size(k) > 0", takes<int>), "no tensor parameter", "k) > 0"));
+  EXPECT_TRUE(says(fault("x[n] where stride(x, 1) > 0", takes<In>), "x[n] has no axis 1"));
+  EXPECT_TRUE(
+      says(fault("x[...] where stride(x, -3) > 0", takes<Span<const float, 2>>), "no axis"));
+  EXPECT_TRUE(says(fault("a[t][n], b[u][m] where n < m", takes<Ins, Ins>), "alike", "n < m"));
+  EXPECT_TRUE(says(fault("x[n // 2]", takes<In>), "nothing determines 'n'"));
+  EXPECT_TRUE(says(fault("x[n % 2]", takes<In>), "nothing determines 'n'"));
+}
+
+TEST(Conditions, HaveLimits) {
+  std::string chain = "k where k";
+  for (int i = 0; i < 255; ++i) chain += "<=k";
+  EXPECT_EQ(fault(chain, takes<int>), "");
+  EXPECT_TRUE(says(fault(chain + ", k > 0", takes<int>), "at most 255 comparisons"));
+  EXPECT_TRUE(says(fault("k where " + std::string(9000, '-') + "k > 0", takes<int>), "64 deep"));
+}
+
+TEST(Choices, FitTheirParameter) {
+  EXPECT_EQ(fault("m: str in ('a', \"b\",) = 'b'", takes<Mode>), "");
+  EXPECT_EQ(fault("m in ('a', 'b')", takes<Holder<int>::Unused>), "");
+  EXPECT_TRUE(says(fault("m", takes<Mode>), "name its values in order", "m"));
+  EXPECT_TRUE(says(fault("m in ()", takes<Mode>), "expected a quoted string", ")"));
+  EXPECT_TRUE(says(fault("m in ('a', 'a')", takes<Text>), "a choice twice", "'a')"));
+  EXPECT_TRUE(says(fault("m in ('a', 'b', 'c')", takes<Mode>), "the value 2", "'c')"));
+  EXPECT_TRUE(says(fault("m in ('a', 'b')", takes<Power>), "number its values from 0"));
+  EXPECT_TRUE(says(fault("m in ('a')", takes<int>), "only an enum or a string", "'a')"));
+  EXPECT_TRUE(says(fault("m in ('a', 'b') = 'c'", takes<Text>), "must be 'a' or 'b'"));
+  EXPECT_TRUE(says(fault("m in ('a') = 0", takes<Mode>), "must be 'a'"));
+  EXPECT_TRUE(says(fault("m in ('a') -> y[m]", takes<Mode, Out>), "cannot be an extent"));
+}
+
+TEST(Numbers, FitTheirParameter) {
+  EXPECT_EQ(fault("z: complex128 = -1e-3J, w: list[float] = [1, .5]", takes<Number, Reals>), "");
+  EXPECT_TRUE(says(fault("z = 1j", takes<double>), "does not fit its type, float64"));
+  EXPECT_TRUE(says(fault("z = 1 + 2", takes<Number>), "an imaginary number", "2"));
+  EXPECT_TRUE(says(fault("z = (1, 2)", takes<Number>), "does not fit its type, complex128"));
+  EXPECT_TRUE(says(fault("w = 1.5", takes<Reals>), "does not fit its type, list of float64"));
+  EXPECT_TRUE(says(fault("w = (1, 2j)", takes<Reals>), "integers or real numbers", "2j)"));
+  EXPECT_TRUE(says(fault("w = (1.5,)", takes<List<int>>), "does not fit its type, list of int32"));
+  EXPECT_TRUE(says(fault("w -> y[...w]", takes<Reals, Out>), "w cannot give extents"));
+}
+
+/// The ABI version of a library that has only this export.
+template <class Function>
+unsigned version_of(const char* signature, Function function) {
+  const DlsLibrary before = detail::this_library;
+  detail::this_library.abi_version = DLS_ABI_VERSION;
+  const DlspanExport entry("f.cpp", 1, "f", signature, function);
+  return std::exchange(detail::this_library, before).abi_version;
+}
+
+TEST(Version, RisesOnlyWithWhatTheFirstReleaseLacks) {
+  for (const char* old :
+       {"w[out, in], where -> y[min(in / 2, where)]", "k = (1, 2), s = '(\\'<%' -> y[]"}) {
+    EXPECT_EQ(version_of(old, takes<>), 1) << old;
+  }
+  for (const char* later : {"k where k < 1", "k where k > 1", "k where k == 1", "k where k != 1",
+                            "k -> y[k // 2]", "k -> y[k % 2]", "s in ( 'a' )"}) {
+    EXPECT_EQ(version_of(later, takes<>), 2) << later;
+  }
+  EXPECT_EQ(version_of("k", takes<Reals>), 2);
+  EXPECT_EQ(detail::describe(takes<Mode>).features, DLS_FEATURE_CHOICE);
+  EXPECT_EQ(detail::describe(takes<Reals>).features, DLS_FEATURE_REAL_LIST);
+  EXPECT_EQ(detail::describe(+[] { return Number(); }).features, DLS_FEATURE_COMPLEX);
+}
+
+auto repeat(Mode mode, Text text, const Reals& reals, Number number, int k) {
+  return std::tuple(mode == Mode::wrap, text, reals, number * double(k));
+}
+DLSPAN_EXPORT(repeat,
+              "mode in ('reflect', 'wrap'), text in ('a', 'b') = 'b', reals = (0.5,), number = 1j, "
+              "k = 1 where k > 0");
+
+template <class... Arguments>
+Results call_repeat(Arguments... arguments) {
+  return LoadedLibrary(*dlspan_library())["repeat"](arguments...);
+}
+
+template <class... Arguments>
+std::string refusal(Arguments... arguments) try {
+  call_repeat(arguments...);
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
+TEST(CallFromCpp, PassesChoicesListsAndComplexNumbers) {
+  EXPECT_TRUE(call_repeat(Mode::wrap).get<bool>());
+  EXPECT_FALSE(call_repeat("reflect").get<bool>());
+  EXPECT_EQ(call_repeat("wrap", Mode::reflect).get<std::string>(1), "a");
+  EXPECT_EQ(call_repeat("wrap").get<Reals>(2), Reals{0.5});
+  EXPECT_EQ(call_repeat("wrap", "a", std::vector{1.5F, 2.F}).get<Reals>(2), (Reals{1.5, 2}));
+  EXPECT_EQ(call_repeat("wrap", "a", std::array{3, 4}).get<Reals>(2), (Reals{3, 4}));
+  EXPECT_EQ(call_repeat("wrap").get<Number>(3), Number(0, 1));
+  EXPECT_EQ(call_repeat("wrap", keyword("number", 3)).get<Number>(3), Number(3, 0));
+  EXPECT_EQ(call_repeat("wrap", "a", Reals{}, std::complex<float>(1, 2), 2).get<Number>(3),
+            Number(2, 4));
+}
+
+TEST(CallFromCpp, RefusesAsPythonDoes) {
+  EXPECT_EQ(refusal("edge"), "repeat(): mode: expected 'reflect' or 'wrap', got 'edge'");
+  EXPECT_EQ(refusal(1), "repeat(): mode: expected 'reflect' or 'wrap', got int");
+  EXPECT_TRUE(says(refusal(Power::two), "got an enum's value 2"));
+  EXPECT_TRUE(says(refusal("wrap", "a", 1.5), "expected a list of floats, got float"));
+  EXPECT_TRUE(says(refusal("wrap", keyword("number", true)), "expected a complex, got bool"));
+  EXPECT_TRUE(says(refusal("wrap", keyword("k", Number())), "expected an int, got complex"));
+  EXPECT_EQ(refusal("wrap", keyword("k", 0)), "repeat(): the condition k > 0 fails: k is 0");
+}
+
+}  // namespace
+}  // namespace dlspan
