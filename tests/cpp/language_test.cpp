@@ -24,6 +24,7 @@ struct Holder {
 TEST(Conditions, WellFormedOnesLoad) {
   EXPECT_EQ(fault("where 1 < 2", takes<>), "");
   EXPECT_EQ(fault("x[n], where (n) > 0,", takes<In>), "");
+  EXPECT_EQ(fault("x[n], k, where -n <= k", takes<In, int>), "");
   EXPECT_EQ(fault("x[n], k = 1 where -n<k<-1", takes<In, int>), "");
   EXPECT_EQ(fault("x[n] -> y[n // 2, n % 2], where n >= 2", takes<In, Out>), "");
   EXPECT_EQ(fault("x[...] where stride(x, -64) != stride(x, 63)", takes<In>), "");
@@ -31,6 +32,7 @@ TEST(Conditions, WellFormedOnesLoad) {
 
 TEST(Conditions, TheirWordsRemainNames) {
   EXPECT_EQ(fault("where", takes<int>), "");
+  EXPECT_EQ(fault("where -> y[where]", takes<int, Out>), "");
   EXPECT_EQ(fault("size, stride, where = 1 -> y[size, stride, where]", takes<int, int, int, Out>),
             "");
   EXPECT_EQ(fault("x[out, in], where[in] -> size[out]: where like where", takes<In, In, Out>), "");

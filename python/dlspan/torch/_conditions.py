@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
+import torch
+
 from dlspan._signature import Condition, Term
 from dlspan.torch._extents import Extents, Size
 
@@ -35,5 +37,11 @@ def check_condition(
         return extents.apply(term.operation, a, b, f"{problem}: {term.text}")
 
     holds = _COMPARISONS[condition.comparison](evaluate(condition.left), evaluate(condition.right))
-    facts = " and ".join(f"{text} is {value}" for text, value in known.items())
+    facts = " and ".join(f"{text} is {_as_traced(value)}" for text, value in known.items())
     extents.require(holds, f"{problem}: {facts}" if facts else problem)
+
+
+def _as_traced(size: Size) -> Size:
+    """A symbol's value in the call that is being traced, unless it depends on data."""
+    hint = size.node.hint if isinstance(size, torch.SymInt) else None
+    return size if hint is None else hint

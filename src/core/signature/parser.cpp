@@ -70,7 +70,8 @@ class Parser : Scanner {
   [[nodiscard]] bool at_conditions() const {
     Parser ahead = *this;
     if (!ahead.accept_word("where")) return false;
-    if (!is_word(ahead.peek())) return ahead.peek() == '(';
+    if (ahead.looking_at("->")) return false;
+    if (!is_word(ahead.peek())) return ahead.peek() == '(' || ahead.peek() == '-';
     Entry unused;
     return !ahead.accept_word("where") && !ahead.qualifier(unused);
   }

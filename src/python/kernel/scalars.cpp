@@ -1,6 +1,8 @@
 #include "python/kernel/scalars.hpp"
 
+#include <algorithm>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -40,6 +42,16 @@ Ref contents_of(PyObject* array, bool is_list) {
   const Ref items = is_plain ? call(attribute(array, "tolist")) : Ref::borrow(array);
   if (is_list) return Ref::own(PySequence_Tuple(items));
   return is_plain ? items : Ref::own(PyObject_GetItem(array, make_tuple()));
+}
+
+/// Looking for NumPy takes longer than a call, so this first rules out numbers, lists and tuples.
+bool is_numpy_array(PyObject* object, int rank) {
+  return Py_TYPE(object)->tp_as_buffer != nullptr && PySequence_Check(object) != 0 &&
+         numpy_rank(object) == rank;
+}
+
+Ref number_in(PyObject* object) {
+  return is_numpy_array(object, 0) ? contents_of(object, false) : Ref::borrow(object);
 }
 
 /// Tensors of one element convert to numbers too, but that would copy, and on a GPU block.
@@ -124,12 +136,15 @@ Ref freeze_list(PyObject* object, const char* of_what) {
 }
 
 Ref without_array(PyObject* object, const Param& parameter) {
-  const bool is_list = is_number_list(parameter.kind);
-  // Python's own values are the usual case, and looking for NumPy takes longer than a call.
-  const bool may_be_array = (is_list || dlspan::is_number(parameter.kind)) &&
-                            PyObject_CheckBuffer(object) != 0 && !PyFloat_Check(object);
-  if (!may_be_array || numpy_rank(object) != (is_list ? 1 : 0)) return Ref::borrow(object);
-  return contents_of(object, is_list);
+  if (dlspan::is_number(parameter.kind)) return number_in(object);
+  if (!is_number_list(parameter.kind)) return Ref::borrow(object);
+  if (is_numpy_array(object, 1)) return contents_of(object, true);
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return Ref::borrow(object);
+  Ref items = freeze_list(object, "numbers");
+  const std::span all(PySequence_Fast_ITEMS(items.get()), PyTuple_GET_SIZE(items.get()));
+  const auto holds_number = [](PyObject* item) { return is_numpy_array(item, 0); };
+  if (std::ranges::none_of(all, holds_number)) return items;
+  return tuple_of(std::ssize(all), [&](auto i) { return number_in(all[i]); });
 }
 
 DlsValue read_scalar(PyObject* given, const Param& parameter, const DlsType& type, Arena& arena) {

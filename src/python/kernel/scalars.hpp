@@ -40,8 +40,8 @@ namespace dlspan::python {
 /// Any argument that is neither a tensor nor a list of them. It may borrow from `object`.
 DlsValue read_scalar(PyObject* object, const Param& parameter, const DlsType& type, Arena& arena);
 
-/// The number or the tuple that a NumPy array holds, if it stands for one here; else `object`. The
-/// array could change before a framework is done with the call.
+/// The argument, with its contents in place of any NumPy array that stands for a number or a list.
+/// The array could change before a framework is done with the call.
 Ref without_array(PyObject* object, const Param& parameter);
 
 /// The items of a list or a tuple, which another thread then cannot change.

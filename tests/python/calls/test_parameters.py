@@ -147,6 +147,11 @@ def test_numpy_array_stands_for_a_number_or_a_list(lib, name, given):
     assert echoed(lib, **{name: given}) == given.tolist()
 
 
+def test_numpy_array_stands_for_a_number_in_a_list(lib):
+    assert echoed(lib, integers=[1, np.array(2)]) == [1, 2]
+    assert echoed(lib, reals=(np.array(0.5, "float16"), 3)) == [0.5, 3]
+
+
 @pytest.mark.parametrize(
     ("name", "given", "message"),
     [
@@ -172,6 +177,7 @@ def test_numpy_array_stands_for_a_number_or_a_list(lib, name, given):
         ("integers", np.array([1], "timedelta64[ns]"), "an int, got numpy.timedelta64"),
         ("integers", np.ma.array([1, 2], mask=[0, 1]), "an int, got MaskedConstant"),
         ("reals", [1, True], "a float, got bool"),
+        ("reals", [np.ones(1)], "a float, got numpy.ndarray of rank 1"),
         ("reals", [1j], "a float, got complex"),
         ("reals", 1.0, "a list or a tuple of floats, got float"),
         ("reals", torch.ones(2), "a list or a tuple of floats, got Tensor"),

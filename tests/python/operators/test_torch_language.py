@@ -87,7 +87,7 @@ def test_condition_on_extents_becomes_a_guard(lib):
         for shape in (2, 12), (7, 8):
             with pytest.raises(RuntimeError, match="recompile"):
                 function(ones(shape))
-    with pytest.raises(Exception, match="the condition d % 8 == 0 fails"):
+    with pytest.raises(Exception, match="the condition d % 8 == 0 fails: d is 12"):
         function(ones(2, 12))
 
 

@@ -70,8 +70,8 @@ def test_numpy_array_is_compiled_in_as_it_was_at_the_call(parameters, registers)
     weights = np.array([1.0, 2, 3])
 
     def function(x):
-        y = weigh(x, weights, np.array(2))
+        y = weigh(x, weights, np.array(2)) + weigh(x, [0, 0, weights[2, ...]])
         weights[:] = 0
         return y.sum()
 
-    assert jax.jit(jax.grad(function))(X).tolist() == [2, 4, 6]
+    assert jax.jit(jax.grad(function))(X).tolist() == [2, 4, 9]
