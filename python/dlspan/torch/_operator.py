@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import sys
 from typing import Any
@@ -81,7 +80,7 @@ class Operator:
             add_autocast(kernels, self.overload, schema, options.autocast)
         for key, function in kernels.items():
             library.impl(short, hide_from_dynamo(function), key)
-        torch.library.register_fake(name, functools.partial(self.fake), lib=library)
+        torch.library.register_fake(name, self.fake, lib=library)
         if options.side_effects:
             _mark_side_effects(self.overload, library)
         backward = definition.backward

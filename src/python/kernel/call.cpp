@@ -93,10 +93,12 @@ constexpr Watchers declines = Watchers{1} << 31;
 
 PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watchers heeded);
 
-[[gnu::noinline]] Ref hand_over(PyObject* self, Objects objects, const Like& like,
-                                Watchers heeded) {
+/// `seen` is null if the call knows only that somebody is watching.
+[[gnu::noinline]] Ref hand_over(PyObject* self, Objects objects, const Like& like, Watchers heeded,
+                                const Sighting* seen = nullptr) {
   if ((heeded & declines) != 0) return Ref::borrow(Py_NotImplemented);
-  const Sighting sighting = find_watchers(state_of(self).kernel, objects, heeded);
+  const Sighting sighting =
+      seen != nullptr ? *seen : find_watchers(state_of(self).kernel, objects, heeded);
   // Another thread may have stopped the profiler since.
   return sighting.watchers != 0 ? call_watched(self, sighting, objects, like.object)
                                 : Ref::own(call_in_order(self, objects, like, 0));
@@ -145,9 +147,11 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   if (plan == nullptr) {
     gatherer().read_dtypes();
     if (state.binds_as_it_reads) plan = source.foresee(values.data());
-    if (plan == nullptr && heeded != 0 && find_watchers(kernel, objects, heeded).watchers != 0) {
-      is_taken = true;
-      return hand_over(self, objects, like, heeded);
+    if (plan == nullptr && heeded != 0) {
+      if (const Sighting seen = find_watchers(kernel, objects, heeded); seen.watchers != 0) {
+        is_taken = true;
+        return hand_over(self, objects, like, heeded, &seen);
+      }
     }
   }
   Checker call({kernel, plan != nullptr ? *plan : gatherer().read_tensors(), values.data(), arena});
