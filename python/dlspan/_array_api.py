@@ -12,6 +12,8 @@ from dlspan._core import StridedMemoryView
 def hand_over(view: StridedMemoryView, like: Any) -> Any:
     """The view's memory as an array of `like`'s library."""
     namespace = like.__array_namespace__()
+    if namespace is sys.modules.get("jax.numpy"):  # A tracer's. It would narrow 64 bits silently.
+        return view.to("jax")
     # A library may have several devices that DLPack cannot tell apart. Memory never moves.
     device = getattr(like, "device", None) if _place_of(like) == view.__dlpack_device__() else None
     if getattr(namespace, "__array_api_version__", "") >= "2023.12":

@@ -59,12 +59,12 @@ def _call_without_copy(value: Any) -> Any:
         if "keyword" not in str(error):
             raise TypeError(f"expected a tensor, got {_name(value)}: {error}") from None
     except (ValueError, RuntimeError) as error:  # NumPy prescribes the first, and polars the other.
-        _check_no_nulls(value)
         raise _needs_copy(value) from error
     return value.__array__()  # It is older than NumPy 2.
 
 
 def _needs_copy(value: object) -> BufferError:
+    _check_no_nulls(value)  # Then no copy would do.
     return BufferError(
         f"{_name(value)} cannot give its values without a copy; pass np.array(x), and copy that "
         "back if it is written"
@@ -110,9 +110,11 @@ def _has_nulls(value: Any) -> bool:
     if is_instance(value, "polars", "DataFrame"):
         return any(map(_has_nulls, value.get_columns()))
     if is_instance(value, "polars", "Series"):
-        while not value.null_count() and is_instance(value.dtype, "polars", "Array"):
-            value = value.explode()
-        return bool(value.null_count())
+        if value.null_count():
+            return True
+        if is_instance(value.dtype, "polars", "Struct"):
+            return _has_nulls(value.struct.unnest())
+        return is_instance(value.dtype, "polars", "Array") and _has_nulls(value.explode())
     if is_instance(value, "pyarrow", "Table") or is_instance(value, "pyarrow", "RecordBatch"):
         return any(map(_has_nulls, value.columns))
     if is_instance(value, "pyarrow", "ChunkedArray"):

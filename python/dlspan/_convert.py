@@ -16,11 +16,15 @@ from dlspan._types import DType
 Place = tuple[int, int | None]
 
 
-class Copy(NamedTuple):
-    """An argument that is read as `tensor`, but gets the results that `origin` would."""
+class Copy:
+    """An argument that is read as `tensor`, but gets the results that `origin` would.
 
-    tensor: object
-    origin: object
+    As a tuple, it would pass for a list of tensors.
+    """
+
+    def __init__(self, tensor: object, origin: object) -> None:
+        self.tensor = tensor
+        self.origin = origin
 
 
 class Choice(NamedTuple):
@@ -50,11 +54,11 @@ class Converter:
 
     def convert_call(
         self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """The same for a call as it was written, which may fit already."""
         later = (kwargs.get(name, ...) for name in self.names[len(args) :])
         if (arguments := self.convert(kernel, [*args, *later])) is None:
-            return args, kwargs
+            return None
         named = zip(self.names, arguments, strict=False)
         return arguments[: len(args)], kwargs | {name: x for name, x in named if name in kwargs}
 

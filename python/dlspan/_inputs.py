@@ -14,6 +14,8 @@ from dlspan._types import DType
 
 _SEQUENCES = (list, tuple, range)
 _NUMBERS = (int, float, complex)
+_KINDS = ("bool", "int", "float", "complex")  # Each holds those before it.
+_INTEGER = _KINDS.index("int")
 _MAX_RANK = 64
 
 
@@ -123,8 +125,11 @@ class Listed(Input):
                 )
         self.has_width = any(issubclass(kind, np.ndarray | np.generic) for kind in kinds)
         array = np.array(value)
+        if array.dtype.kind == "f" and kinds and all(issubclass(kind, int) for kind in kinds):
+            # NumPy rounds them to floats if some need uint64 and others do not.
+            array = np.array(value, np.uint64 if array.min() >= 0 else object)
         if array.dtype == object and not self.has_width:
-            raise ValueError("an integer does not fit in 64 bits; pass it as a float")
+            raise ValueError("no integer type of 64 bits holds these numbers; pass them as floats")
         array = array if array.dtype.isnative else copy_of(array)
         super().__init__(value, view(array).dtype, cuda=False)
         self.tensor = array
@@ -132,7 +137,7 @@ class Listed(Input):
     def change_to(self, dtype: DType) -> Change | None:
         if self.has_width:
             return super().change_to(dtype)
-        if self.dtype.name == "int64" and _kind_of(dtype) == _kind_of(self.dtype):
+        if _kind_of(dtype) == _kind_of(self.dtype) == _INTEGER:
             return Change.INTEGERS_RETYPED if self._fits_in(dtype) else None
         if casts_safely(self.dtype, dtype):
             return Change.NUMBERS_WIDENED
@@ -154,7 +159,7 @@ class Listed(Input):
             return False
         with np.errstate(all="ignore"):
             cast = array.astype(dtype.dtype)
-        if _kind_of(dtype) <= _kind_of(DType("int64")):
+        if _kind_of(dtype) <= _INTEGER:
             return np.array_equal(cast, array)
         return all(np.array_equal(test(cast), test(array)) for test in (np.isinf, np.isnan))
 
@@ -194,9 +199,7 @@ def _numpy_dtype(dtype: DType) -> Any:
 
 
 def _kind_of(dtype: DType) -> int:
-    """Each kind holds those before it."""
-    kinds = ("bool", "int", "float", "complex")
-    return max((i for i, kind in enumerate(kinds) if kind in dtype.name), default=0)
+    return max((i for i, kind in enumerate(_KINDS) if kind in dtype.name), default=0)
 
 
 def _kinds_in(value: object) -> set[type]:

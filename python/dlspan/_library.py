@@ -47,7 +47,7 @@ class File:
         if registered := {each.__name__: r for each in kernels if (r := registrations_of(each))}:
             state["registered"] = registered
         if (like := next((each._like for each in kernels), None)) is not None:
-            state["like"] = like
+            state["like"] = "jax" if _is_jax_type(like) else like
         if self.code is not None:
             state["code"] = self.code
         elif import_path := self.import_path():
@@ -163,6 +163,12 @@ def rebuild(state: dict[str, Any]) -> Library | Kernel:
         for framework, fields in registrations.items() if name in vars(library) else ():
             set_options(library[name], framework, from_fields(fields))
     return library[state["kernel"]] if "kernel" in state else library
+
+
+def _is_jax_type(like: object) -> bool:
+    """Those go by private names, under which pickle may not find them."""
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(like, type) and issubclass(like, jax.Array)
 
 
 def _offers(module: str, kernel: Kernel) -> bool:

@@ -102,6 +102,14 @@ DLSPAN_EXPORT_AS("fails", "x[n]", convert, [](Span<const double, 1>) {
   dlspan::fail(DLS_TYPE_ERROR, "failure ", ++failures);
 });
 
+DLSPAN_EXPORT_AS("fails_recorded", "x[n] -> y[n]", convert, dlspan::pure,
+                 [](Span<const double, 1>, Span<double, 1>) {
+                   static std::atomic<int> count;
+                   dlspan::fail(DLS_VALUE_ERROR, "failure ", ++count);
+                 });
+
+DLSPAN_EXPORT_AS("twice_unsigned", unary, twice<std::uint64_t, Contiguous>, convert);
+
 DLSPAN_EXPORT_AS("on_device", "x[n]", convert, [](dlspan::DeviceSpan<const float, 1>) {});
 
 }  // namespace

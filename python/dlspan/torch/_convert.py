@@ -23,6 +23,8 @@ class Tensor(Input):
         return super().change_to(dtype) if find_dtype(dtype) else None
 
     def fit(self, dtype: DType, slot: Slot) -> Any:
+        if dtype == self.dtype and explain(self.value) is None and slot.takes(self.value):
+            return self.value
         tensor = self.value.resolve_conj().resolve_neg()
         tensor = conform(tensor, find_dtype(dtype) or tensor.dtype, slot.type.layout)
         if explain(tensor) is not None or slot.takes(tensor):

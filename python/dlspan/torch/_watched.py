@@ -25,8 +25,10 @@ from dlspan._native import (
 from dlspan._signature import TENSORS, inputs_of
 from dlspan.torch._exchange import has_tangent
 from dlspan.torch._frames import hide_from_dynamo
+from dlspan.torch._schema import tensors_in
 
 if TYPE_CHECKING:
+    from dlspan._convert import Converter
     from dlspan.torch._bridge import Bridge
 
 _OR_DETACH = "or else detach its inputs, or use torch.no_grad()"
@@ -53,20 +55,23 @@ def bridge_of(kernel: Kernel) -> Bridge | str | None:
 
 @hide_from_dynamo
 def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if converter := kernel._converter:
-        # Autocast may yet make a cast that is not safe.
-        with contextlib.suppress(*[TypeError] * bool(watchers & AUTOCAST)):
-            args, kwargs = converter.convert_call(kernel, args, kwargs)
     native = kernel._native
     bridge = native and native.adapters.get("torch")
     # Autograd alone needs no dispatcher, which would take as long again.
     keywords = getattr(bridge, "plain_keywords", None) if watchers == GRADIENT else None
     if keywords is not None and (not kwargs or keywords.issuperset(kwargs)):
         autograd = bridge.operator.autograd
-        if bridge.numbers:
-            args, kwargs = bridge.without_numbers(args, kwargs)
-        result = autograd.record(autograd.apply, autograd.call_directly, args, kwargs)
-        return bridge.pack(autograd.schema.unpack(result)) if bridge.returns_tuple else result
+        try:
+            given = bridge.without_numbers(args, kwargs) if bridge.numbers else (args, kwargs)
+            result = autograd.record(autograd.apply, autograd.call_directly, *given)
+            return bridge.pack(autograd.schema.unpack(result)) if bridge.returns_tuple else result
+        except (BufferError, TypeError, ValueError):
+            # If an input needs a copy, this was a refusal, and the kernel has not run.
+            if (converted := _convert(kernel, watchers, args, kwargs)) is None:
+                raise
+    else:
+        converted = _convert(kernel, watchers, args, kwargs)
+    args, kwargs = converted or (args, kwargs)
 
     with _in_profile(kernel, args) if watchers & PROFILER else contextlib.nullcontext():
         bridge = bridge_of(kernel) if watchers & ~(PROFILER | MIXED) else None
@@ -78,6 +83,19 @@ def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str,
         return bridge.call(*ours)
 
 
+def _convert(
+    kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]] | None:
+    """None if the kernel may copy nothing, or need not."""
+    converter: Converter | None = kernel._converter
+    try:
+        return converter.convert_call(kernel, args, kwargs) if converter else None
+    except TypeError:
+        if watchers & AUTOCAST:  # It may yet make a cast that is not safe.
+            return None
+        raise
+
+
 def _in_profile(kernel: Kernel, args: tuple[Any, ...]) -> Any:
     return _C._profiler._RecordFunctionFast(f"dlspan::{kernel.__name__}", args)
 
@@ -87,7 +105,7 @@ def _as_torch(bridge: Bridge, args: Any, kwargs: dict[str, Any]) -> tuple[Any, d
     given = bridge.by_name(args, kwargs)
     tensors = [name for name in bridge.tensors if given.get(name) is not None]
     tensors = [name for name in tensors if not bridge.is_number(name, given[name])]
-    if not tensors or not all(map(torch.is_tensor, _flatten([given[tensors[0]]])[:1])):
+    if not tensors or not all(map(torch.is_tensor, tensors_in([given[tensors[0]]])[:1])):
         return args, kwargs
 
     # What a backward saves must not change, and another framework's tensor has no version to tell.
@@ -113,7 +131,7 @@ def _call_unseen(
     try:
         result = kernel._call(0, *args, **kwargs)
     except (BufferError, TypeError) as error:
-        if watchers & STAND_IN and any(map(_stands_in, _flatten([*args, *kwargs.values()]))):
+        if watchers & STAND_IN and any(map(_stands_in, tensors_in([*args, *kwargs.values()]))):
             error.args = (f"{str(error).partition('; ')[0]}; {why}",)
         raise
     if watchers & TRACER and _C._is_tracing():
@@ -156,9 +174,5 @@ def _drops_gradient(kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, 
         kernel._heeded &= ~(GRADIENT | TANGENT)
         return False
     given = dict(zip(inputs_of(kernel), args, strict=False)) | kwargs
-    tensors = filter(torch.is_tensor, _flatten(given.values()))
+    tensors = filter(torch.is_tensor, tensors_in(given.values()))
     return bool(watchers & GRADIENT) or any(map(has_tangent, tensors))
-
-
-def _flatten(values: Any) -> list[Any]:
-    return [x for each in values for x in (each if isinstance(each, list | tuple) else [each])]

@@ -145,6 +145,14 @@ def test_pythons_numbers_take_any_dtype_that_holds_them(lib):
         lib.twice32([np.float64(1)])
 
 
+def test_integers_beyond_int64_are_not_rounded(lib):
+    assert lib.twice_unsigned([1, 2**63 + 1]).tolist() == [2, 2]
+    with pytest.raises(TypeError, match="does not fit in uint64"):
+        lib.twice_unsigned([-1])
+    with pytest.raises(ValueError, match="no integer type of 64 bits"):
+        lib.twice_unsigned([-1, 2**63])
+
+
 def test_dtypes_that_the_signature_ties_are_followed(lib):
     assert lib.second_dtype(np.ones(1, np.float32), [0.1]) == "float32"
     assert lib.second_dtype(np.ones(1), np.ones(1, np.int8)) == "float64"
@@ -275,7 +283,9 @@ def test_the_first_release_can_load_it():
 def test_gradients_flow_through_a_copy(lib, wrap):
     a = torch.arange(6.0, requires_grad=True)
     b = torch.tensor([1.0, 2.0, 3.0], dtype=torch.float64, requires_grad=True)
-    y = wrap(lambda a, b: lib.product(a[::2], b=b))(a, b)
+    product = wrap(lambda a, b: lib.product(a[::2], b=b))
+    product(a, b)  # Later calls are recorded in another way.
+    y = product(a, b)
     assert (y.dtype, y.tolist()) == (torch.float64, [0, 4, 12])
     y.sum().backward()
     assert (a.grad.tolist(), b.grad.tolist()) == ([1, 0, 2, 0, 3, 0], [0, 2, 4])
@@ -293,6 +303,28 @@ def test_a_list_beside_a_tensor_does_not_hide_it_from_autograd(lib, order):
     x = torch.ones(2, requires_grad=True)
     lib.product(*[[2, 3], x][::order]).sum().backward()
     assert x.grad.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("other", [np.float32([2, 3]), np.array([3.0, 2.0])[::-1]])
+def test_a_copy_of_an_array_beside_a_tensor_is_recorded(lib, other):
+    x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    lib.product(x, other).sum().backward()
+    assert x.grad.tolist() == [2, 3]
+    assert lib.sums([x, other]).tolist() == [2, 5]
+
+
+def test_a_recorded_call_that_fits_does_not_ask_the_converter(lib, monkeypatch):
+    x = torch.ones(2, requires_grad=True)
+    lib.product(x, x)
+    monkeypatch.delattr(type(lib.product._converter), "convert")
+    lib.product(x, x).sum().backward()
+    assert x.grad.tolist() == [2, 2]
+
+
+def test_a_recorded_kernel_that_fails_runs_once(lib):
+    for count, dtype in enumerate([torch.float64, torch.float64, torch.float32, torch.float64], 1):
+        with pytest.raises(ValueError, match=f"failure {count}$"):
+            lib.fails_recorded(torch.ones(1, dtype=dtype, requires_grad=True))
 
 
 def test_gradients_flow_through_padded_rows(lib):

@@ -7,6 +7,8 @@ import types
 import weakref
 
 import array_api_strict as xp
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -99,6 +101,12 @@ def test_what_has_no_namespace_is_refused(like):
         load(like)
 
 
+def test_a_tracer_as_like_does_not_narrow_the_result():
+    assert jax.jit(lambda x: x + load().ones(2, like=x))(jnp.ones(2)).tolist() == [2, 2]
+    with pytest.raises(BufferError, match="JAX would narrow float64"):
+        jax.jit(lambda x: load().as_given(buffer(), like=x))(jnp.ones(2))
+
+
 def test_an_unknown_name_is_refused_at_load():
     with pytest.raises(ValueError, match="like: 'inputs' is no framework"):
         load("inputs")
@@ -165,9 +173,10 @@ def test_compile_takes_like():
         ("input", Strict),
         ("torch", torch.Tensor),
         (np.ones(1), np.ndarray),
+        (torch.Tensor, torch.Tensor),
         (strict(device=OTHER_DEVICE), Strict),
     ],
-    ids=["none", "input", "name", "array", "standard"],
+    ids=["none", "input", "name", "array", "type", "standard"],
 )
 def test_like_survives_copies_and_pickles(duplicate, like, expected):
     lib = load(like)
@@ -175,6 +184,13 @@ def test_like_survives_copies_and_pickles(duplicate, like, expected):
         result = kernel(strict(device=OTHER_DEVICE))
         assert type(result) is expected
         assert expected is not Strict or result.device == OTHER_DEVICE
+
+
+def test_a_pickle_holds_no_private_name_of_jaxs():
+    for like in jax.Array, jnp.ones(1):
+        stored = pickle.dumps(load(like))
+        assert isinstance(pickle.loads(stored).ones(1), jax.Array)
+        assert load(like).__reduce__()[1][0]["like"] == "jax"
 
 
 def test_another_process_imports_the_namespace(tmp_path):

@@ -81,7 +81,9 @@ COPIED = {
 LOSSY = {
     "pandas": (lambda: pd.Series([1, None], dtype="Int64"), "nulls"),
     "pandas frame": (lambda: pd.DataFrame({"a": pd.array([1.0, None]), "b": [1, 2]}), "nulls"),
+    "pandas frame of one": (lambda: pd.DataFrame({"a": pd.array([1.0, None])}), "nulls"),
     "polars": (lambda: pl.Series([1.0, None]), "nulls"),
+    "polars structs": (lambda: pl.Series([{"a": 1.0}, {"a": None}]), "nulls"),
     "polars rows": (lambda: pl.Series([[1.0, None]], dtype=pl.Array(pl.Float64, 2)), "nulls"),
     "polars frame": (lambda: pl.DataFrame({"a": [1.0, None]}), "nulls"),
     "arrow": (lambda: pa.chunked_array([[1.0, None]]), "nulls"),
