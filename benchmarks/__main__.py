@@ -14,6 +14,7 @@ from .timing import FULL, QUICK, measure
 TOPICS = [
     "cuda",
     "calls",
+    "wrapped",
     "arguments",
     "views",
     "signatures",

@@ -26,7 +26,7 @@ LAYERS = [
     ["src/python/memory"],
     ["src/python/view"],
     ["src/python/kernel"],
-    ["src/python/launch", "src/python/c_api"],
+    ["src/python/launch", "src/python/c_api", "src/python/tvm_ffi"],
     ["src/python/frameworks/numpy"],
     ["src/python/frameworks/cupy", "src/python/frameworks/jax", "src/python/frameworks/torch"],
     ["src/python/frameworks"],

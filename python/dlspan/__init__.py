@@ -24,6 +24,7 @@ from dlspan._memory import Buffer, DeviceMemoryResource, HostMemoryResource, Mem
 from dlspan._streams import current_stream, use_stream
 from dlspan._types import Device, DType
 from dlspan._viewable import args_viewable_as_strided_memory
+from dlspan._wrap import wrap
 
 __all__ = [
     "Buffer",
@@ -54,6 +55,7 @@ __all__ = [
     "set_num_threads",
     "use_stream",
     "view",
+    "wrap",
 ]
 
 

@@ -109,6 +109,11 @@ def declare(kernel: Kernel, library: Mapping[str, Kernel]) -> None:
         set_options(kernel, _DECLARED, options)
 
 
+def declare_pure(kernel: Kernel, backward: Callable[..., Any] | None) -> None:
+    """The same for a kernel that has no export."""
+    set_options(kernel, _DECLARED, Options(backward))
+
+
 def registrations_of(kernel: Kernel) -> dict[str, dict[str, Any]]:
     """By framework, as a pickle holds them."""
     options = kernel._native.options if kernel._native else {}

@@ -21,6 +21,7 @@ class Type(NamedTuple):
     dtype: DType | None
     rank: int | None
     layout: str
+    alignment: int
     row_alignment: int
     optional: bool
     writable: bool

@@ -10,6 +10,7 @@
 #include "python/kernel/kernel_object.hpp"
 #include "python/launch/launch.hpp"
 #include "python/memory/resource.hpp"
+#include "python/tvm_ffi/wrap.hpp"
 #include "python/view/memory.hpp"
 #include "python/view/methods.hpp"
 
@@ -51,7 +52,7 @@ void fill(PyObject* module) {
   checked(PyModule_AddStringConstant(module, "__version__", DLSPAN_VERSION));
   for (const auto add :
        {add_errors, add_conversions, add_streams, add_view, add_memory, add_fill, add_resources,
-        add_kernels, add_conversion, add_launch, add_frameworks, add_c_api, add_threads}) {
+        add_kernels, add_conversion, add_wrap, add_launch, add_frameworks, add_c_api, add_threads}) {
     add(module);
   }
   checked(PyDict_SetItemString(state, "dlspan._core", PyModule_GetDict(module)));

@@ -19,6 +19,8 @@ from dlspan.jax._numbers import is_number, to_array
 # What XLA aligns a buffer to, by platform.
 _ALIGNMENTS = {"cpu": 64, "cuda": 128}
 _WIDE = ("float32", "float64", "complex64", "complex128")
+# A compiled program may call these at any time, and a wrapped one could otherwise die.
+_enrolled: dict[str, Kernel] = {}
 
 
 class Target:
@@ -40,6 +42,7 @@ class Target:
         self.platforms = sorted({_platform(each) for each, obstacle in pairs if not obstacle})
         # Equal for equal builds, so that a stored program finds this kernel again, and no other.
         self.identity = enrol(kernel, f"{self.name}@{kernel._file.sha256[:32]}")
+        _enrolled[self.identity] = kernel
 
     def _obstacle(self, overload: Overload) -> str | None:
         platform = _platform(overload)
@@ -63,8 +66,8 @@ class Target:
                 return f"{parameter.name} is in host memory, but other tensors are on the device"
             if each.dtype is not None and not has_dtype(each.dtype):
                 return f"{parameter.name} has dtype {each.dtype}, which XLA cannot give a kernel"
-            if each.row_alignment > _ALIGNMENTS[platform]:
-                return f"XLA does not align {parameter.name} to {each.row_alignment} bytes"
+            if (alignment := max(each.alignment, each.row_alignment)) > _ALIGNMENTS[platform]:
+                return f"XLA does not align {parameter.name} to {alignment} bytes"
         return None
 
 

@@ -112,7 +112,9 @@ class Schema:
             if result is NotImplemented:
                 return result
             if returns_tensor:
-                self._check_declared_types(result if isinstance(result, tuple) else (result,))
+                results = result if isinstance(result, tuple) else (result,)
+                self._check_declared_types(results)
+                self._check_unshared(results, [*args, *kwargs.values()])
             return self.pack(result) if unwraps else result
 
         return adapted
@@ -124,6 +126,18 @@ class Schema:
                 return
         name = self.kernel.__name__
         raise RuntimeError(f"{name}(): the result: a tensor is not of the type that was declared")
+
+    def _check_unshared(self, results: Sequence[Any], arguments: list[Any]) -> None:
+        """Compiled code takes each result's memory for its own, and writes to it."""
+        seen = [_bytes_of(each) for each in tensors_in(arguments) if torch.is_tensor(each)]
+        for name, value in zip(self.results, results, strict=True):
+            for own in map(_bytes_of, filter(torch.is_tensor, tensors_in([value]))):
+                if any(max(own.start, each.start) < min(own.stop, each.stop) for each in seen):
+                    raise RuntimeError(
+                        f"{self.kernel.__name__}(): the result {name} shares memory with another "
+                        "tensor of the call, which an operator's may not; return a copy"
+                    )
+                seen.append(own)
 
     @staticmethod
     def pack(results: Sequence[Any]) -> Any:
@@ -242,6 +256,11 @@ def _literal(value: object, type_name: str) -> str | None:
         case str() if re.fullmatch(r"[\w+./-]*", value, re.ASCII):
             return f'"{value}"'
     return None
+
+
+def _bytes_of(tensor: torch.Tensor) -> range:
+    storage = tensor.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
 def _has_type(value: object, type_: Type) -> bool:

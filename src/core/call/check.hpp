@@ -55,6 +55,9 @@ class Checker : public Call {
   /// The checks between arguments, and the outputs. It throws as `check` does.
   void finish();
 
+  /// What a name that no list has to itself stands for, or `unbound`.
+  [[nodiscard]] std::int64_t extent(int slot) const { return slots_[slot]; }
+
   /// In no particular order.
   [[nodiscard]] NewOutput* new_outputs() const { return new_outputs_; }
 

@@ -26,13 +26,14 @@ const Operand& argument_around(const Call& call, const TensorRef& part) {
   const Operand* found = nullptr;
   for_each_tensor(call.plan.parameters, call.values, [&](int, const DlsValue& value) {
     const Operand& each = operand_of(value);
-    if (each.is_new || wanted.begin < each.footprint.begin || each.footprint.end < wanted.end)
-      return;
+    // A new output had no memory yet when the others were checked.
+    const Footprint own = each.is_new ? footprint_of(each) : each.footprint;
+    if (wanted.begin < own.begin || own.end < wanted.end) return;
     if (found == nullptr || (found->data != part.data && each.data == part.data)) found = &each;
   });
   if (found != nullptr) return *found;
-  fail(DLS_VALUE_ERROR, "keep() takes the memory of a tensor that the caller gave, and this is ",
-       "none; a Tensor from the context owns its memory already");
+  fail(DLS_VALUE_ERROR, "keep() takes the memory of an argument, and this is none; a Tensor ",
+       "from the context owns its memory already");
 }
 
 }  // namespace

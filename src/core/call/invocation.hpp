@@ -32,6 +32,13 @@ class Invocation : DlsContext {
   /// Throws what interrupted the call, if anything did and this is its thread.
   void rethrow_interruption() const;
 
+  /// For a function that is part of dlspan, and so may know more than its context tells.
+  static Invocation& behind(DlsContext& context) { return static_cast<Invocation&>(context); }
+  [[nodiscard]] const Call& current_call() const { return *call_; }
+
+  /// Records the exception that is being handled as the reason why the call fails, if it does.
+  void keep_failure(bool interrupts = false) noexcept;
+
   using DlsContext::device;
   using DlsContext::stream;
 
@@ -95,7 +102,6 @@ class Invocation : DlsContext {
 
   int check_on_calling_thread() noexcept;
   [[noreturn]] void fail_call(int status) const;
-  void keep_failure(bool interrupts = false) noexcept;
 
   static DlsManagedTensor* allocate_for_kernel(DlsContext* self, const DlsType* type,
                                                std::int32_t rank,

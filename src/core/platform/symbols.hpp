@@ -12,4 +12,10 @@ Function* find_loaded_function(const char* library, const char* name) {
   return handle != nullptr ? reinterpret_cast<Function*>(dlsym(handle, name)) : nullptr;
 }
 
+/// Null unless a library in the global scope has the function.
+template <class Function>
+Function* find_global_function(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+}
+
 }  // namespace dlspan

@@ -11,6 +11,10 @@
 
 namespace dlspan {
 
+/// The kind of a returned value whose type shows only once the function has run. It is no part of
+/// the ABI, so only a wrapped function has it.
+inline constexpr std::uint8_t untyped_kind = 0xff;
+
 constexpr bool has(const DlsType& type, int flag) { return (type.flags & flag) != 0; }
 
 constexpr bool holds_tensors(const DlsType& type) {

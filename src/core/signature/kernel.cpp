@@ -271,17 +271,6 @@ class Builder {
   std::vector<Condition> conditions_;
 };
 
-[[noreturn]] void fail_export(const DlsExport& where, const std::string& name,
-                              const SignatureError& error) {
-  // One line of the signature around the place, with a caret under it.
-  constexpr int context = 60;
-  const int start = std::max(0, error.column - context);
-  std::string line = std::string(where.signature).substr(start, 2 * context);
-  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\r'; }, ' ');
-  fail(DLS_LOAD_ERROR, place_of(where), ": ", name, ": ", error.what(), "\n    ", line, "\n    ",
-       std::string(error.column - start, ' '), "^");
-}
-
 /// Those inside a quoted default stay.
 std::string without_spaces(std::string_view text) {
   std::string kept;
@@ -300,6 +289,16 @@ std::string without_spaces(std::string_view text) {
 }
 
 }  // namespace
+
+void fail_export(const DlsExport& where, const std::string& name, const SignatureError& error) {
+  // One line of the signature around the place, with a caret under it.
+  constexpr int context = 60;
+  const int start = std::max(0, error.column - context);
+  std::string line = std::string(where.signature).substr(start, 2 * context);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\r'; }, ' ');
+  fail(DLS_LOAD_ERROR, place_of(where), ": ", name, ": ", error.what(), "\n    ", line, "\n    ",
+       std::string(error.column - start, ' '), "^");
+}
 
 Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> exports)
     : name(std::move(exported_name)), signature(exports[0]->signature), promises(name, exports) {

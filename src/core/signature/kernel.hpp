@@ -127,4 +127,8 @@ struct Kernel {
   Promises promises;
 };
 
+/// Throws the load error that shows the place of a fault in an export's signature.
+[[noreturn]] void fail_export(const DlsExport& where, const std::string& name,
+                              const SignatureError& error);
+
 }  // namespace dlspan

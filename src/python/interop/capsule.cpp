@@ -1,6 +1,7 @@
 #include "python/interop/capsule.hpp"
 
 #include "python/cpython/errors.hpp"
+#include "python/cpython/gil.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -34,5 +35,12 @@ Ref versioned_capsule(Owned tensor) { return make_capsule<versioned_name>(std::m
 Ref legacy_capsule(Owned tensor) { return make_capsule<legacy_name>(to_legacy(std::move(tensor))); }
 
 Ref owner_object(Owned tensor) { return make_capsule<owner_name>(std::move(tensor)); }
+
+Ref share(Owned& tensor) {
+  const TensorRef described = describe(*tensor);
+  Ref owner = owner_object(std::move(tensor));
+  tensor = manage(described, DetachedRef(owner));
+  return owner;
+}
 
 }  // namespace dlspan::python

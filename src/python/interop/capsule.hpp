@@ -15,4 +15,7 @@ Ref legacy_capsule(Owned tensor);
 /// An object that frees the tensor with itself, and that nobody can take it from.
 Ref owner_object(Owned tensor);
 
+/// An object that holds the memory too. `tensor` becomes an equal one that holds that object.
+Ref share(Owned& tensor);
+
 }  // namespace dlspan::python

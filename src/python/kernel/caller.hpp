@@ -12,6 +12,8 @@
 
 namespace dlspan::python {
 
+class UntypedResult;
+
 /// It serves kernels, and other modules' functions through the C API. Its arena must outlive it,
 /// since the last fences come before any memory is let go.
 class PythonCaller final : public Invocation {
@@ -53,6 +55,7 @@ class PythonCaller final : public Invocation {
   [[nodiscard]] Ref wrap(Owned& tensor, const Framework& framework) const;
 
   std::optional<DeviceWork> work;
+  UntypedResult* undeclared = nullptr;  ///< What a function returned though its signature has none.
 
  private:
   struct Added {
@@ -61,6 +64,7 @@ class PythonCaller final : public Invocation {
   };
 
   [[nodiscard]] const Threads& threads() const override;
+  Owned hold(const Operand& argument, const TensorRef& part) override;
   void poll() override;
 
   [[gnu::always_inline]] const Reading* find(auto accept) const {

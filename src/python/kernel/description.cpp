@@ -38,11 +38,12 @@ Ref describe_type(const DlsType& type) {
                              "str",    "float_list",  "complex"};
   constexpr std::array layouts{"strided", "contiguous", "column_major", "unit_stride"};
   const auto flag = [&](int bit) { return to_python((type.flags & bit) != 0); };
-  return call(type_class, to_python(kinds.at(type.kind)),
+  return call(type_class, to_python(type.kind == untyped_kind ? "untyped" : kinds.at(type.kind)),
               type.dtype == DType{} ? none() : to_python(type.dtype),
               type.rank == DLS_ANY_RANK ? none() : to_python(type.rank),
-              to_python(layouts.at(type.layout)), to_python(type.row_alignment),
-              flag(DLS_TYPE_OPTIONAL), flag(DLS_TYPE_WRITABLE), flag(DLS_TYPE_ON_DEVICE));
+              to_python(layouts.at(type.layout)), to_python(type.alignment),
+              to_python(type.row_alignment), flag(DLS_TYPE_OPTIONAL), flag(DLS_TYPE_WRITABLE),
+              flag(DLS_TYPE_ON_DEVICE));
 }
 
 Ref describe_literal(const Literal& literal) {

@@ -22,29 +22,6 @@ PyTypeObject* kernel_type = nullptr;
 /// every kernel would change what one means in the body of an Enum.
 PyTypeObject* function_type = nullptr;
 
-Ref new_kernel(const Kernel& kernel, PyObject* path) {
-  const bool has_module = attribute(path, "module").get() != Py_None;
-  auto* object = PyObject_New(KernelObject, has_module ? function_type : kernel_type);
-  if (object == nullptr) throw_python_error();
-  object->call = call_kernel;
-  object->weak_references = nullptr;
-  new (&object->state) KernelState(kernel, path);
-  Ref result = Ref::steal(&object->base);
-
-  KernelState& state = object->state;
-  const auto add_name = [&](const char* name) {
-    state.names.push_back(Ref::own(PyUnicode_InternFromString(name)).release());
-  };
-  for (const Param& parameter : kernel.parameters) add_name(parameter.name.c_str());
-  add_name("like");
-  if (const auto& fields = kernel.result_names; !fields.empty()) {
-    state.result_type =
-        call(make_result_type, to_python(kernel.name),
-             tuple_of(std::ssize(fields), [&](auto i) { return to_python(fields[i]); }));
-  }
-  return result;
-}
-
 void deallocate(PyObject* self) {
   const Ref type = Ref::steal(as_object(Py_TYPE(self)));
   if (reinterpret_cast<KernelHead*>(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
@@ -179,6 +156,30 @@ Ref show_call(PyObject* /*module*/, PyObject* function) {
 
 KernelState::KernelState(const Kernel& source, PyObject* library_path)
     : kernel(source), path(Ref::borrow(library_path)), release_gil(!source.keeps_gil) {}
+
+Ref result_type_of(const Kernel& kernel, const std::vector<std::string>& fields) {
+  return call(make_result_type, to_python(kernel.name),
+              tuple_of(std::ssize(fields), [&](auto i) { return to_python(fields[i]); }));
+}
+
+Ref new_kernel(const Kernel& kernel, PyObject* path) {
+  const bool has_module = attribute(path, "module").get() != Py_None;
+  auto* object = PyObject_New(KernelObject, has_module ? function_type : kernel_type);
+  if (object == nullptr) throw_python_error();
+  object->call = call_kernel;
+  object->weak_references = nullptr;
+  new (&object->state) KernelState(kernel, path);
+  Ref result = Ref::steal(&object->base);
+
+  KernelState& state = object->state;
+  const auto add_name = [&](const char* name) {
+    state.names.push_back(Ref::own(PyUnicode_InternFromString(name)).release());
+  };
+  for (const Param& parameter : kernel.parameters) add_name(parameter.name.c_str());
+  add_name("like");
+  if (!kernel.result_names.empty()) state.result_type = result_type_of(kernel, kernel.result_names);
+  return result;
+}
 
 bool is_kernel(PyObject* object) { return PyObject_TypeCheck(object, kernel_type) != 0; }
 

@@ -47,6 +47,12 @@ struct KernelObject : KernelHead {
   KernelState state;
 };
 
+/// `path` keeps `kernel` alive, unless that lasts for good.
+Ref new_kernel(const Kernel& kernel, PyObject* path);
+
+/// The named tuple with these fields.
+Ref result_type_of(const Kernel& kernel, const std::vector<std::string>& fields);
+
 bool is_kernel(PyObject* object);
 
 inline KernelState& state_of(PyObject* kernel) {

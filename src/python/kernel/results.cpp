@@ -1,16 +1,13 @@
 #include "python/kernel/results.hpp"
 
+#include <algorithm>
+#include <string>
+#include <vector>
+
 #include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {
 namespace {
-
-/// Either the framework's own array already, or memory that it will wrap after the kernel ran.
-struct NewArray {
-  Ref array;
-  Owned memory;
-  const Framework* framework;
-};
 
 [[noreturn]] void rethrow_at_result(const Kernel& kernel) {
   rethrow_at(kernel.name + "(): the result");
@@ -31,6 +28,7 @@ Ref take_output(const DlsValue& value, const PythonCaller& caller) {
 
 Ref returned_to_python(const DlsValue& value, const DlsType& type, const PythonCaller& caller) {
   if (value.size == DLS_ABSENT) return none();
+  if (type.kind == untyped_kind) return static_cast<UntypedResult*>(value.object)->take(caller);
   if (!holds_tensors(type)) return scalar_to_python(value, type);
   const Framework& framework = caller.framework_for(has(type, DLS_TYPE_ON_DEVICE));
   const auto take = [&](const DlsValue& item) {
@@ -42,7 +40,34 @@ Ref returned_to_python(const DlsValue& value, const DlsType& type, const PythonC
   return list_of(value.size, [&](auto i) { return take(value.items[i]); });
 }
 
+/// As if the signature had named it "result".
+[[gnu::noinline]] Ref with_undeclared(const KernelState& state, const Call& call, Objects objects,
+                                      const PythonCaller& caller) {
+  const Kernel& kernel = state.kernel;
+  if (state.native.get() != Py_None) fail_undeclared();
+  const int outputs = kernel.parameter_count - kernel.input_count;
+  if (outputs == 0) return caller.undeclared->take(caller);
+  std::vector<std::string> names;
+  for (const Param& each : kernel.parameters) {
+    if (each.output) names.push_back(each.name);
+  }
+  std::string last = "result";
+  while (std::ranges::find(names, last) != names.end()) last += '_';
+  names.push_back(last);
+  return named_tuple_of(as_type(result_type_of(kernel, names)), outputs + 1, [&](Py_ssize_t i) {
+    if (i == outputs) return caller.undeclared->take(caller);
+    const int parameter = kernel.input_count + int(i);
+    return output_to_python(call.values[parameter], call.plan.type(parameter), objects[parameter],
+                            caller);
+  });
+}
+
 }  // namespace
+
+void fail_undeclared() {
+  fail(DLS_TYPE_ERROR, "the function returned a value that the signature does not name, and a ",
+       "framework goes by the signature; end it with a name and a type, as in '-> count: int'");
+}
 
 void allocate_outputs(const Checker& call, PythonCaller& caller) try {
   for (NewOutput* output = call.new_outputs(); output != nullptr; output = output->next) {
@@ -68,6 +93,7 @@ void allocate_outputs(const Checker& call, PythonCaller& caller) try {
 
 Ref collect_results(const KernelState& state, const Call& call, Objects objects,
                     const DlsValue* returned, const PythonCaller& caller) try {
+  if (caller.undeclared != nullptr) return with_undeclared(state, call, objects, caller);
   const Kernel& kernel = state.kernel;
   const Plan& plan = call.plan;
   const int outputs = kernel.parameter_count - kernel.input_count;
@@ -80,7 +106,8 @@ Ref collect_results(const KernelState& state, const Call& call, Objects objects,
                             caller);
   };
   if (state.result_type) return named_tuple_of(as_type(state.result_type), count, item);
-  return plan.function->returns_tuple != 0 ? tuple_of(count, item) : item(0);
+  if (plan.function->returns_tuple != 0) return tuple_of(count, item);
+  return count != 0 ? item(0) : none();
 } catch (const std::exception&) {
   rethrow_at_result(state.kernel);
 }

@@ -7,6 +7,27 @@
 
 namespace dlspan::python {
 
+/// The `owner` of a NewOutput: either the framework's own array already, or memory that it will
+/// wrap after the kernel ran.
+struct NewArray {
+  Ref array;
+  Owned memory;
+  const Framework* framework;
+};
+
+/// A returned value whose type shows only once the function has run. A DlsValue of `untyped_kind`
+/// has one as its `object`.
+class UntypedResult {
+ public:
+  virtual Ref take(const PythonCaller& caller) = 0;
+
+ protected:
+  ~UntypedResult() = default;
+};
+
+/// For a function that returned what its signature does not name, where a framework relies on that.
+[[noreturn]] void fail_undeclared();
+
 /// Gives each of the outputs its memory, from the framework that will get it.
 void allocate_outputs(const Checker& call, PythonCaller& caller);
 

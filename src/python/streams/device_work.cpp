@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "cuda/stream.hpp"
-#include "python/cpython/gil.hpp"
 #include "python/interop/capsule.hpp"
 
 namespace dlspan::python {
@@ -52,11 +51,7 @@ Owned DeviceWork::allocate(const Framework& framework, const TensorRef& tensor, 
   const Kept kept = join_pool(framework);
   if (kept == Kept::not_at_all) return owned;
   Ref& owner = arena.make<Ref>(Ref::borrow(framework.array_behind(*owned)));
-  if (!owner) {
-    const TensorRef described = describe(*owned);
-    owner = owner_object(std::move(owned));
-    owned = manage(described, DetachedRef(owner));
-  }
+  if (!owner) owner = share(owned);
   if (kept == Kept::for_graph) hold(owner);
   return owned;
 }

@@ -11,6 +11,7 @@ import pytest
 import dlspan
 from dlspan import _xla
 from support import ROOT, STRICT, kernels
+from tvm_ffi_module import module
 
 OURS = ROOT / "src/xla/ffi.hpp"
 OFFICIAL = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
@@ -117,6 +118,16 @@ def test_the_cuda_handler_passes_on_xlas_device_stream_and_scratch(execute):
     message, pool, live = execute(y)
     assert (message, live) == ("", 0)
     assert y.tolist() == [3, 0x5000, pool]
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_wrapped_function_gets_xlas_stream_and_cannot_keep_its_scratch(execute, keeps):
+    kernel = dlspan.wrap(module().use_scratch, "y[2]: int64 writable, keeps: bool", device="cuda")
+    y = np.zeros(2, np.int64)
+    message, pool, live = execute(y, (0, 0, int(keeps)), _xla.enrol(kernel, "scratch"))
+    module().drop_kept()
+    assert (y.tolist(), live) == ([0x5000, pool], 0)
+    assert "kept a tensor that it allocated" in message if keeps else message == ""
 
 
 def test_scratch_that_xla_refuses_is_an_error(execute):

@@ -1,0 +1,70 @@
+// The arguments that a callee takes, in its own order.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/call/check.hpp"
+#include "python/tvm_ffi/loans.hpp"
+#include "python/tvm_ffi/runtime.hpp"
+
+namespace dlspan::tvm_ffi {
+
+/// Where one argument comes from.
+struct Source {
+  enum class Kind : std::uint8_t { tensor, other_parameter, extent, stream, none };
+
+  Kind kind;
+  int index;  ///< Of the parameter, or of the extent's slot.
+};
+
+/// By name, where nothing stands for None.
+using Order = std::vector<std::optional<std::string>>;
+
+/// Without an order, the parameters as they stand. Throws if the order names what the signature
+/// lacks, or leaves out a parameter.
+std::vector<Source> plan_arguments(const Kernel& kernel, const std::optional<Order>& order);
+
+/// One call's arguments, and the objects that were made for them.
+class Arguments {
+ public:
+  Arguments(const Checker& call, DlsContext& context, Loans& loans)
+      : call_(call), context_(context), loans_(loans) {}
+
+  [[gnu::always_inline]] std::span<const Value> gather(std::span<const Source> sources) {
+    Value* const values = call_.arena.take<Value>(sources.size());
+    Value* next = values;
+    for (const Source& source : sources) {
+      const bool is_tensor =
+          source.kind == Source::Kind::tensor && call_.values[source.index].size == 0;
+      *next++ = is_tensor ? lend(call_.values[source.index]) : other(source);
+    }
+    return {values, next};
+  }
+
+ private:
+  [[gnu::always_inline]] Value lend(const DlsValue& value) {
+    const Operand& operand = operand_of(value);
+    if (is_padded(operand.dtype)) [[unlikely]] {
+      fail_padded(operand);
+    }
+    return loans_.lend(operand);
+  }
+
+  Value other(const Source& source);
+  Value parameter(int index);
+  Value text(const DlsValue& value);
+  template <class Item>
+  Value array(std::int64_t size, Item item);
+  [[noreturn]] void fail_padded(const Operand& operand) const;
+
+  const Checker& call_;
+  DlsContext& context_;
+  Loans& loans_;
+  std::vector<OwnedValue> made_;
+};
+
+}  // namespace dlspan::tvm_ffi

@@ -1,0 +1,207 @@
+#include "python/tvm_ffi/results.hpp"
+
+#include <algorithm>
+#include <dlspan/error.hpp>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/tensor/validate.hpp"
+#include "python/interop/convert.hpp"
+
+namespace dlspan::tvm_ffi {
+namespace {
+
+using python::Ref;
+
+std::optional<std::string_view> text_in(const OwnedValue& value) {
+  if (value.tag == Tag::small_text) return std::string_view(value.small_text, value.small_size);
+  if (value.tag != Tag::text) return {};
+  const Bytes& text = value.as<TextObject>().text;
+  return std::string_view(text.data, text.size);
+}
+
+bool is_sequence(const Value& value) { return value.tag == Tag::array || value.tag == Tag::shape; }
+
+std::int64_t size_of(const OwnedValue& sequence) {
+  if (sequence.tag == Tag::shape) return std::int64_t(sequence.as<ShapeObject>().size);
+  return call(runtime.array_size, {static_cast<const Value*>(&sequence), 1}).integer;
+}
+
+OwnedValue item_of(const OwnedValue& sequence, std::int64_t index) {
+  const Value arguments[] = {sequence, {.tag = Tag::integer, .integer = index}};
+  if (sequence.tag == Tag::array) return call(runtime.array_item, arguments);
+  OwnedValue item;
+  item.tag = Tag::integer;
+  item.integer = sequence.as<ShapeObject>().items[index];
+  return item;
+}
+
+bool has_type(const DlsTensor& tensor, const DlsType& type) {
+  return (type.dtype == DType{} || type.dtype == tensor.dtype) &&
+         (type.rank == DLS_ANY_RANK || type.rank == tensor.rank) &&
+         (has(type, DLS_TYPE_ON_DEVICE) ? is_cuda_memory : is_host_accessible)(tensor.device);
+}
+
+std::string describe_value(const OwnedValue& value) {
+  if (value.tag == Tag::integer) return concat("the int ", value.integer);
+  if (is_sequence(value)) return concat("an array of ", size_of(value), " values");
+  if (value.tag != Tag::tensor) return std::string(name_of(value.tag));
+  const DlsTensor& tensor = value.as<TensorObject>().tensor;
+  return concat("a ", to_string(tensor.dtype), " tensor of rank ", tensor.rank, " on ",
+                to_string(tensor.device));
+}
+
+std::string describe_type(const DlsType& type) {
+  const bool has_rank = holds_tensors(type) && type.rank != DLS_ANY_RANK;
+  DlsType plain = type;
+  plain.flags &= ~DLS_TYPE_WRITABLE;
+  return concat(to_string(plain), has_rank ? concat(" of rank ", int{type.rank}) : "");
+}
+
+/// A tensor's deleter is code of the function's module, so that goes last.
+struct TensorKeeper {
+  OwnedValue function;
+  OwnedValue tensor;
+};
+
+}  // namespace
+
+/// The tensors among the results, until all of those have passed.
+struct Results::Taken : std::vector<Owned> {};
+
+class Results::Untyped final : public python::UntypedResult {
+ public:
+  Untyped(const Results& results, OwnedValue value) : results_(results), value_(std::move(value)) {}
+
+  Ref take(const python::PythonCaller& caller) override { return take(std::move(value_), caller); }
+
+ private:
+  [[nodiscard]] Ref take(OwnedValue value, const python::PythonCaller& caller) const {
+    if (const auto text = text_in(value)) return python::to_python(*text);
+    if (is_sequence(value)) {
+      return python::tuple_of(size_of(value),
+                              [&](auto i) { return take(item_of(value, i), caller); });
+    }
+    switch (value.tag) {
+      case Tag::none: return python::none();
+      case Tag::integer: return python::to_python(value.integer);
+      case Tag::boolean: return python::to_python(value.integer != 0);
+      case Tag::real: return python::to_python(value.real);
+      case Tag::dtype: return python::to_python(DType{value.dtype});
+      case Tag::tensor: {
+        Owned tensor = results_.take_tensor(std::move(value));
+        const auto& framework = caller.framework_for(!is_host_accessible(tensor->tensor.device));
+        framework.check(describe(*tensor));
+        return caller.wrap(tensor, framework);
+      }
+      default:
+        fail(DLS_TYPE_ERROR, "it is ", name_of(value.tag), ", but only numbers, strings, dtypes, ",
+             "tensors and arrays of these come back through wrap; call the function itself");
+    }
+  }
+
+  Results results_;
+  OwnedValue value_;
+};
+
+python::UntypedResult* Results::untyped(OwnedValue value) const {
+  return &call_.arena.make<Untyped>(*this, std::move(value));
+}
+
+void Results::fill(OwnedValue returned, DlsValue* results) const {
+  const std::vector<DlsType>& types = call_.plan.results;
+  const auto count = std::ssize(types);
+  if (count > 1 && (!is_sequence(returned) || size_of(returned) != count)) {
+    fail(DLS_TYPE_ERROR, "the signature names ", count, " returned values, but the function gave ",
+         describe_value(returned));
+  }
+  Taken taken;
+  for (std::int64_t i = 0; i < count; ++i) {
+    OwnedValue value = count > 1 ? item_of(returned, i) : std::exchange(returned, {});
+    const std::optional<DlsValue> result = convert(value, types[i], taken);
+    if (!result) {
+      fail(DLS_TYPE_ERROR, "the signature has ", call_.kernel.returned_names[i], " as ",
+           describe_type(types[i]), ", but the function gave ", describe_value(value));
+    }
+    results[i] = *result;
+  }
+  for (Owned& tensor : taken) static_cast<void>(tensor.release());
+}
+
+/// Nothing if the value is of another type, and then it is left as it is.
+std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type,
+                                         Taken& taken) const {
+  const auto only_if = [](bool fits, DlsValue result) {
+    return fits ? std::optional(result) : std::nullopt;
+  };
+  const bool is_integer = value.tag == Tag::integer || value.tag == Tag::boolean;
+  if (value.tag == Tag::none && has(type, DLS_TYPE_OPTIONAL)) return DlsValue{{}, DLS_ABSENT};
+  switch (type.kind) {
+    case untyped_kind: return DlsValue{.object = untyped(std::move(value)), .size = 0};
+    case DLS_KIND_INTEGER:
+      // tvm-ffi has only the bits of an unsigned integer.
+      return only_if(is_integer && (type.dtype.bits == 64 || fits(type.dtype, value.integer)),
+                     {.integer = value.integer, .size = 0});
+    case DLS_KIND_BOOL:
+      return only_if(value.tag == Tag::boolean, {.integer = value.integer, .size = 0});
+    case DLS_KIND_REAL:
+      return only_if(is_integer || value.tag == Tag::real,
+                     {.real = is_integer ? double(value.integer) : value.real, .size = 0});
+    case DLS_KIND_DTYPE: return only_if(value.tag == Tag::dtype, {.dtype = value.dtype, .size = 0});
+    case DLS_KIND_STRING: {
+      const auto text = text_in(value);
+      if (!text) return {};
+      char* copy = call_.arena.take<char>(text->size());
+      std::ranges::copy(*text, copy);
+      return DlsValue{.text = copy, .size = std::ssize(*text)};
+    }
+    case DLS_KIND_TENSOR:
+      if (value.tag != Tag::tensor || !has_type(value.as<TensorObject>().tensor, type)) return {};
+      return DlsValue{.owned = taken.emplace_back(take_tensor(std::move(value))).get(), .size = 0};
+    default: return is_sequence(value) ? convert_list(value, type, taken) : std::nullopt;
+  }
+}
+
+std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const DlsType& type,
+                                              Taken& taken) const {
+  DlsType item_type = type;
+  item_type.kind = type.kind == DLS_KIND_TENSOR_LIST ? DLS_KIND_TENSOR
+                   : type.kind == DLS_KIND_REAL_LIST ? DLS_KIND_REAL
+                                                     : DLS_KIND_INTEGER;
+  item_type.flags &= ~DLS_TYPE_OPTIONAL;
+  const std::int64_t size = size_of(value);
+  auto* items = call_.arena.take<DlsValue>(size);
+  for (std::int64_t i = 0; i < size; ++i) {
+    OwnedValue item = item_of(value, i);
+    const std::optional<DlsValue> converted = convert(item, item_type, taken);
+    if (!converted) {
+      fail(DLS_TYPE_ERROR, "the signature has a returned ", describe_type(type), ", but item ", i,
+           " is ", describe_value(item));
+    }
+    items[i] = *converted;
+  }
+  if (type.kind == DLS_KIND_TENSOR_LIST) return DlsValue{.items = items, .size = size};
+  const auto numbers = [&]<class Number>(Number DlsValue::* field) {
+    Number* all = call_.arena.take<Number>(size);
+    std::ranges::transform(items, items + size, all, field);
+    return all;
+  };
+  return type.kind == DLS_KIND_REAL_LIST
+             ? DlsValue{.reals = numbers(&DlsValue::real), .size = size}
+             : DlsValue{.integers = numbers(&DlsValue::integer), .size = size};
+}
+
+Owned Results::take_tensor(OwnedValue value) const {
+  TensorRef tensor;
+  import_tensor(value.as<TensorObject>().tensor, 0, tensor, call_.arena);
+  // tvm-ffi has no read-only tensors, so a view of such an argument would come back writable.
+  const Footprint footprint = footprint_of(tensor);
+  for_each_tensor(call_.plan.parameters, call_.values, [&](int, const DlsValue& each) {
+    const Operand& argument = operand_of(each);
+    tensor.readonly |= !argument.is_new && argument.readonly && argument.footprint.meets(footprint);
+  });
+  return manage(tensor, TensorKeeper{OwnedValue::borrow(function_), std::move(value)});
+}
+
+}  // namespace dlspan::tvm_ffi
