@@ -16,6 +16,7 @@ TOPICS = [
     "calls",
     "wrapped",
     "arguments",
+    "objects",
     "views",
     "signatures",
     "sizes",

@@ -19,9 +19,12 @@ class Call:
     fresh: Callable[[], Any] | None = None
     #: The time of a call is divided by this.
     items: int = 1
+    #: If set, `function` is an object, and each call looks this method up on it.
+    method: str = ""
 
     def __call__(self, *first: Any) -> Any:
-        return self.function(*first, *self.args, **self.keywords)
+        function = getattr(self.function, self.method) if self.method else self.function
+        return function(*first, *self.args, **self.keywords)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,8 @@ def _loop(call: Call, width: int) -> Callable[..., int]:
     arguments = ["first"] if call.fresh else []
     arguments += [*positional, *(f"{name}=_{name}" for name in call.keywords)]
     parameters = ["firsts", "function", *positional, *(f"_{name}" for name in call.keywords)]
-    body = "; ".join([f"function({', '.join(arguments)})"] * width)
+    callee = f"function.{call.method}" if call.method else "function"
+    body = "; ".join([f"{callee}({', '.join(arguments)})"] * width)
     scope: dict[str, Any] = {"clock": time.perf_counter_ns}
     exec(
         f"def loop({', '.join(parameters)}):\n"

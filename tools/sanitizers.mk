@@ -8,7 +8,8 @@ sanitizer_flags := -fsanitize=address,undefined -fno-sanitize-recover=all -g1
 unsanitized_tests := operators $(addsuffix .py,bindings/test_bindings building/test_architectures \
 	building/test_cli building/test_compile building/test_debug building/test_macros \
 	building/test_stale_code building/test_standalone building/test_surroundings calls/test_floats \
-	devices/test_cuda_compiles promises/test_dlpack_layout promises/test_docs \
+	devices/test_cuda_compiles objects/test_object_examples \
+	promises/test_dlpack_layout promises/test_docs \
 	promises/test_first_release wrapping/test_tvm_ffi_abi wrapping/test_wrap_frameworks \
 	xla/test_jax_transforms)
 unsanitized_standin_tests := pytorch/test_torch_bindings.py pytorch/test_torch_launches.py

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <dlspan/parameter.hpp>
 #include <dlspan/span.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,22 @@
 #include <vector>
 
 namespace dlspan {
+
+class Instance;
+
+/// An object that a kernel returned. Copies share it, and the last one destroys it.
+class LoadedObject {
+ public:
+  [[nodiscard]] std::string class_name() const;
+
+ private:
+  friend struct Argument;
+  friend class Results;
+
+  explicit LoadedObject(std::shared_ptr<Instance> instance) : instance_(std::move(instance)) {}
+
+  std::shared_ptr<Instance> instance_;
+};
 
 /// A row-major span over `data`, which must hold the product of the extents.
 template <Memory Where = Memory::host, element T, std::integral... Extent>
@@ -83,6 +100,7 @@ struct TensorArgument {
   std::uint64_t flags;
   std::vector<std::int64_t> axes;
   bool on_calls_device = false;
+  std::shared_ptr<const void> owner;
 };
 
 // A string and a span of rank 1 are ranges too, but each is one argument.
@@ -121,6 +139,8 @@ struct Argument {
 
   Argument(DType dtype) : value(dtype) {}
 
+  Argument(const LoadedObject& object) : value(object.instance_) {}
+
   /// A Span, DeviceSpan, Tensor, DlsTensor or DlsManagedTensor. Const elements are read-only.
   template <class T>
     requires std::is_constructible_v<detail::TensorArgument, const T&>
@@ -143,7 +163,7 @@ struct Argument {
   std::variant<std::nullopt_t, bool, detail::IntegerArgument, double, std::string, DType,
                detail::TensorArgument, std::vector<detail::TensorArgument>,
                std::vector<detail::IntegerArgument>, std::vector<detail::RealArgument>,
-               detail::ComplexArgument, detail::ChoiceArgument>
+               detail::ComplexArgument, detail::ChoiceArgument, std::shared_ptr<Instance>>
       value;
 
  private:
@@ -155,6 +175,16 @@ struct Argument {
     return items;
   }
 };
+
+/// A tensor argument, or an item of a list, that the kernel may keep. `owner` holds its memory.
+template <class T>
+  requires std::is_constructible_v<detail::TensorArgument, const T&>
+[[nodiscard]] detail::TensorArgument with_owner(const T& tensor,
+                                                const std::shared_ptr<const void>& owner) {
+  detail::TensorArgument argument(tensor);
+  argument.owner = owner;
+  return argument;
+}
 
 /// An argument by name.
 [[nodiscard]] inline Argument keyword(std::string_view name, Argument value) {

@@ -47,9 +47,14 @@ template <class T>
 concept owning_tensor = requires(T tensor) { BasicTensor(std::move(tensor)); };
 
 template <class T>
-concept self_contained = std::is_arithmetic_v<T> || real<T> || std::is_same_v<T, DType> ||
-                         std::is_same_v<T, std::string> || owning_tensor<T> || complex_number<T> ||
-                         (growable<T> && number<typename T::value_type>);
+concept loaded_object =
+    std::is_same_v<T, LoadedObject> || std::is_same_v<T, std::optional<LoadedObject>>;
+
+template <class T>
+concept self_contained =
+    loaded_object<T> || std::is_arithmetic_v<T> || real<T> || std::is_same_v<T, DType> ||
+    std::is_same_v<T, std::string> || owning_tensor<T> || complex_number<T> ||
+    (growable<T> && number<typename T::value_type>);
 
 }  // namespace detail
 
@@ -58,13 +63,18 @@ class Results {
  public:
   [[nodiscard]] std::size_t size() const;
 
-  /// A result as any type that a kernel may take, or as a Tensor or DeviceTensor. A span, a List
-  /// or a string_view borrows from this object; a Tensor keeps its own memory alive. Throws a
-  /// TypeError if the result is no T.
+  /// A result as any type that a kernel may take, or as a Tensor, DeviceTensor or LoadedObject. A
+  /// span, a List or a string_view borrows from this object; a Tensor keeps its own memory alive.
+  /// Throws a TypeError if the result is no T.
   template <class T>
   [[nodiscard]] T get(std::size_t index = 0) const& {
     if constexpr (detail::owning_tensor<T>) {
       return T(share(index, Parameter<decltype(BasicSpan(std::declval<T>()))>::type));
+    } else if constexpr (std::is_same_v<T, LoadedObject>) {
+      return LoadedObject(instance(index, false));
+    } else if constexpr (detail::loaded_object<T>) {
+      const std::shared_ptr<Instance>& found = instance(index, true);
+      return found ? T(LoadedObject(found)) : std::nullopt;
     } else {
       return Parameter<T>::from(value(index, Parameter<T>::type));
     }
@@ -89,6 +99,8 @@ class Results {
   [[nodiscard]] std::size_t index_of(std::string_view name) const;
   [[nodiscard]] const DlsValue& value(std::size_t index, const DlsType& wanted) const;
   [[nodiscard]] DlsManagedTensor* share(std::size_t index, const DlsType& wanted) const;
+  [[nodiscard]] const std::shared_ptr<Instance>& instance(std::size_t index,
+                                                          bool is_optional) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -42,6 +42,12 @@ class Prototype:
     def __array_namespace__(self) -> Any:
         return self.namespace
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prototype) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.place)
+
     def __reduce__(self) -> tuple[Any, ...]:
         name = getattr(self.namespace, "__name__", "")
         is_module = sys.modules.get(name) is self.namespace

@@ -37,7 +37,7 @@ class Converter:
 
     def __init__(self, kernel: Kernel) -> None:
         description = kernel._description
-        self.name = kernel.__name__
+        self.name = kernel.__qualname__
         self.parameters = description.parameters
         self.names = [each.name for each in self.parameters]
         self.overloads = [each.parameters for each in description.overloads]

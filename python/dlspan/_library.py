@@ -6,15 +6,20 @@ and a key that `rebuild` does not know is ignored.
 
 from __future__ import annotations
 
+import functools
 import importlib
+import operator
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dlspan._core import Kernel, LoadError, load_kernels
 from dlspan._native import declare, from_fields, registrations_of, set_options
+
+if TYPE_CHECKING:
+    from dlspan._classes import Declaration
 
 
 class File:
@@ -41,13 +46,17 @@ class File:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def reduce(self, kernels: Collection[Kernel], **more: str) -> tuple[Any, ...]:
+    def reduce(self, kernels: Iterable[Kernel], like: object, **more: str) -> tuple[Any, ...]:
+        """`kernels` are those whose settings go along."""
+        by_name = {each.__qualname__: each for each in kernels}
         state: dict[str, object] = {"path": str(self.path), "sha256": self.sha256, **more}
-        state["release_gil"] = {kernel.__name__: kernel.release_gil for kernel in kernels}
-        if registered := {each.__name__: r for each in kernels if (r := registrations_of(each))}:
+        state["release_gil"] = {name: each.release_gil for name, each in by_name.items()}
+        if registered := {
+            name: r for name, each in by_name.items() if (r := registrations_of(each))
+        }:
             state["registered"] = registered
-        if (like := next((each._like for each in kernels), None)) is not None:
-            state["like"] = "jax" if _is_jax_type(like) else like
+        if like is not None:
+            state["like"] = like
         if self.code is not None:
             state["code"] = self.code
         elif import_path := self.import_path():
@@ -62,22 +71,23 @@ class File:
 
 
 class Library:
-    """The kernels of one shared library, as attributes and by `library[name]`.
+    """The kernels and classes of one shared library, as attributes and by `library[name]`.
 
     Iterating gives their names. `os.fspath(library)` is its file.
     """
 
-    # A kernel may have any name, so the instance's dict holds kernels and nothing else.
-    __slots__ = ("__dict__", "__file", "__weakref__")
+    # A kernel may have any name, so the instance's dict holds exports and nothing else.
+    __slots__ = ("__dict__", "__file", "__like", "__weakref__")
 
     def __init__(
         self, path: str | os.PathLike[str], *, module: str | None = None, like: object = None
     ) -> None:
-        self.__file, kernels = _open(path if isinstance(path, File) else _locate(path, module))
-        # Copies, so that each library has its own `like`, `release_gil` settings and registrations.
-        self.__dict__.update({kernel.__name__: kernel._with_like(like) for kernel in kernels})
-        for kernel in self.__dict__.values():
-            declare(kernel, self.__dict__)
+        opened = _open(path if isinstance(path, File) else _locate(path, module))
+        self.__file, self.__like = opened.file, opened.settle(like)
+        classes = opened.classes_for(self.__like)
+        kernels = opened.copy_kernels(self.__like, classes)
+        self.__dict__.update({name: each for name, each in kernels.items() if "." not in name})
+        self.__dict__.update({each.__name__: each for each in classes.values()})
 
     def __getitem__(self, name: str) -> Kernel:
         kernel: Kernel = self.__dict__[name]
@@ -93,7 +103,8 @@ class Library:
         return os.fspath(self.__file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.__file.reduce(self.__dict__.values())
+        kernels = [each for each in self.__dict__.values() if isinstance(each, Kernel)]
+        return self.__file.reduce(kernels, self.__like)
 
     def __repr__(self) -> str:
         return f"<dlspan.Library {self.__file.path.name}: {', '.join(self)}>"
@@ -103,7 +114,38 @@ class Library:
         def __getattr__(self, name: str) -> Kernel: ...
 
 
-_Opened = tuple[File, tuple[Kernel, ...]]
+class _Opened(NamedTuple):
+    """What the libraries of one file share."""
+
+    file: File
+    kernels: tuple[Kernel, ...]
+    declarations: tuple[Declaration, ...]
+    classes: dict[object, dict[int, type]]
+    """By `like`, and then by address."""
+
+    def settle(self, like: object) -> object:
+        """What a kernel keeps of `like`."""
+        return _like_of(self.kernels[0]._for_library(like, {})) if self.kernels else None
+
+    def copy_kernels(self, like: object, classes: dict[int, type]) -> dict[str, Kernel]:
+        """So that each library has its own `like`, `release_gil` settings and registrations."""
+        kernels = {each.__qualname__: each._for_library(like, classes) for each in self.kernels}
+        for kernel in kernels.values():
+            declare(kernel, kernels)
+        return kernels
+
+    def classes_for(self, like: object) -> dict[int, type]:
+        if not self.declarations or like in self.classes:
+            return self.classes.get(like, {})
+        from dlspan._classes import make_class
+
+        classes: dict[int, type] = {}
+        kernels = self.copy_kernels(like, classes)
+        reduce = functools.partial(_reduce_member, self.file, like)
+        for name, doc, address in self.declarations:
+            classes[address] = make_class(name, doc, kernels, self.file.module, reduce)
+        return self.classes.setdefault(like, classes)
+
 
 # By path, digest and module. Nothing is unloaded, so these serve whatever becomes of their files.
 _loaded: dict[tuple[str, str, str | None], _Opened] = {}
@@ -130,16 +172,21 @@ def load(
 
 
 def reduce_kernel(kernel: Kernel, file: File) -> tuple[Any, ...] | str:
-    name = kernel.__name__
-    if file.module is not None:
-        if _offers(file.module, kernel):
-            return name
-    elif (place := file.import_path()) and _offers(package := ".".join(place.parts[:-1]), kernel):
-        return file.reduce([kernel], kernel=name, package=package)
-    return file.reduce([kernel], kernel=name)
+    name = kernel.__qualname__
+    if file.module is not None and "." not in name and _offers(file.module, kernel):
+        return name
+    return _reduce_member(file, _like_of(kernel), kernel)
 
 
-def rebuild(state: dict[str, Any]) -> Library | Kernel:
+def _reduce_member(file: File, like: object, member: Kernel | type) -> tuple[Any, ...]:
+    more = {"kernel": member.__qualname__}
+    place = file.import_path() if file.module is None else None
+    if place and _offers(package := ".".join(place.parts[:-1]), member):
+        more["package"] = package
+    return file.reduce([member] if isinstance(member, Kernel) else [], like, **more)
+
+
+def rebuild(state: dict[str, Any]) -> object:
     if "module" in state:
         importlib.import_module(module := state["module"])
         file = _of_modules.get((module, state["name"])) or _locate(state["name"], module)
@@ -149,30 +196,39 @@ def rebuild(state: dict[str, Any]) -> Library | Kernel:
             if found := _find(state):
                 _loaded[key] = found
             elif "package" in state:
-                package = importlib.import_module(state["package"])
-                kernel: Kernel = getattr(package, state["kernel"])
-                return kernel
+                return operator.attrgetter(state["kernel"])(
+                    importlib.import_module(state["package"])
+                )
             else:
                 raise _not_found(Path(state["path"]))
-        file = _loaded[key][0]
+        file = _loaded[key].file
     library = Library(file, like=state.get("like"))
     for name, release_gil in state["release_gil"].items():
-        if name in vars(library):
-            library[name].release_gil = release_gil
-    for name, registrations in state.get("registered", {}).items():
-        for framework, fields in registrations.items() if name in vars(library) else ():
-            set_options(library[name], framework, from_fields(fields))
-    return library[state["kernel"]] if "kernel" in state else library
+        if isinstance(kernel := _member(library, name), Kernel):
+            kernel.release_gil = release_gil
+            for framework, fields in state.get("registered", {}).get(name, {}).items():
+                set_options(kernel, framework, from_fields(fields))
+    if "kernel" not in state:
+        return library
+    name, dot, method = state["kernel"].partition(".")
+    return getattr(library[name], method) if dot else library[name]
 
 
-def _is_jax_type(like: object) -> bool:
-    """Those go by private names, under which pickle may not find them."""
-    jax = sys.modules.get("jax")
-    return jax is not None and isinstance(like, type) and issubclass(like, jax.Array)
+def _like_of(kernel: Kernel) -> object:
+    """JAX's types go by private names, under which pickle may not find them."""
+    like, jax = kernel._like, sys.modules.get("jax")
+    return "jax" if jax and isinstance(like, type) and issubclass(like, jax.Array) else like
 
 
-def _offers(module: str, kernel: Kernel) -> bool:
-    return getattr(sys.modules.get(module), kernel.__name__, None) is kernel
+def _member(owner: object, exported_name: str) -> object:
+    """None if it has no such thing."""
+    for name in exported_name.split("."):
+        owner = getattr(owner, name, None)
+    return owner
+
+
+def _offers(module: str, member: Kernel | type) -> bool:
+    return _member(sys.modules.get(module), member.__qualname__) is member
 
 
 def _locate(path: str | os.PathLike[str], module: str | None) -> File:
@@ -197,13 +253,13 @@ def _locate(path: str | os.PathLike[str], module: str | None) -> File:
 def _open(file: File) -> _Opened:
     opened = _loaded.get(file.key)
     if opened is None:
-        kernels, code = load_kernels(file)
+        kernels, declarations, code = load_kernels(file)
         # Pickles and compiled programs trust the digest to be that of the code that runs.
         file.identify(code)
         _check_backwards(kernels)
-        opened = _loaded.setdefault(file.key, (file, kernels))
+        opened = _loaded.setdefault(file.key, _Opened(file, kernels, declarations, {}))
     if file.module is not None:
-        _of_modules[file.module, file.name] = opened[0]
+        _of_modules[file.module, file.name] = opened.file
     return opened
 
 
@@ -213,7 +269,7 @@ def _check_backwards(kernels: Collection[Kernel]) -> None:
         return
     from dlspan._backward import bind_backward
 
-    by_name = {each.__name__: each for each in kernels}
+    by_name = {each.__qualname__: each for each in kernels}
     for kernel, backward in declared:
         try:
             if backward:

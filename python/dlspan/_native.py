@@ -63,6 +63,8 @@ def complete(kernel: Kernel, given: Options) -> Options:
     """A registration's options, with the export's wherever it gives none."""
     if not isinstance(kernel, Kernel):
         raise TypeError(f"expected a dlspan.Kernel, got {type(kernel).__name__}")
+    if reason := objection(kernel):
+        raise TypeError(f"{kernel.__qualname__} cannot be registered: {reason}")
     declared = declared_options(kernel)
     return given._replace(
         backward=declared.backward if given.backward is None else given.backward,
@@ -102,7 +104,7 @@ def with_options(kernel: Kernel, framework: str, options: Options) -> Kernel:
 
 
 def declare(kernel: Kernel, library: Mapping[str, Kernel]) -> None:
-    """Gives a kernel the options of its export."""
+    """Gives a kernel the options of its export. `library` has kernels by their exported names."""
     if kernel._declaration is not None:
         backward, vectorized, autocast = kernel._declaration
         options = Options(library[backward] if backward else None, vectorized, False, autocast)
@@ -122,6 +124,13 @@ def registrations_of(kernel: Kernel) -> dict[str, dict[str, Any]]:
 
 def from_fields(fields: Mapping[str, Any]) -> Options:
     return Options(**{name: fields[name] for name in Options._fields if name in fields})
+
+
+def objection(kernel: Kernel) -> str | None:
+    """Why no promise could let a framework record or trace the kernel, if none could."""
+    if kernel._has_objects:
+        return "it takes or returns an object, which no framework can record or trace"
+    return None
 
 
 def remedy(framework: str) -> str:

@@ -26,6 +26,8 @@ class Type(NamedTuple):
     optional: bool
     writable: bool
     on_device: bool
+    class_name: str | None
+    """Of an object."""
 
 
 class Parameter(NamedTuple):
@@ -213,7 +215,7 @@ def python_signature(kernel: Kernel) -> inspect.Signature:
 
 
 def docstring(kernel: Kernel) -> str:
-    declaration = f"{kernel.__name__}: {' '.join(kernel.signature.split())}"
+    declaration = f"{kernel.__qualname__}: {' '.join(kernel.signature.split())}"
     return "\n\n".join(filter(None, [inspect.cleandoc(kernel._description.doc), declaration]))
 
 
@@ -221,7 +223,7 @@ def docstring(kernel: Kernel) -> str:
 def result_type(kernel_name: str, fields: tuple[str, ...]) -> type[tuple[Any, ...]]:
     """The named tuple of a kernel's results. Stored pickles name `rebuild_result`."""
     make: Any = collections.namedtuple
-    named = make(f"{kernel_name}_result", fields, module="dlspan")
+    named = make(f"{kernel_name.replace('.', '_')}_result", fields, module="dlspan")
     named.__reduce__ = lambda self: (rebuild_result, (kernel_name, fields, tuple(self)))
     return cast("type[tuple[Any, ...]]", named)
 

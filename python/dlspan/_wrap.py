@@ -6,7 +6,7 @@ import builtins
 import copy
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NoReturn
 
 from dlspan._core import Kernel, wrap_function
@@ -41,7 +41,7 @@ class Origin:
     def import_path(self) -> None:
         return None
 
-    def reduce(self, kernels: Collection[Kernel], **more: str) -> tuple[Any, ...]:
+    def reduce(self, kernels: Iterable[Kernel], like: object, **more: str) -> tuple[Any, ...]:
         return _Local.copy, (_Local(*kernels),)
 
 

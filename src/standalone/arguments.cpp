@@ -4,6 +4,7 @@
 #include <array>
 #include <iterator>
 
+#include "core/call/objects.hpp"
 #include "core/signature/choices.hpp"
 #include "core/tensor/managed.hpp"
 #include "core/tensor/validate.hpp"
@@ -38,12 +39,17 @@ TensorArgument::TensorArgument(const DlsManagedTensor& from)
 
 namespace {
 
-[[noreturn]] void fail_kind(const Argument& argument, const char* expected) {
+const char* kind_of(const Argument& argument) {
   constexpr std::array kinds{"None",         "bool",           "int",     "float",
                              "str",          "dtype",          "tensor",  "list of tensors",
-                             "list of ints", "list of floats", "complex", "enum"};
+                             "list of ints", "list of floats", "complex", "enum",
+                             "object"};
   static_assert(kinds.size() == std::variant_size_v<decltype(argument.value)>);
-  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", kinds.at(argument.value.index()));
+  return kinds.at(argument.value.index());
+}
+
+[[noreturn]] void fail_kind(const Argument& argument, const char* expected) {
+  fail(DLS_TYPE_ERROR, "expected ", expected, ", got ", kind_of(argument));
 }
 
 template <class T>
@@ -102,6 +108,13 @@ DlsValue read_choice(const Argument& argument, const Param& parameter) {
   return value_of_choice(parameter, place->index);
 }
 
+DlsValue read_object(const Argument& argument, const DlsClass& wanted) {
+  const auto* shared = std::get_if<std::shared_ptr<Instance>>(&argument.value);
+  Instance* given = shared != nullptr ? shared->get() : nullptr;
+  if (given == nullptr || &given->type != &wanted) fail_class(wanted, given, kind_of(argument));
+  return {.object = given, .size = 0};
+}
+
 /// For `arrange`.
 struct ArgumentList {
   [[nodiscard]] std::ptrdiff_t count() const { return std::ssize(arguments); }
@@ -145,7 +158,8 @@ struct ArgumentSource : NativeSource {
     described.shape = axes;
     described.strides = has_strides ? axes + described.rank : nullptr;
     if (argument.on_calls_device) described.device.id = device;
-    Operand& operand = *arena.take<Operand>();
+    GivenTensor& operand = *arena.take<GivenTensor>();
+    operand.owner = &argument.owner;
     import_tensor(described, argument.flags, operand, arena);
     return operand;
   }
@@ -159,7 +173,9 @@ struct ArgumentSource : NativeSource {
       case DLS_KIND_REAL: return {.real = read_real(argument), .size = 0};
       case DLS_KIND_REAL_LIST: return read_reals(argument, arena);
       case DLS_KIND_COMPLEX: return read_complex(argument, arena);
-      case DLS_KIND_CHOICE: return read_choice(argument, parameters[parameter]);
+      case DLS_KIND_CHOICE: return read_choice(argument, kernel.parameters[parameter]);
+      case DLS_KIND_OBJECT:
+        return read_object(argument, *class_at(*kernel.plans[0].function, parameter));
       case DLS_KIND_BOOL: return {.integer = expect<bool>(argument, "a bool") ? 1 : 0, .size = 0};
       case DLS_KIND_STRING: {
         const auto& text = expect<std::string>(argument, "a str");
@@ -178,7 +194,7 @@ struct ArgumentSource : NativeSource {
     }
   }
 
-  std::span<const Param> parameters;
+  const Kernel& kernel;
   std::span<const Argument*> slots;  ///< By parameter.
   int device;
   Arena& arena;
@@ -194,7 +210,7 @@ Call gather_arguments(const Kernel& kernel, std::span<const Argument> arguments,
   const std::span slots(arena.take<const Argument*>(kernel.parameter_count),
                         kernel.parameters.size());
   arrange(kernel.name, ArgumentList{arguments, kernel.parameters}, kernel.positional_count, slots);
-  ArgumentSource source{{}, kernel.parameters, slots, device, arena};
+  ArgumentSource source{{}, kernel, slots, device, arena};
   return gather(kernel, source, arena);
 }
 

@@ -4,11 +4,17 @@
 #include <dlspan/abi.h>
 
 #include <dlspan/argument.hpp>
+#include <memory>
 #include <span>
 
 #include "core/call/gather.hpp"
 
 namespace dlspan {
+
+/// Every tensor that the program gave is one of these.
+struct GivenTensor : Operand {
+  const std::shared_ptr<const void>* owner;  ///< It is empty unless `with_owner` gave one.
+};
 
 /// DeviceSpans are on CUDA `device`. A string borrows from its argument.
 Call gather_arguments(const Kernel& kernel, std::span<const Argument> arguments, int device,

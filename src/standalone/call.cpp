@@ -6,6 +6,37 @@
 #include "standalone/results.hpp"
 
 namespace dlspan {
+namespace {
+
+/// A caller whose tensors may have owners. That of a new output is its `std::shared_ptr`.
+class KeepingCaller final : public PlacedCaller {
+ public:
+  using PlacedCaller::PlacedCaller;
+
+ private:
+  Owned hold(const Operand& argument, const TensorRef& part) override {
+    const auto& owner = argument.is_new ? *static_cast<const std::shared_ptr<const void>*>(
+                                              static_cast<const NewOutput&>(argument).owner)
+                                        : *static_cast<const GivenTensor&>(argument).owner;
+    if (owner.use_count() != 0) return manage(part, owner);
+    fail(DLS_TYPE_ERROR, call_->kernel.parameters[argument.rule->parameter].name,
+         " has no owner to keep; pass it through dlspan::with_owner");
+  }
+};
+
+std::vector<std::shared_ptr<Instance>> take_objects(const DlsFunction& function,
+                                                    DlsValue* results) {
+  std::vector<std::shared_ptr<Instance>> objects(function.result_count);
+  for (int i = 0; i < function.result_count; ++i) {
+    const DlsClass* type = class_of_result(function, i);
+    if (type != nullptr && results[i].size != DLS_ABSENT) {
+      objects[i] = std::make_shared<Instance>(*type, results[i]);
+    }
+  }
+  return objects;
+}
+
+}  // namespace
 
 const std::string& LoadedKernel::name() const { return kernel_->name; }
 const std::string& LoadedKernel::signature() const { return kernel_->signature; }
@@ -16,14 +47,16 @@ Results LoadedKernel::call(std::span<const Argument> arguments) const {
   Checker checked(gather_arguments(kernel, arguments, placement_.device.value_or(0), state->arena));
   checked.check();
   const Plan& plan = checked.plan;
-  PlacedCaller caller(checked, placement_);
+  const Leases leases(checked);
+  KeepingCaller caller(checked, placement_);
   try {
     for (NewOutput* output = checked.new_outputs(); output != nullptr; output = output->next) {
       output->device = output->rule->on_device ? caller.device : cpu;
       Owned memory = caller.allocate(*output, output->needed, true);
       output->data = memory->tensor.data;
       output->device = memory->tensor.device;
-      state->owners.emplace_back(output, std::move(memory));
+      const auto& shared = state->owners.emplace_back(output, std::move(memory)).second;
+      output->owner = &state->arena.make<std::shared_ptr<const void>>(shared);
     }
   } catch (const std::exception&) {
     const Failure failure = current_failure();
@@ -33,6 +66,7 @@ Results LoadedKernel::call(std::span<const Argument> arguments) const {
   for_each_tensor(plan.results, returned, [&](int, const DlsValue& value) {
     state->owners.emplace_back(value.tensor, std::move(returned_tensor(value).owner));
   });
+  if (plan.returns_objects) state->objects = take_objects(*plan.function, returned);
   state->plan = &plan;
   state->outputs = checked.values + kernel.input_count;
   state->values = returned;

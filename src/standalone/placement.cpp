@@ -6,7 +6,7 @@ PlacedCaller::PlacedCaller(const Checker& checked, const Placement& placement,
                            const Threads& threads)
     : Invocation(&checked), resource_(placement.resource), threads_(threads) {
   stream = placement.stream;
-  if (!checked.plan.uses_device) return;
+  if (!checked.plan.uses_device && !(checked.plan.has_objects && placement.device)) return;
   device = {DLS_CUDA, placement.device.value_or(checked.device().id)};
   if (checked.device() != cpu && checked.device() != device) {
     fail(DLS_VALUE_ERROR, checked.kernel.name, "(): the tensors are on ",

@@ -9,7 +9,7 @@
 namespace dlspan {
 
 /// Lends a call what its Placement has.
-class PlacedCaller final : public Invocation {
+class PlacedCaller : public Invocation {
  public:
   /// Throws a ValueError if the tensors are not on the device of `placement`.
   PlacedCaller(const Checker& checked, const Placement& placement,

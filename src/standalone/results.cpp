@@ -81,6 +81,15 @@ const DlsValue& Results::value(std::size_t index, const DlsType& wanted) const {
        ", which this type of ", to_string(wanted), " cannot hold");
 }
 
+std::string LoadedObject::class_name() const { return name_of(instance_->type); }
+
+const std::shared_ptr<Instance>& Results::instance(std::size_t index, bool is_optional) const {
+  DlsType wanted{};
+  wanted.kind = DLS_KIND_OBJECT;
+  if (is_optional) wanted.flags = DLS_TYPE_OPTIONAL;
+  return state_->objects[&value(index, wanted) - state_->values];
+}
+
 DlsManagedTensor* Results::share(std::size_t index, const DlsType& wanted) const {
   const DlsTensor* tensor = value(index, wanted).tensor;
   for (const auto& [description, owner] : state_->owners) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/call/objects.hpp"
 #include "core/signature/kernel.hpp"
 #include "core/tensor/arena.hpp"
 
@@ -23,6 +24,7 @@ struct Results::State {
   const DlsValue* values = nullptr;  ///< That the function returned.
   /// The call's new tensors, each under the address of its description.
   std::vector<std::pair<const DlsTensor*, std::shared_ptr<DlsManagedTensor>>> owners;
+  std::vector<std::shared_ptr<Instance>> objects;  ///< By returned value, if any is an object.
   Arena arena;
 };
 

@@ -8,24 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "failures.hpp"
+
 namespace dlspan {
 namespace {
 
 using Floats = std::vector<float>;
 using Matrix = Span<const float, 2, Contiguous>;
-
-template <class Action>
-::testing::AssertionResult fails(int status, const std::string& words, Action action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    if (error.status() == status && std::string(error.what()).find(words) != std::string::npos) {
-      return ::testing::AssertionSuccess();
-    }
-    return ::testing::AssertionFailure() << "status " << error.status() << ": " << error.what();
-  }
-  return ::testing::AssertionFailure() << "no error, instead of: " << words;
-}
 
 Span<float, 1> span_of(Floats& memory) {
   const std::int64_t extent = std::ssize(memory);

@@ -84,8 +84,50 @@ std::tuple<std::uint64_t, int, int> where(Context& ctx, DeviceSpan<const float> 
   return {reinterpret_cast<std::uint64_t>(ctx.stream()), ctx.device().id, current};
 }
 
+/// Has device memory, which is a copy of its own or else kept.
+struct Store {
+  void read(Context& ctx, int /*m*/, int /*n*/, DeviceSpan<float> y) const {
+    queue(ctx, [x = DeviceSpan<const float>(memory), y] {
+      for (std::int64_t i = 0; i < y.size(); ++i) y.flat(i) = x.flat(i);
+    });
+  }
+
+  dlspan::DeviceTensor<float> memory;
+};
+DLSPAN_CLASS(Store);
+
+using Writable = DeviceSpan<float, dlspan::any_rank, dlspan::Contiguous>;
+
+Store copied(Context& ctx, Writable x) {
+  Store copy{ctx.empty_like(x)};
+  Store{ctx.keep(x)}.read(ctx, 0, 0, copy.memory);
+  return copy;
+}
+
+Store filled(Context& ctx, dlspan::Span<const float, 0> value) {
+  const std::int64_t count = 6;
+  Store store{
+      ctx.allocate<float, dlspan::any_rank, dlspan::Contiguous, dlspan::Memory::device>(1, &count)};
+  fill(ctx, value, count, store.memory.row(0));
+  return store;
+}
+
 }  // namespace
 
+DLSPAN_EXPORT_AS("Store", "x[...]", copied);
+DLSPAN_EXPORT_AS("Store.filled", "value[]", filled);
+DLSPAN_EXPORT_AS("keeping", "x[...]", [](Context& ctx, Writable x) { return Store{ctx.keep(x)}; });
+DLSPAN_EXPORT_AS("Store.read", "self, m, n -> y[m, n]", &Store::read);
+DLSPAN_EXPORT_AS("Store.replace", "self, x[...]",
+                 [](Context& ctx, Store& self, Writable x) { self.memory = ctx.keep(x); });
+DLSPAN_EXPORT_AS("Store.where", "self",
+                 [](Context& ctx, const Store& self) { return where(ctx, self.memory); });
+DLSPAN_EXPORT_AS("Store.address", "self", [](const Store& self) {
+  return reinterpret_cast<std::uintptr_t>(self.memory.data_handle());
+});
+DLSPAN_EXPORT_AS("adopt_kept", "x[...]", [](Context& ctx, Writable x) {
+  return ctx.adopt<dlspan::Memory::device>(x.data_handle(), ctx.keep(x), x.size());
+});
 DLSPAN_EXPORT(add, "a[...], b[...] -> y[...]");
 DLSPAN_EXPORT(twice, "x[...] -> y[...]");
 DLSPAN_EXPORT(twice_then_fail, "x[...] -> y[...]");

@@ -20,4 +20,12 @@ dlspan::Tensor<int, 1> ramp(dlspan::Context& ctx, int count) {
 }
 DLSPAN_EXPORT(ramp, "count");
 
+struct Tally {
+  int total = 0;
+};
+DLSPAN_CLASS(Tally);
+DLSPAN_EXPORT_AS("Tally", "", [] { return Tally{}; });
+DLSPAN_EXPORT_AS("Tally.add", "self", [](Tally& self) { ++self.total; });
+DLSPAN_EXPORT_AS("Tally.get", "self", [](const Tally& self) { return self.total; });
+
 }  // namespace

@@ -83,6 +83,19 @@ TEST(Threads, ShareResultsUntilTheLastLetsGo) {
   });
 }
 
+TEST(Threads, ShareAnObjectWithNoLockOfTheirOwn) {
+  const LoadedLibrary library(library_path());
+  const auto tally = library["Tally"]().get<LoadedObject>();
+  std::array<int, thread_count> added{};
+  on_all_threads([&](int index) {
+    for (int round = 0; round < rounds; ++round) {
+      added[index] += testing::status_of([&] { library["Tally.add"](tally); }) == 0;
+      testing::status_of([&] { EXPECT_GE(library["Tally.get"](tally).get<int>(), added[index]); });
+    }
+  });
+  EXPECT_EQ(library["Tally.get"](tally).get<int>(), std::reduce(added.begin(), added.end()));
+}
+
 // Neighbouring columns share cache lines, so a copy that rewrote bytes around its own would race.
 TEST(Threads, TransposeIntoNeighbouringColumns) {
   constexpr std::int64_t rows = 131;

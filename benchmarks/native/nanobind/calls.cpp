@@ -25,6 +25,10 @@ nb::ndarray<Framework, float, nb::ndim<1>> negate(const In& x) {
   return {y, {n}, owner};
 }
 
+struct Adder {
+  int64_t calls = 0;
+};
+
 }  // namespace
 
 // Without argument annotations nanobind takes its fastest dispatcher.
@@ -33,4 +37,11 @@ NB_MODULE(nanobind_calls, module) {
   module.def("add_without_gil", add, nb::call_guard<nb::gil_scoped_release>());
   module.def("negate_numpy", negate<nb::numpy>);
   module.def("negate_torch", negate<nb::pytorch>);
+  nb::class_<Adder>(module, "Adder")
+      .def(nb::init<>())
+      .def("add", [](const Adder&, const In& a, const In& b, const Out& out) { add(a, b, out); })
+      .def("add_and_count", [](Adder& self, const In& a, const In& b, const Out& out) {
+        add(a, b, out);
+        ++self.calls;
+      });
 }

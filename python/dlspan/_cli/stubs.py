@@ -1,10 +1,11 @@
-"""Type stubs for a module whose attributes are a library's kernels."""
+"""Type stubs for a module whose attributes are a library's kernels and classes."""
 
 import inspect
 import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from dlspan._core import Kernel
 from dlspan._library import Library
@@ -76,42 +77,88 @@ _RESULTS = {
 
 def stubs(library: Library) -> str:
     """The text of a .pyi file."""
-    members = "".join(f"{name}: _{name}_kernel\n" for name in library)
-    blocks = [_PREAMBLE, *(block for name in library for block in _classes(library[name]))]
-    blocks.append(
+    functions = {name: each for name, each in vars(library).items() if isinstance(each, Kernel)}
+    classes = [each for name, each in vars(library).items() if name not in functions]
+    kernels = [*functions.values(), *(method for each in classes for method in _methods(each))]
+    members = "".join(f"{name}: _{name}_kernel\n" for name in functions)
+    types = "".join(f"{c.__name__}: _builtins.type[_{c.__name__}_class]\n" for c in classes)
+    blocks = [
+        _PREAMBLE,
+        *(_result_class(each) for each in kernels if _fields(each)),
+        *map(_class, classes),
+        *map(_kernel_class, functions.values()),
         "@_typing.type_check_only\nclass Kernels(_dlspan.Library):\n"
-        + textwrap.indent(members or "...\n", "    ")
-    )
-    text = "\n".join([*blocks, members])
-    taken = {*library, *(field for name in library for field in _fields(library[name]))}
+        + _indent(members + types or "...\n"),
+        members,
+    ]
+    taken = {*library, *(name for each in kernels for name in (each.__name__, *_fields(each)))}
+    text = "\n".join(blocks)
     return re.sub(r"(?<=[ \[@])_builtins\.(\w+)", lambda m: m[0 if m[1] in taken else 1], text)
+
+
+def _indent(text: str) -> str:
+    return textwrap.indent(text, "    ")
+
+
+def _quote(doc: str | None) -> str:
+    return '"""' + re.sub(r'[\\"]', r"\\\g<0>", doc or "") + '"""\n'
 
 
 def _fields(kernel: Kernel) -> tuple[str, ...]:
     return kernel._description.result_names
 
 
-def _classes(kernel: Kernel) -> Iterator[str]:
-    name, description = kernel.__name__, kernel._description
-    results = _results(description)
-    if fields := _fields(kernel):
-        returns = f"_{name}_result"
-        # mypy objects to a field such as `index`, which hides a method of tuple.
-        yield f"class {returns}(_typing.NamedTuple):\n" + "".join(
-            f"    {field}: {kind}{'  # type: ignore[assignment]' * hasattr(tuple, field)}\n"
-            for field, kind in zip(fields, results, strict=True)
-        )
-    elif description.overloads[0].returns_tuple:
-        returns = f"_builtins.tuple[{', '.join(results) or '()'}]"
-    else:
-        returns = results[0] if results else "None"
-    parameters = "".join(f"        {text},\n" for text in _parameters(kernel))
-    doc = textwrap.indent(re.sub(r'[\\"]', r"\\\g<0>", kernel.__doc__ or ""), " " * 8).lstrip()
-    yield (
-        f"class _{name}_kernel(_dlspan.Kernel):  # type: ignore[misc, unused-ignore]\n"
-        f"    def __call__(\n{parameters}    ) -> {returns}:\n"
-        f'        """{doc}"""\n'
+def _methods(cls: type) -> list[Kernel]:
+    return [each for each in vars(cls).values() if isinstance(each, Kernel)]
+
+
+def _result_class(kernel: Kernel) -> str:
+    # mypy objects to a field such as `index`, which hides a method of tuple.
+    return f"class {_returns(kernel)}(_typing.NamedTuple):\n" + "".join(
+        f"    {field}: {kind}{'  # type: ignore[assignment]' * hasattr(tuple, field)}\n"
+        for field, kind in zip(_fields(kernel), _results(kernel._description), strict=True)
     )
+
+
+def _kernel_class(kernel: Kernel) -> str:
+    head = f"class _{kernel.__name__}_kernel(_dlspan.Kernel):  # type: ignore[misc, unused-ignore]"
+    return f"{head}\n{_indent(_function('__call__', kernel, _with_self(kernel)))}"
+
+
+def _class(cls: Any) -> str:
+    name, body = cls.__name__, [_quote(cls.__doc__)]
+    if (constructor := cls.__factory__.constructor) is not None:
+        body.append(_function("__init__", constructor, _with_self(constructor), "None"))
+    for method in _methods(cls):
+        parameters = [*_parameters(method)]
+        if hasattr(method, "__get__") and inspect.ismethod(method.__get__(cls)):
+            parameters[0] = parameters[0].partition(":")[0]
+        else:
+            body.append("@_builtins.staticmethod\n")
+        body.append(_function(method.__name__, method, parameters))
+    # The alias serves where a method or a kernel hides the class's name.
+    alias = f"_{name}_class: _typing.TypeAlias = {name}"
+    return f"class {name}(_dlspan.Object):\n{_indent(''.join(body))}\n{alias}\n"
+
+
+def _function(name: str, kernel: Kernel, parameters: list[str], returns: str = "") -> str:
+    listed = _indent("".join(f"{each},\n" for each in parameters))
+    doc = _indent(_quote(kernel.__doc__))
+    return f"def {name}(\n{listed}) -> {returns or _returns(kernel)}:\n{doc}"
+
+
+def _returns(kernel: Kernel) -> str:
+    results = _results(kernel._description)
+    if _fields(kernel):
+        return f"_{kernel.__qualname__.replace('.', '_')}_result"
+    if kernel._description.overloads[0].returns_tuple:
+        return f"_builtins.tuple[{', '.join(results) or '()'}]"
+    return results[0] if results else "None"
+
+
+def _with_self(kernel: Kernel) -> list[str]:
+    is_taken = "self" in kernel.__signature__.parameters
+    return ["_kernel" if is_taken else "self", "/", *_parameters(kernel)]
 
 
 def _parameters(kernel: Kernel) -> Iterator[str]:
@@ -126,7 +173,6 @@ def _parameters(kernel: Kernel) -> Iterator[str]:
             extra.append(_CONVERTED[types[0].kind])
         literal = {"str": _literal(each.choices)} if each.choices else {}
         annotations[each.name] = _union(types, _ARGUMENTS | literal, extra)
-    yield from ("_kernel" if "self" in annotations else "self", "/")
     by_position = True
     for name, parameter in kernel.__signature__.parameters.items():
         if by_position and parameter.kind is inspect.Parameter.KEYWORD_ONLY:
@@ -154,5 +200,8 @@ def _results(description: Description) -> list[str]:
 
 
 def _union(types: Iterable[Type], names: dict[str, str], extra: Iterable[str] = ()) -> str:
-    members = [member for t in types for member in (names[t.kind], *["None"] * t.optional)]
+    def name_of(type_: Type) -> str:
+        return f"_{type_.class_name}_class" if type_.class_name else names[type_.kind]
+
+    members = [member for t in types for member in (name_of(t), *["None"] * t.optional)]
     return " | ".join(sorted({*members, *extra}, key=lambda member: (member == "None", member)))

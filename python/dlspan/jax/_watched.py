@@ -7,15 +7,17 @@ from typing import Any
 import jax
 
 from dlspan._core import Kernel
-from dlspan._native import options_of, remedy
+from dlspan._native import objection, options_of, remedy
 from dlspan._signature import inputs_of, result_type
 
 
 def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name = kernel.__name__
+    name = kernel.__qualname__
     options = options_of(kernel, "jax")
     if options is None:
-        raise TypeError(f"{name}() cannot take a traced array: {remedy('jax')}")
+        raise TypeError(
+            f"{name}() cannot take a traced array: {objection(kernel) or remedy('jax')}"
+        )
     adapters = kernel._native.adapters
     if "jax" not in adapters:
         from dlspan.jax._function import function_for  # An older JAX cannot import it.
@@ -35,7 +37,7 @@ def _check_changes_nothing(kernel: Kernel) -> None:
     for name, each in inputs_of(kernel).items():
         if each.writable:
             raise TypeError(
-                f"{kernel.__name__}() changes {name}, and JAX's arrays are immutable; call what "
+                f"{kernel.__qualname__}() changes {name}, and JAX's arrays are immutable; call what "
                 "dlspan.jax.register returns, which gives the new value as a result"
             )
 

@@ -79,10 +79,10 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
         yield repr((value.co_code, value.co_names, value.co_varnames))
         parts = value.co_consts
     elif isinstance(value, Kernel):
-        yield f"{value.__name__} {value._file.sha256}"
+        yield f"{value.__qualname__} {value._file.sha256}"
         parts = [[*each] for each in value._native.options.values()] if value._native else ()
     elif isinstance(value, Library):
-        parts = [vars(value)]
+        parts = [{name: each for name, each in vars(value).items() if isinstance(each, Kernel)}]
     elif isinstance(value, functools.partial):
         parts = value.func, value.args, value.keywords
     elif (name := _versioned_name(value)) is not None:

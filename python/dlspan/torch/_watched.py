@@ -19,6 +19,7 @@ from dlspan._native import (
     STAND_IN,
     TANGENT,
     TRACER,
+    objection,
     options_of,
     remedy,
 )
@@ -97,7 +98,7 @@ def _convert(
 
 
 def _in_profile(kernel: Kernel, args: tuple[Any, ...]) -> Any:
-    return _C._profiler._RecordFunctionFast(f"dlspan::{kernel.__name__}", args)
+    return _C._profiler._RecordFunctionFast(f"dlspan::{kernel.__qualname__}", args)
 
 
 def _as_torch(bridge: Bridge, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -121,7 +122,8 @@ def _call_unseen(
     kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, Any], obstacle: str | None
 ) -> Any:
     """The direct call, unless it would mislead. Only a native kernel has an `obstacle`."""
-    name, why = kernel.__name__, obstacle or remedy("torch")
+    obstacle = obstacle or objection(kernel)
+    name, why = kernel.__qualname__, obstacle or remedy("torch")
     if watchers & TRACER and _is_making_graph():
         raise RuntimeError(f"PyTorch cannot trace {name}(): {why}")
     drops = watchers & (GRADIENT | TANGENT) and _drops_gradient(kernel, watchers, args, kwargs)
@@ -169,7 +171,8 @@ def _drops_gradient(kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, 
     """Whether a gradient comes in, and some tensor that the kernel writes could carry it on."""
     overloads = kernel._description.overloads
     written = [t for each in overloads for t in each.parameters if t.writable]
-    written += [t for each in overloads for t in each.results if t.kind in TENSORS]
+    written += [t for each in overloads for t in each.results]
+    written = [t for t in written if t.kind in TENSORS]
     if all(t.dtype and t.dtype.name.startswith(("int", "uint", "bool")) for t in written):
         kernel._heeded &= ~(GRADIENT | TANGENT)
         return False

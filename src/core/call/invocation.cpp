@@ -88,7 +88,7 @@ DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsTyp
   try {
     RequestedTensor tensor(type != nullptr ? *type : DlsType{}, rank, shape);
     const bool on_device = has(*type, DLS_TYPE_ON_DEVICE);
-    if (on_device && !run.call_->plan.uses_device) {
+    if (on_device && !run.call_->plan.uses_device && !run.call_->plan.has_objects) {
       fail(DLS_VALUE_ERROR, "device memory needs a DeviceSpan parameter or a DeviceTensor result, ",
            "to give the call a device");
     }
@@ -101,8 +101,9 @@ DlsManagedTensor* Invocation::allocate_for_kernel(DlsContext* self, const DlsTyp
     if (!on_device) {
       return run.allocate(tensor, tensor.needed, run.call_->plan.returns_host_tensor).release();
     }
-    tensor.device = run.device;
     const ArenaLock lock(run);
+    if (run.device == cpu) run.open_device();
+    tensor.device = run.device;
     return run.allocate(tensor, tensor.needed, true).release();
   } catch (...) {
     run.keep_failure();

@@ -8,6 +8,7 @@
 #include <exception>
 #include <variant>
 
+#include "core/call/objects.hpp"
 #include "core/call/results.hpp"
 #include "core/platform/threads.hpp"
 #include "core/tensor/allocation.hpp"
@@ -60,7 +61,10 @@ class Invocation : DlsContext {
     if (status != DLS_OK) [[unlikely]] {
       fail_call(status);
     }
-    if (results != nullptr) take_results(*call_, results);
+    if (results != nullptr) {
+      if (call_->plan.returns_objects) call_->arena.make<ReturnedObjects<Scope>>(function, results);
+      take_results(*call_, results);
+    }
     // Even if the kernel swallowed it, since the signal will not come again.
     if (is_interrupted_.load(std::memory_order_relaxed)) [[unlikely]] {
       fail_call(DLS_RUNTIME_ERROR);
@@ -90,6 +94,9 @@ class Invocation : DlsContext {
   /// An owning tensor over `part` of an argument's memory, which it holds. It runs on the calling
   /// thread, while the kernel does.
   virtual Owned hold(const Operand& argument, const TensorRef& part);
+
+  /// Gives a CUDA device to a call that has objects and is on the CPU. It runs as `hold` does.
+  virtual void open_device() { device = {DLS_CUDA, 0}; }
 
   /// Throws if the call is to end. It runs on the calling thread, at most once in a tick.
   virtual void poll() {}

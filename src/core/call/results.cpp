@@ -55,6 +55,10 @@ void take_value(const DlsType& type, DlsValue& value, Arena& arena) {
     case DLS_KIND_REAL_LIST: value.reals = copy_items(value.reals, value.size, arena); break;
     case DLS_KIND_COMPLEX: value = {.reals = copy_items(value.reals, 2, arena), .size = 2}; break;
     case DLS_KIND_TENSOR_LIST: value.items = copy_items(value.items, value.size, arena); break;
+    case DLS_KIND_OBJECT:
+      if (value.object == nullptr) fail(DLS_RUNTIME_ERROR, "the function gave a null object");
+      value.size = 0;
+      break;
     case DLS_KIND_RESOURCE:
       if (const DlsResource* resource = value.resource;
           resource == nullptr || resource->size < least_resource || resource->allocate == nullptr ||

@@ -8,6 +8,8 @@
 #include <set>
 #include <span>
 
+#include "core/signature/classes.hpp"
+
 namespace dlspan {
 namespace {
 
@@ -33,7 +35,8 @@ std::string problem_with(const DlsType& type) {
   if (type.layout > DLS_LAYOUT_UNIT_STRIDE) return concat("has the unknown layout ", type.layout);
   if ((type.flags & ~known_type_flags) != 0) return concat("has unknown flags, ", type.flags);
   if (!holds_tensors(type)) {
-    if ((type.flags & ~DLS_TYPE_OPTIONAL) != 0) return "has a flag that only a tensor may have";
+    const int allowed = DLS_TYPE_OPTIONAL | (type.kind == DLS_KIND_OBJECT ? DLS_TYPE_WRITABLE : 0);
+    if ((type.flags & ~allowed) != 0) return "has a flag that only a tensor may have";
     if (type.kind == DLS_KIND_CHOICE && type.rank < DLS_ANY_RANK) return "has a negative rank";
     const DType dtype = type.dtype;
     const bool is_integer = dtype.code <= DLS_UINT && dtype.bits > 0 && dtype.bits <= 64;
@@ -83,11 +86,12 @@ std::string problem_of(const DlsFunction* function) {
     return "a memory resource can only be a result";
   }
   problem = problem_among("result", function->results, function->result_count, features);
-  if (problem.empty() && std::ranges::count(std::span(function->results, function->result_count),
-                                            DLS_KIND_CHOICE, &DlsType::kind) > 0) {
+  if (!problem.empty()) return problem;
+  if (std::ranges::count(std::span(function->results, function->result_count), DLS_KIND_CHOICE,
+                         &DlsType::kind) > 0) {
     return "a choice can only be a parameter";
   }
-  return problem;
+  return (features & feature_of(DLS_KIND_OBJECT)) != 0 ? problem_with_classes(*function) : "";
 }
 
 void check_export(const DlsExport& entry) {
@@ -125,6 +129,7 @@ std::string to_string(const DlsType& type) {
     case DLS_KIND_CHOICE: text = "enum"; break;
     case DLS_KIND_DTYPE: text = "dtype"; break;
     case DLS_KIND_RESOURCE: text = "memory resource"; break;
+    case DLS_KIND_OBJECT: text = "object"; break;
     default: text = element;
   }
   return has(type, DLS_TYPE_OPTIONAL) ? "optional " + text : text;

@@ -7,6 +7,7 @@
 
 #include "core/signature/annotation.hpp"
 #include "core/signature/choices.hpp"
+#include "core/signature/classes.hpp"
 #include "core/signature/condition_plan.hpp"
 #include "core/signature/defaults.hpp"
 #include "core/signature/dtype_plan.hpp"
@@ -161,6 +162,7 @@ class Builder {
     for (Plan& plan : kernel_.plans) complete(plan);
     plan_defaults(kernel_, entries_);
     plan_conditions(kernel_, std::move(conditions_));
+    plan_objects(kernel_);
     name_results(kernel_.returned_names, first);
     if (kernel_.tensor_lists.empty()) pair_tensors();
     for (const int i : kernel_.scalars) {
@@ -194,7 +196,7 @@ class Builder {
     parameter.output = entry.after_arrow;
     parameter.keyword_only = entry.keyword_only;
     parameter.optional = has(type, DLS_TYPE_OPTIONAL);
-    parameter.written = has(type, DLS_TYPE_WRITABLE);
+    parameter.written = holds_tensors(type) && has(type, DLS_TYPE_WRITABLE);
     parameter.default_value = entry.default_value;
     for (const Name& choice : entry.choices) parameter.choices.push_back(choice.text);
     check_role(entry, parameter);
@@ -320,7 +322,7 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
         plans.emplace_back(*function);
       }
     }
-    if (!is_python_name(name)) throw SignatureError(0, "Python cannot spell this kernel's name");
+    if (!is_kernel_name(name)) throw SignatureError(0, "Python cannot spell this kernel's name");
     current = exports[0];
     Builder(*this, parse_signature(signature)).build();
   } catch (const SignatureError& error) {

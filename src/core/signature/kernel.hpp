@@ -94,6 +94,7 @@ struct Kernel {
   std::vector<int> tensors;  ///< And lists of them.
   std::vector<int> dtypes;
   std::vector<int> scalars;  ///< All the rest.
+  std::vector<int> objects;  ///< They are among the scalars too.
   std::vector<int> tensor_lists;
   std::vector<int> sizing_scalars;
   std::vector<int> dtype_followers;

@@ -9,16 +9,10 @@
 
 #include "core/platform/float_state.hpp"
 #include "core/platform/shared_object.hpp"
+#include "core/signature/classes.hpp"
 
 namespace dlspan {
 namespace {
-
-/// DLSPAN_EXPORT(ns::scale<float>, ...) exports "scale".
-std::string name_of(const DlsExport& entry) {
-  std::string_view name = entry.name;
-  name = name.substr(0, name.find('<'));
-  return std::string(name.substr(name.find_last_of(":&( ") + 1));
-}
 
 const DlsLibrary& open_table(const std::string& path, std::string* contents) {
   // A library that was linked with -ffast-math, or needs one that was, has a constructor that
@@ -35,15 +29,20 @@ const DlsLibrary& open_table(const std::string& path, std::string* contents) {
 
 using Sets = std::map<std::string, std::vector<const DlsExport*>>;
 
+[[noreturn]] void fail_load(const Sets& sets, const Kernel& kernel, const std::string& problem) {
+  fail(DLS_LOAD_ERROR, place_of(*sets.at(kernel.name).front()), ": ", kernel.name, ": ", problem);
+}
+
 /// Follows the chain of backwards, which must end.
 void check_backward(const Sets& sets, const Library& library, const Kernel& first) {
   const Kernel* kernel = &first;
   for (std::size_t steps = 0; !kernel->promises.backward.empty(); ++steps) {
     const Kernel* next = library.find(kernel->promises.backward);
     if (next == nullptr || steps == sets.size()) {
-      fail(DLS_LOAD_ERROR, place_of(*sets.at(kernel->name).front()), ": ", kernel->name,
-           ": its backward, ", kernel->promises.backward,
-           next == nullptr ? ", is not exported by this library" : ", leads back to it");
+      fail_load(
+          sets, *kernel,
+          concat("its backward, ", kernel->promises.backward,
+                 next == nullptr ? ", is not exported by this library" : ", leads back to it"));
     }
     kernel = next;
   }
@@ -67,12 +66,18 @@ const Library& Library::load(const std::filesystem::path& path, std::string* con
 Library::Library(const DlsLibrary& table) {
   const std::vector<const DlsExport*> exports = checked_exports(table);
   Sets sets;
-  for (const DlsExport* entry : exports) sets[name_of(*entry)].push_back(entry);
+  for (const DlsExport* entry : exports) sets[plain_name(entry->name)].push_back(entry);
   for (const DlsExport* entry : exports) {
-    const auto& set = sets[name_of(*entry)];
-    if (set.front() == entry) kernels_.emplace_back(name_of(*entry), set);
+    const auto& set = sets[plain_name(entry->name)];
+    if (set.front() == entry) kernels_.emplace_back(plain_name(entry->name), set);
   }
-  for (const Kernel& kernel : kernels_) check_backward(sets, *this, kernel);
+  classes_ = classes_of(kernels_);
+  for (const Kernel& kernel : kernels_) {
+    check_backward(sets, *this, kernel);
+    if (const std::string problem = problem_as_member(kernel, classes_); !problem.empty()) {
+      fail_load(sets, kernel, problem);
+    }
+  }
 }
 
 const Kernel* Library::find(std::string_view name) const {

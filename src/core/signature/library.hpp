@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/signature/kernel.hpp"
 
@@ -25,11 +26,15 @@ class Library {
   /// In the order of their exports.
   [[nodiscard]] const std::deque<Kernel>& kernels() const { return kernels_; }
 
+  /// Those that the kernels take or return.
+  [[nodiscard]] const std::vector<const DlsClass*>& classes() const { return classes_; }
+
   /// Null if there is none of that name.
   [[nodiscard]] const Kernel* find(std::string_view name) const;
 
  private:
   std::deque<Kernel> kernels_;
+  std::vector<const DlsClass*> classes_;
 };
 
 }  // namespace dlspan

@@ -37,7 +37,10 @@ Plan::Plan(const DlsFunction& planned)
   for (const DlsType& result : results) {
     uses_device |= has(result, DLS_TYPE_ON_DEVICE);
     returns_host_tensor |= holds_tensors(result) && !has(result, DLS_TYPE_ON_DEVICE);
+    returns_objects |= result.kind == DLS_KIND_OBJECT;
   }
+  has_objects = returns_objects;
+  is_plain = !has_results;
 }
 
 void Plan::add_rule(const ShapeRule& shape, bool output, bool has_like) {
@@ -76,6 +79,8 @@ void Plan::add_rule(const ShapeRule& shape, bool output, bool has_like) {
   if (type.kind == DLS_KIND_TENSOR) singles_.insert(singles_.end() - 1, rules.back());
   uses_device |= on_device;
   has_results |= output;
+  has_objects |= type.kind == DLS_KIND_OBJECT;
+  is_plain = !has_results && !uses_device && !has_objects;
 }
 
 }  // namespace dlspan

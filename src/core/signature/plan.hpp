@@ -92,6 +92,9 @@ struct Plan {
   bool uses_device = false;
   bool has_results = false;  ///< Outputs or returned values.
   bool returns_host_tensor = false;
+  bool has_objects = false;  ///< As parameters or results.
+  bool returns_objects = false;
+  bool is_plain = true;  ///< It has no results, device or objects.
 
  private:
   std::vector<TensorRule> singles_ = std::vector<TensorRule>(1);

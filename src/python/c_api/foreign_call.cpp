@@ -129,13 +129,13 @@ Owned ForeignCall::allocate(const DlsType& type, int rank, const std::int64_t* s
 Ref ForeignCall::wrap(Owned tensor, PyObject* like) {
   Keep keep;
   keep.managed = normalise(std::move(tensor));
-  const TensorRef described = describe(*keep.managed);
-  const bool on_device = is_cuda_memory(described.device);
+  const Device device = keep.managed->tensor.device;
+  const bool on_device = is_cuda_memory(device);
   const Framework& framework =
       is_given(like) ? arena_.make<Target>(like).framework() : caller_.framework_for(on_device);
-  framework.check(described);
+  framework.receive(keep.managed);
   if (on_device) {
-    DeviceWork& queued = caller_.start_work(described.device.id);
+    DeviceWork& queued = caller_.start_work(device.id);
     queued.join_pool(framework);
     queued.finish();
   }

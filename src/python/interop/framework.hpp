@@ -21,6 +21,9 @@ class Framework {
   /// it is, with no copy and no crash. `data` may still be null.
   virtual void check(const TensorRef& /*tensor*/) const {}
 
+  /// `check` for what a function returned, in normal form. It may put a copy in the tensor's place.
+  virtual void receive(Owned& tensor) const { check(describe(*tensor)); }
+
   /// The framework's own object for a tensor that passed `check`. A tensor in CUDA memory is ready
   /// on `ready`, which is `current_stream` if the framework has one.
   [[nodiscard]] virtual Ref wrap(Owned tensor, const StreamRef& ready) const = 0;

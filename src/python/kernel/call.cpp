@@ -7,6 +7,7 @@
 #include "python/cpython/gil.hpp"
 #include "python/kernel/conversion.hpp"
 #include "python/kernel/kernel_object.hpp"
+#include "python/kernel/object_call.hpp"
 #include "python/kernel/results.hpp"
 #include "python/kernel/source.hpp"
 #include "python/kernel/watched.hpp"
@@ -26,20 +27,11 @@ Target target_of_like(const Kernel& kernel, PyObject* like) try {
   rethrow_at(kernel.name + "(): like");
 }
 
-/// For a call with no device tensor: the device of `like=` if that is a CUDA tensor.
-int default_device(PyObject* like) {
-  if (like != nullptr && !PyType_Check(like)) {
-    if (const Ref ask = find_attribute(like, "__dlpack_device__")) {
-      const Device device = to_device(call(ask));
-      if (is_cuda_memory(device)) return device.id;
-    }
-  }
-  return current_device();
-}
-
 void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& caller) try {
   if (call.plan.uses_device) {
-    caller.start_work(call.device() != cpu ? call.device().id : default_device(like.object));
+    if (!caller.work) {
+      caller.start_work(call.device() != cpu ? call.device().id : default_device(like.object));
+    }
     if (caller.is_on_one_stream() && !call.reads_managed_memory()) return;
   }
   for_each_reading(call, [&](Reading& reading) {
@@ -104,9 +96,8 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
                                 : Ref::own(call_in_order(self, objects, like, 0));
 }
 
-[[gnu::always_inline]] inline const DlsValue* invoke(const KernelState& state, const Call& call,
-                                                     const TensorSource& source,
-                                                     PythonCaller& caller) {
+[[gnu::always_inline]] inline DlsValue* invoke(const KernelState& state, const Call& call,
+                                               const TensorSource& source, PythonCaller& caller) {
   if (source.tracks_writes()) {
     const void* told = nullptr;
     for_each_reading(
@@ -117,19 +108,48 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
                                                            : caller.run();
 }
 
+/// For a call that has no results, and queues no work.
+[[gnu::always_inline]] inline Ref invoke_plainly(const KernelState& state, const Call& call,
+                                                 const TensorSource& source, const Like& like) {
+  PythonCaller caller(call, like.framework);
+  invoke(state, call, source, caller);
+  return none();
+}
+
+[[gnu::always_inline]] inline Ref invoke_with(PythonCaller& caller, const KernelState& state,
+                                              const Checker& call, const TensorSource& source,
+                                              const Like& like) {
+  if (call.plan.uses_device || call.reads_managed_memory()) order_cuda_memory(call, like, caller);
+  if (call.new_outputs() != nullptr) allocate_outputs(call, caller);
+  DlsValue* returned = invoke(state, call, source, caller);
+  if (caller.work) caller.work->finish();
+  if (!call.plan.has_results) return none();
+  return collect_results(state, call, source.objects(), returned, caller);
+}
+
 /// For a call that has results or CUDA memory.
 [[gnu::noinline]] Ref invoke_in_full(const KernelState& state, const Checker& call,
                                      const TensorSource& source, const Like& like) {
   PythonCaller caller(call, like.framework);
-  if (state.fallback) [[unlikely]] {
-    caller.fall_back_on(*state.fallback);
+  return invoke_with(caller, state, call, source, like);
+}
+
+/// For a call that has objects, or whose library has a `like=`.
+[[gnu::noinline]] Ref invoke_in_setting(const KernelState& state, const Checker& call,
+                                        const TensorSource& source, const Like& like) {
+  const Leases leases(call);
+  if (!call.plan.has_results && !call.plan.uses_device && !call.reads_managed_memory() &&
+      call.plan.function->takes_context == 0) {
+    return invoke_plainly(state, call, source, like);
   }
-  if (call.plan.uses_device || call.reads_managed_memory()) order_cuda_memory(call, like, caller);
-  if (call.new_outputs() != nullptr) allocate_outputs(call, caller);
-  const DlsValue* returned = invoke(state, call, source, caller);
-  if (caller.work) caller.work->finish();
-  if (!call.plan.has_results) return none();
-  return collect_results(state, call, source.objects(), returned, caller);
+  Setting setting{like.object};
+  bring_objects(call, leases, setting);
+  if (state.fallback) state.fallback->complete(setting.frameworks, call);
+  const ChangedObjects changed(leases, setting.residence);
+  PythonCaller caller(call, like.framework);
+  caller.setting = &setting;
+  if (!setting.residence.streams.empty()) join_objects(call, leases, caller);
+  return invoke_with(caller, state, call, source, like);
 }
 
 /// Sets `is_taken` once a failure can no longer be a refusal of the arguments.
@@ -175,12 +195,11 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   }
 
   is_taken = true;
-  if (call.plan.has_results || call.plan.uses_device || call.reads_managed_memory()) {
-    return invoke_in_full(state, call, source, like);
+  if (!call.plan.is_plain || call.reads_managed_memory()) {
+    return call.plan.has_objects || state.fallback ? invoke_in_setting(state, call, source, like)
+                                                   : invoke_in_full(state, call, source, like);
   }
-  PythonCaller caller(call, like.framework);
-  invoke(state, call, source, caller);
-  return none();
+  return invoke_plainly(state, call, source, like);
 }
 
 /// For a call whose refusal is the exception that is set. Only a kernel's own call converts, and

@@ -8,16 +8,20 @@
 
 namespace dlspan::python {
 
+int default_device(PyObject* like) {
+  if (like != nullptr && !PyType_Check(like)) {
+    if (const Ref ask = find_attribute(like, "__dlpack_device__")) {
+      const Device device = to_device(call(ask));
+      if (is_cuda_memory(device)) return device.id;
+    }
+  }
+  return current_device();
+}
+
 void PythonCaller::add(const Call& call) {
   Added** end = &added_;
   while (*end != nullptr) end = &(*end)->next;
   *end = new (arena_.take<Added>()) Added{call, nullptr};
-}
-
-void PythonCaller::fall_back_on(const Fallback& fallback) {
-  fallbacks_ = arena_.take<const Framework*>(2);
-  fallbacks_[0] = fallback.framework_for(*call_, false);
-  fallbacks_[1] = call_->plan.uses_device ? fallback.framework_for(*call_, true) : nullptr;
 }
 
 std::optional<int> PythonCaller::first_device() const {
@@ -43,8 +47,9 @@ DeviceWork& PythonCaller::start_work(int device_id) {
     }
     return false;
   });
-  const Framework* named = like_ == nullptr && fallbacks_ != nullptr ? fallbacks_[1] : like_;
-  DeviceWork& started = work.emplace(device_id, choice.choose(named));
+  const Framework* named = like_ == nullptr && setting != nullptr ? setting->frameworks[1] : like_;
+  const StreamRef* own = setting != nullptr ? setting->residence.stream_on(device_id) : nullptr;
+  DeviceWork& started = work.emplace(device_id, choice.choose(named, own));
   device = {DLS_CUDA, device_id};
   stream = started.stream().handle;
   is_on_one_stream_ = choice.is_unanimous();
@@ -67,10 +72,25 @@ Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool m
   const GilAcquire gil;
   try {
     if (!on_device) return framework.allocate(tensor, needed, {});
-    return start_work(tensor.device.id).allocate(framework, tensor, needed, arena_);
+    DeviceWork& queued = start_work(tensor.device.id);
+    if (setting != nullptr) reside_on(queued.ready_for(framework));
+    return queued.allocate(framework, tensor, needed, arena_);
   } catch (const PythonError&) {
     throw_detached();
   }
+}
+
+void PythonCaller::open_device() {
+  const GilAcquire gil;
+  try {
+    start_work(default_device(setting->like));
+  } catch (const PythonError&) {
+    throw_detached();
+  }
+}
+
+void PythonCaller::reside_on(const StreamRef& own) const {
+  if (call_->plan.has_objects) setting->residence.add(device.id, own);
 }
 
 const Threads& PythonCaller::threads() const {

@@ -6,13 +6,16 @@
 #include "core/call/invocation.hpp"
 #include "python/interop/framework.hpp"
 #include "python/interop/reading.hpp"
-#include "python/kernel/fallback.hpp"
+#include "python/kernel/setting.hpp"
 #include "python/streams/device_work.hpp"
 #include "python/view/interop.hpp"
 
 namespace dlspan::python {
 
 class UntypedResult;
+
+/// For a call with no device tensor: the device of `like=` if that is a CUDA tensor.
+int default_device(PyObject* like);
 
 /// It serves kernels, and other modules' functions through the C API. Its arena must outlive it,
 /// since the last fences come before any memory is let go.
@@ -28,9 +31,6 @@ class PythonCaller final : public Invocation {
 
   /// Adds tensors that have passed their checks.
   void add(const Call& call);
-
-  /// Gives the kernel's library a say in `framework_for`.
-  void fall_back_on(const Fallback& fallback);
 
   /// The device of the first tensor that a device span takes, if there is one.
   [[nodiscard]] std::optional<int> first_device() const;
@@ -55,6 +55,7 @@ class PythonCaller final : public Invocation {
   [[nodiscard]] Ref wrap(Owned& tensor, const Framework& framework) const;
 
   std::optional<DeviceWork> work;
+  Setting* setting = nullptr;
   UntypedResult* undeclared = nullptr;  ///< What a function returned though its signature has none.
 
  private:
@@ -65,7 +66,11 @@ class PythonCaller final : public Invocation {
 
   [[nodiscard]] const Threads& threads() const override;
   Owned hold(const Operand& argument, const TensorRef& part) override;
+  void open_device() override;
   void poll() override;
+
+  /// Notes that an object may come to own memory that is freed on `own`.
+  void reside_on(const StreamRef& own) const;
 
   [[gnu::always_inline]] const Reading* find(auto accept) const {
     if (call_ != nullptr) return find_reading(*call_, accept);
@@ -79,8 +84,7 @@ class PythonCaller final : public Invocation {
   [[nodiscard]] const Framework& beside_tensors(const Framework& framework) const;
 
   Arena& arena_;
-  const Framework* like_ = nullptr;        // if the user named a framework
-  const Framework** fallbacks_ = nullptr;  // for the host and the device, if the library did
+  const Framework* like_ = nullptr;  // if the user named a framework
   Added* added_ = nullptr;
   bool is_on_one_stream_;  // once work has started
 };
@@ -98,8 +102,8 @@ inline const Framework& PythonCaller::framework_for(bool on_device) const {
     });
   }
   if (found != nullptr) return *found->framework();
-  return fallbacks_ != nullptr && fallbacks_[on_device] != nullptr ? *fallbacks_[on_device]
-                                                                   : view_framework();
+  const Framework* fallback = setting != nullptr ? setting->frameworks[int{on_device}] : nullptr;
+  return fallback != nullptr ? *fallback : view_framework();
 }
 
 }  // namespace dlspan::python

@@ -3,6 +3,7 @@
 #include <array>
 #include <variant>
 
+#include "core/signature/classes.hpp"
 #include "python/interop/convert.hpp"
 
 namespace dlspan::python {
@@ -32,7 +33,7 @@ Ref describe_each(const Items& items) {
   return describe_each(items, [](const auto& item) { return to_python(item); });
 }
 
-Ref describe_type(const DlsType& type) {
+Ref describe_type(const DlsType& type, const DlsClass* its_class) {
   constexpr std::array kinds{"tensor", "tensor_list", "int",    "int_list", "float",
                              "bool",   "str",         "dtype",  "resource", "object",
                              "str",    "float_list",  "complex"};
@@ -43,7 +44,8 @@ Ref describe_type(const DlsType& type) {
               type.rank == DLS_ANY_RANK ? none() : to_python(type.rank),
               to_python(layouts.at(type.layout)), to_python(type.alignment),
               to_python(type.row_alignment), flag(DLS_TYPE_OPTIONAL), flag(DLS_TYPE_WRITABLE),
-              flag(DLS_TYPE_ON_DEVICE));
+              flag(DLS_TYPE_ON_DEVICE),
+              its_class != nullptr ? to_python(name_of(*its_class)) : none());
 }
 
 Ref describe_literal(const Literal& literal) {
@@ -71,8 +73,13 @@ Ref describe_parameter(const Param& parameter) {
 }
 
 Ref describe_overload(const Plan& plan) {
-  return call(overload_class, describe_each(plan.parameters, describe_type),
-              describe_each(plan.results, describe_type),
+  const auto describe_types = [&](const std::vector<DlsType>& types, int first) {
+    return tuple_of(std::ssize(types), [&](auto i) {
+      return describe_type(types[i], class_at(*plan.function, first + int(i)));
+    });
+  };
+  return call(overload_class, describe_types(plan.parameters, 0),
+              describe_types(plan.results, plan.function->parameter_count),
               to_python(plan.function->returns_tuple != 0));
 }
 

@@ -19,6 +19,13 @@ Fallback::Fallback(PyObject* like) : like_(Ref::borrow(like)) {
   target_.emplace(like_);
 }
 
+void Fallback::complete(Frameworks& frameworks, const Call& call) const {
+  if (frameworks[0] == nullptr) frameworks[0] = framework_for(call, false);
+  if (frameworks[1] == nullptr && (call.plan.uses_device || call.plan.has_objects)) {
+    frameworks[1] = framework_for(call, true);
+  }
+}
+
 const Framework* Fallback::framework_for(const Call& call, bool on_device) const {
   if (target_) return &target_->framework();
   const auto has_library = [on_device](const Reading& reading) {

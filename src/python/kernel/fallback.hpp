@@ -5,6 +5,7 @@
 
 #include "core/call/operand.hpp"
 #include "python/interop/target.hpp"
+#include "python/kernel/setting.hpp"
 
 namespace dlspan::python {
 
@@ -16,10 +17,12 @@ class Fallback {
   /// What makes an equal one. It can be pickled.
   [[nodiscard]] PyObject* like() const { return like_; }
 
-  /// For a call's results in one kind of memory. It runs no Python code.
-  [[nodiscard]] const Framework* framework_for(const Call& call, bool on_device) const;
+  /// Fills in those that are null. It runs no Python code.
+  void complete(Frameworks& frameworks, const Call& call) const;
 
  private:
+  [[nodiscard]] const Framework* framework_for(const Call& call, bool on_device) const;
+
   Ref like_;
   std::optional<Target> target_;  // empty for "input"
 };

@@ -41,7 +41,7 @@ Ref owner_of(const Reading& reading, const StreamRef* stream) {
 }
 
 Ref owner_of(const NewOutput& output, const StreamRef* stream) {
-  NewArray& made = *static_cast<NewArray*>(output.owner);
+  NewArray& made = array_of(output);
   return made.array ? view_anew(made.array, output, stream) : share(made.memory);
 }
 
@@ -52,8 +52,12 @@ Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
   const StreamRef* stream = argument.rule->on_device && work ? &work->work() : nullptr;
   try {
     try {
-      Ref owner = argument.is_new ? owner_of(static_cast<const NewOutput&>(argument), stream)
+      const auto* made = argument.is_new ? static_cast<const NewOutput*>(&argument) : nullptr;
+      Ref owner = made != nullptr ? owner_of(*made, stream)
                                   : owner_of(static_cast<const Reading&>(argument), stream);
+      if (stream != nullptr) {
+        reside_on(made != nullptr ? work->ready_for(*array_of(*made).framework) : *stream);
+      }
       return manage(part, DetachedRef(std::move(owner)));
     } catch (const std::exception&) {
       rethrow_at(call_->kernel.parameters[argument.rule->parameter].name);

@@ -1,5 +1,6 @@
 #include "python/kernel/kernel_object.hpp"
 
+#include "core/signature/classes.hpp"
 #include "core/signature/library.hpp"
 #include "python/cpython/function.hpp"
 #include "python/kernel/conversion.hpp"
@@ -21,6 +22,7 @@ PyTypeObject* kernel_type = nullptr;
 /// For kernels that are a module's functions. `inspect` knows a function by its `__get__`, which on
 /// every kernel would change what one means in the body of an Enum.
 PyTypeObject* function_type = nullptr;
+PyTypeObject* method_type = nullptr;
 
 void deallocate(PyObject* self) {
   const Ref type = Ref::steal(as_object(Py_TYPE(self)));
@@ -29,7 +31,13 @@ void deallocate(PyObject* self) {
   PyObject_Free(self);
 }
 
-Ref name(PyObject* self) { return to_python(state_of(self).kernel.name); }
+Ref name(PyObject* self) {
+  const std::string& whole = state_of(self).kernel.name;
+  return to_python(whole.substr(whole.find('.') + 1));
+}
+
+Ref qualified_name(PyObject* self) { return to_python(state_of(self).kernel.name); }
+Ref has_objects(PyObject* self) { return to_python(state_of(self).kernel.plans[0].has_objects); }
 Ref signature(PyObject* self) { return to_python(state_of(self).kernel.signature); }
 Ref path(PyObject* self) { return attribute(state_of(self).path, "path"); }
 Ref file(PyObject* self) { return Ref::borrow(state_of(self).path); }
@@ -97,12 +105,16 @@ Ref copy(PyObject* self) {
   state_of(result).heeded = state.heeded.load();
   state_of(result).native = native(self);
   state_of(result).fallback = state.fallback;
+  state_of(result).classes = state.classes;
   return result;
 }
 
 /// A copy for a library that was loaded with this `like=`, which may be None.
-Ref copy_with_like(PyObject* self, PyObject* like) {
+Ref copy_for_library(PyObject* self, const Arguments& arguments) {
+  static constinit const Parameters parameters("_for_library", {"like", "classes"}, 2);
+  const auto [like, classes] = parameters(arguments);
   Ref result = copy(self);
+  state_of(result).classes = Ref::borrow(classes);
   try {
     state_of(result).fallback = is_given(like) ? std::optional<Fallback>(like) : std::nullopt;
   } catch (const std::exception&) {
@@ -130,22 +142,33 @@ PyObject* never_bind(PyObject* self, PyObject* /*instance*/, PyObject* /*owner*/
   return Ref::borrow(self).release();
 }
 
+PyObject* bind(PyObject* self, PyObject* instance, PyObject* /*owner*/) {
+  return is_given(instance) ? PyMethod_New(self, instance) : Ref::borrow(self).release();
+}
+
+Ref describe_class(const DlsClass& type) {
+  return make_tuple(to_python(name_of(type)), to_python(type.doc != nullptr ? type.doc : ""),
+                    to_python(reinterpret_cast<std::uintptr_t>(&type)));
+}
+
 Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   PyObject* encoded = nullptr;
   if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) throw_python_error();
   const Ref bytes = Ref::steal(encoded);
   std::string code;
   // With the GIL, as for an import, so that no other thread forks with a library half loaded.
-  const auto& kernels = Library::load(PyBytes_AS_STRING(encoded), &code).kernels();
-  const Ref made =
-      tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); });
-  const Ref loaded = Ref::own(PyBytes_FromStringAndSize(code.data(), std::ssize(code)));
-  return Ref::own(PyTuple_Pack(2, made.get(), loaded.get()));
+  const Library& library = Library::load(PyBytes_AS_STRING(encoded), &code);
+  const auto& kernels = library.kernels();
+  const auto& classes = library.classes();
+  return make_tuple(
+      tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); }),
+      tuple_of(std::ssize(classes), [&](auto i) { return describe_class(*classes[i]); }),
+      Ref::own(PyBytes_FromStringAndSize(code.data(), std::ssize(code))));
 }
 
 /// Makes `function` what `__call__` finds by name, and leaves the types' slots as they are.
 Ref show_call(PyObject* /*module*/, PyObject* function) {
-  for (PyTypeObject* type : {kernel_type, function_type}) {
+  for (PyTypeObject* type : {kernel_type, function_type, method_type}) {
     checked(PyDict_SetItemString(type->tp_dict, "__call__", function));
     PyType_Modified(type);
   }
@@ -164,7 +187,8 @@ Ref result_type_of(const Kernel& kernel, const std::vector<std::string>& fields)
 
 Ref new_kernel(const Kernel& kernel, PyObject* path) {
   const bool has_module = attribute(path, "module").get() != Py_None;
-  auto* object = PyObject_New(KernelObject, has_module ? function_type : kernel_type);
+  PyTypeObject* type = has_module ? function_type : kernel_type;
+  auto* object = PyObject_New(KernelObject, receiver_of(kernel) != nullptr ? method_type : type);
   if (object == nullptr) throw_python_error();
   object->call = call_kernel;
   object->weak_references = nullptr;
@@ -190,7 +214,7 @@ void add_kernels(PyObject* module) {
       {}};
   static PyGetSetDef properties[] = {
       property<name>("__name__"),
-      property<name>("__qualname__"),
+      property<qualified_name>("__qualname__"),
       property<doc>("__doc__"),
       property<python_signature>("__signature__"),
       property<signature>("signature", "The signature as it was exported."),
@@ -201,6 +225,7 @@ void add_kernels(PyObject* module) {
       property<torch_bridge>("_operator"),
       property<converter_of>("_converter"),
       property<like>("_like"),
+      property<has_objects>("_has_objects"),
       {"_heeded", property<heeded>("").get, set_heeded, nullptr, nullptr},
       {"_native", property<native>("").get, set_native, nullptr, nullptr},
       {"release_gil", property<release_gil>("").get, set_release_gil,
@@ -208,7 +233,7 @@ void add_kernels(PyObject* module) {
       {}};
   static PyMethodDef methods[] = {method<reduce>("__reduce__"),
                                   method<copy>("__copy__"),
-                                  method<copy_with_like>("_with_like"),
+                                  method<copy_for_library>("_for_library"),
                                   method<call_unless_watched>("_call"),
                                   {}};
   PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),
@@ -225,14 +250,22 @@ void add_kernels(PyObject* module) {
   kernel_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
   checked(PyModule_AddType(module, kernel_type));
 
-  PyType_Slot function_slots[] = {
-      slot(Py_tp_call, PyVectorcall_Call),      slot(Py_tp_dealloc, deallocate),
-      slot(Py_tp_getattro, function_attribute), slot(Py_tp_descr_get, never_bind),
-      slot(Py_tp_getset, properties),           {}};
-  spec.name = "dlspan.ModuleKernel";
-  spec.slots = function_slots;
-  function_type =
-      as_type(Ref::own(PyType_FromSpecWithBases(&spec, as_object(kernel_type))).release());
+  const auto derive = [&](const char* name, PyType_Slot get, PyType_Slot more) {
+    PyType_Slot own[] = {slot(Py_tp_call, PyVectorcall_Call),
+                         slot(Py_tp_dealloc, deallocate),
+                         slot(Py_tp_getset, properties),
+                         get,
+                         more,
+                         {}};
+    spec.name = name;
+    spec.slots = own;
+    return as_type(Ref::own(PyType_FromSpecWithBases(&spec, as_object(kernel_type))).release());
+  };
+  function_type = derive("dlspan.ModuleKernel", slot(Py_tp_descr_get, never_bind),
+                         slot(Py_tp_getattro, function_attribute));
+  // With this, `object.method(...)` makes no bound method.
+  spec.flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
+  method_type = derive("dlspan.Method", slot(Py_tp_descr_get, bind), {});
 
   static PyMethodDef functions[] = {
       method<load_kernels>("load_kernels"), method<show_call>("show_call"), {}};

@@ -26,6 +26,7 @@ struct KernelState {
   std::atomic<Watchers> heeded = watcher::usual;
   Ref native = none();  ///< A `dlspan._native.Native`, if frameworks may record and trace it.
   std::optional<Fallback> fallback;  ///< Its library's `like=`.
+  Ref classes;  ///< Its library's, in a dict by the addresses of their DlsClass.
 
   /// The most tensors that a call checks as it reads them.
   static constexpr std::size_t max_bound = 24;

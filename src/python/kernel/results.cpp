@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "python/kernel/object_call.hpp"
 #include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {
@@ -14,7 +15,7 @@ namespace {
 }
 
 Ref take_output(const DlsValue& value, const PythonCaller& caller) {
-  auto& made = *static_cast<NewArray*>(static_cast<const NewOutput&>(operand_of(value)).owner);
+  NewArray& made = array_of(static_cast<const NewOutput&>(operand_of(value)));
   return made.array ? std::move(made.array) : caller.wrap(made.memory, *made.framework);
 }
 
@@ -26,14 +27,20 @@ Ref take_output(const DlsValue& value, const PythonCaller& caller) {
   return list_of(value.size, [&](auto i) { return take_output(value.items[i], caller); });
 }
 
-Ref returned_to_python(const DlsValue& value, const DlsType& type, const PythonCaller& caller) {
+Ref returned_to_python(const KernelState& state, const Plan& plan, DlsValue* returned, int index,
+                       const PythonCaller& caller) {
+  DlsValue& value = returned[index];
+  const DlsType& type = plan.results[index];
   if (value.size == DLS_ABSENT) return none();
+  if (type.kind == DLS_KIND_OBJECT) {
+    return take_object(state.classes, *class_of_result(*plan.function, index), value, caller);
+  }
   if (type.kind == untyped_kind) return static_cast<UntypedResult*>(value.object)->take(caller);
   if (!holds_tensors(type)) return scalar_to_python(value, type);
   const Framework& framework = caller.framework_for(has(type, DLS_TYPE_ON_DEVICE));
   const auto take = [&](const DlsValue& item) {
     ReturnedTensor& tensor = returned_tensor(item);
-    framework.check(tensor);
+    framework.receive(tensor.owner);
     return caller.wrap(tensor.owner, framework);
   };
   if (type.kind == DLS_KIND_TENSOR) return take(value);
@@ -91,16 +98,15 @@ void allocate_outputs(const Checker& call, PythonCaller& caller) try {
   rethrow_at_result(call.kernel);
 }
 
-Ref collect_results(const KernelState& state, const Call& call, Objects objects,
-                    const DlsValue* returned, const PythonCaller& caller) try {
+Ref collect_results(const KernelState& state, const Call& call, Objects objects, DlsValue* returned,
+                    const PythonCaller& caller) try {
   if (caller.undeclared != nullptr) return with_undeclared(state, call, objects, caller);
   const Kernel& kernel = state.kernel;
   const Plan& plan = call.plan;
   const int outputs = kernel.parameter_count - kernel.input_count;
   const int count = outputs + plan.function->result_count;
   const auto item = [&](Py_ssize_t i) __attribute__((always_inline)) {
-    if (i >= outputs)
-      return returned_to_python(returned[i - outputs], plan.results[i - outputs], caller);
+    if (i >= outputs) return returned_to_python(state, plan, returned, int(i) - outputs, caller);
     const int parameter = kernel.input_count + int(i);
     return output_to_python(call.values[parameter], plan.type(parameter), objects[parameter],
                             caller);

@@ -15,6 +15,8 @@ struct NewArray {
   const Framework* framework;
 };
 
+inline NewArray& array_of(const NewOutput& output) { return *static_cast<NewArray*>(output.owner); }
+
 /// A returned value whose type shows only once the function has run. A DlsValue of `untyped_kind`
 /// has one as its `object`.
 class UntypedResult {
@@ -32,7 +34,7 @@ class UntypedResult {
 void allocate_outputs(const Checker& call, PythonCaller& caller);
 
 /// What the call gives back. `returned` is from `Invocation::run`.
-Ref collect_results(const KernelState& state, const Call& call, Objects objects,
-                    const DlsValue* returned, const PythonCaller& caller);
+Ref collect_results(const KernelState& state, const Call& call, Objects objects, DlsValue* returned,
+                    const PythonCaller& caller);
 
 }  // namespace dlspan::python

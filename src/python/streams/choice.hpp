@@ -33,9 +33,10 @@ class StreamChoice {
     }
   }
 
-  /// Call it once. With neither, it is the current stream of `fallback`, which may be null, or the
-  /// default one.
-  [[nodiscard, gnu::always_inline]] StreamRef&& choose(const Framework* fallback = nullptr) {
+  /// Call it once. With neither, it is the current stream of `fallback`, else `last_resort`, else
+  /// the default one. Both may be null.
+  [[nodiscard, gnu::always_inline]] StreamRef&& choose(const Framework* fallback = nullptr,
+                                                       const StreamRef* last_resort = nullptr) {
     if (has_chosen_streams()) [[unlikely]] {
       if (StreamRef chosen = chosen_stream(device_); chosen.handle) {
         is_unanimous_ &= !leader_.handle || leader_.handle == chosen.handle;
@@ -43,6 +44,7 @@ class StreamChoice {
       }
     }
     if (!leader_.handle && fallback != nullptr) leader_ = fallback->current_stream(device_);
+    if (!leader_.handle && last_resort != nullptr) leader_ = *last_resort;
     if (!leader_.handle) leader_.handle = nullptr;
     return std::move(leader_);
   }

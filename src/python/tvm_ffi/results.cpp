@@ -92,7 +92,7 @@ class Results::Untyped final : public python::UntypedResult {
       case Tag::tensor: {
         Owned tensor = results_.take_tensor(std::move(value));
         const auto& framework = caller.framework_for(!is_host_accessible(tensor->tensor.device));
-        framework.check(describe(*tensor));
+        framework.receive(tensor);
         return caller.wrap(tensor, framework);
       }
       default:

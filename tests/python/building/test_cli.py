@@ -32,6 +32,13 @@ assert_type(halve(x, copy=True).count, int)
 assert_type(options([x, x], (0, 1), mode="full", self=True), tuple[str, list[int]])
 assert_type(first(x), float | int)
 library = cast("shipping.Kernels", dlspan.load("libshipping.so"))
+
+import objects
+counter = objects.Counter(start=1)
+counter.absorb(objects.maybe_counter(1))
+table: dlspan.Object = objects.Table.of_row(x, 0)
+assert_type(objects.several("").token, objects.Token)
+assert_type(cast("objects.Kernels", library).Counter().get() + len(objects.Table(x)), int)
 """
 
 WRONG_CALLS = {
@@ -44,6 +51,9 @@ WRONG_CALLS = {
     "options([x], [0], like='torch')": "call-arg",
     "halve(x).total": "attr-defined",
     "library.scale(x, None)": "arg-type",
+    "objects.total(objects.token())": "arg-type",
+    "objects.Table()": "call-arg",
+    "counter.subtract()": "attr-defined",
 }
 
 CUDA_KERNEL = """
@@ -74,7 +84,8 @@ def test_folders_and_version_are_printed_in_the_order_asked():
 
 
 def test_mypy_accepts_the_stubs_and_catches_each_wrong_call(tmp_path):
-    cli("stubs", kernels("shipping"), "-o", tmp_path / "shipping.pyi")
+    for name in "shipping", "objects":
+        cli("stubs", kernels(name), "-o", tmp_path / f"{name}.pyi")
     (tmp_path / "user.py").write_text(RIGHT_CALLS + "\n".join(WRONG_CALLS))
     # dlspan's own annotations are the linter's business, and following them into JAX is slow.
     (tmp_path / "mypy.ini").write_text(

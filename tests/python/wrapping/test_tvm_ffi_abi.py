@@ -31,9 +31,21 @@ CELLS = {
 }
 TAGS = dict(
     each.split("=")
-    for each in "none=None integer=Int boolean=Bool real=Float pointer=OpaquePtr dtype=DataType "
-    "borrowed_text=RawStr small_text=SmallStr object=StaticObjectBegin text=Str shape=Shape "
-    "tensor=Tensor array=Array".split()
+    for each in [
+        "none=None",
+        "integer=Int",
+        "boolean=Bool",
+        "real=Float",
+        "pointer=OpaquePtr",
+        "dtype=DataType",
+        "borrowed_text=RawStr",
+        "small_text=SmallStr",
+        "object=StaticObjectBegin",
+        "text=Str",
+        "shape=Shape",
+        "tensor=Tensor",
+        "array=Array",
+    ]
 )
 FACTS = [
     "known_version.major == TVM_FFI_VERSION_MAJOR && known_version.minor == TVM_FFI_VERSION_MINOR",

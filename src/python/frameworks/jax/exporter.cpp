@@ -1,3 +1,4 @@
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -70,6 +71,19 @@ class JaxFramework final : public Framework {
     if (is_host_accessible(tensor.device) && tensor.address() % host_alignment != 0) {
       fail_needs_copy("JAX would copy host memory that is not 64-byte aligned");
     }
+  }
+
+  // C++ seldom aligns its memory as JAX needs, and the user has no other way to a result.
+  void receive(Owned& tensor) const override {
+    const TensorRef given = describe(*tensor);
+    if (given.device == cpu && given.address() % host_alignment != 0 && given.size() != 0 &&
+        is_dense(given)) {
+      const auto bytes = static_cast<std::size_t>(size_in_bytes(given));
+      Owned copy = allocate_host(given, {bytes, host_alignment});
+      std::memcpy(copy->tensor.data, given.data, bytes);
+      tensor = std::move(copy);
+    }
+    check(describe(*tensor));
   }
 
   [[nodiscard]] Ref wrap(Owned tensor, const StreamRef& ready) const override {

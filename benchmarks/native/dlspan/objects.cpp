@@ -1,0 +1,29 @@
+#include <dlspan/dlspan.hpp>
+
+#include "../arithmetic.h"
+
+namespace {
+
+using In = dlspan::Span<const float, 1, dlspan::Contiguous>;
+using Out = dlspan::Span<float, 1, dlspan::Contiguous>;
+
+struct Adder {
+  void add(In a, In b, Out out) const {
+    add_floats(a.data_handle(), b.data_handle(), out.data_handle(), out.size());
+  }
+
+  void add_and_count(In a, In b, Out out) {
+    add(a, b, out);
+    ++calls;
+  }
+
+  std::int64_t calls = 0;
+};
+DLSPAN_CLASS(Adder);
+
+}  // namespace
+
+DLSPAN_EXPORT_AS("Adder", "", [] { return Adder{}; });
+DLSPAN_EXPORT_AS("Adder.add", "self, a[n], b[n], out[n]", &Adder::add, dlspan::keep_gil);
+DLSPAN_EXPORT_AS("Adder.add_and_count", "self, a[n], b[n], out[n]", &Adder::add_and_count,
+                 dlspan::keep_gil);

@@ -1,0 +1,130 @@
+// Owning a library's objects, and lending them to calls.
+#pragma once
+
+#include <dlspan/abi.h>
+
+#include <atomic>
+#include <string_view>
+#include <utility>
+
+#include "core/call/operand.hpp"
+#include "core/signature/classes.hpp"
+
+namespace dlspan {
+
+/// The owner of an object that a function returned. It must outlive every call that takes it.
+class Instance {
+ public:
+  /// Takes the object out of a result that `take_results` left.
+  Instance(const DlsClass& its_class, DlsValue& result) noexcept
+      : type(its_class), object_(std::exchange(result.object, nullptr)) {}
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance() { destroy(); }
+
+  /// Does the destructor's work early.
+  void destroy() noexcept {
+    if (object_ != nullptr) type.destroy(std::exchange(object_, nullptr));
+  }
+
+  const DlsClass& type;
+
+ private:
+  friend class Leases;
+  static constexpr int changing = -1;
+
+  void* object_;
+  std::atomic<int> users_ = 0;  // The calls that read it, or `changing`.
+};
+
+/// Throws the TypeError for an argument that is no object of the class `wanted`. `given` is null if
+/// it is no object at all, and then `type_name` says what it is.
+[[noreturn]] void fail_class(const DlsClass& wanted, const Instance* given,
+                             std::string_view type_name);
+
+/// The objects of one call. Any number of calls may read an object, but one that changes it has it
+/// alone. Nothing waits, so calls cannot deadlock.
+class Leases {
+ public:
+  struct Lease {
+    Instance* instance;
+    int parameter;
+    bool changes;
+  };
+
+  /// Replaces each Instance that gathering left among the values with its object.
+  /// Throws a RuntimeError if another call is in the way.
+  [[gnu::always_inline]] explicit Leases(const Call& call)
+      : Leases(call.arena.take<Lease>(call.kernel.objects.size())) {
+    for (const int i : call.kernel.objects) {
+      DlsValue& value = call.values[i];
+      if (value.size == DLS_ABSENT) continue;
+      const Lease lease{static_cast<Instance*>(value.object), i,
+                        has(call.plan.type(i), DLS_TYPE_WRITABLE)};
+      if (!take(lease)) [[unlikely]] {
+        fail_in_use(call.kernel, lease);
+      }
+      *end_++ = lease;
+      value.object = lease.instance->object_;
+    }
+  }
+  Leases(const Leases&) = delete;
+  Leases& operator=(const Leases&) = delete;
+
+  [[gnu::always_inline]] ~Leases() {
+    for (const Lease& lease : *this) {
+      std::atomic<int>& users = lease.instance->users_;
+      lease.changes ? users.store(0, std::memory_order_release)
+                    : static_cast<void>(users.fetch_sub(1, std::memory_order_release));
+    }
+  }
+
+  [[nodiscard]] const Lease* begin() const { return begin_; }
+  [[nodiscard]] const Lease* end() const { return end_; }
+
+ private:
+  // After this, the destructor runs even if the other constructor throws.
+  explicit Leases(Lease* room) : begin_(room), end_(room) {}
+
+  static bool take(const Lease& lease) {
+    std::atomic<int>& users = lease.instance->users_;
+    int known = 0;
+    while (!users.compare_exchange_weak(known, lease.changes ? Instance::changing : known + 1,
+                                        std::memory_order_acquire, std::memory_order_relaxed)) {
+      if (lease.changes ? known != 0 : known == Instance::changing) return false;
+    }
+    return true;
+  }
+
+  [[noreturn]] void fail_in_use(const Kernel& kernel, Lease refused) const;
+
+  Lease* begin_;
+  Lease* end_;
+};
+
+/// Destroys the objects among a function's results that no Instance has taken, while a `Scope`
+/// lives.
+template <class Scope>
+class ReturnedObjects {
+ public:
+  ReturnedObjects(const DlsFunction& function, DlsValue* results) noexcept
+      : function_(function), results_(results) {}
+  ReturnedObjects(const ReturnedObjects&) = delete;
+  ReturnedObjects& operator=(const ReturnedObjects&) = delete;
+
+  ~ReturnedObjects() {
+    for (int i = 0; i < function_.result_count; ++i) {
+      const DlsClass* type = class_of_result(function_, i);
+      if (type == nullptr || results_[i].size == DLS_ABSENT || results_[i].object == nullptr)
+        continue;
+      [[maybe_unused]] const Scope scope;
+      type->destroy(results_[i].object);
+    }
+  }
+
+ private:
+  const DlsFunction& function_;
+  DlsValue* results_;
+};
+
+}  // namespace dlspan

@@ -1,0 +1,87 @@
+#include "python/kernel/object.hpp"
+
+#include <tuple>
+
+#include "python/cpython/function.hpp"
+#include "python/cpython/gil.hpp"
+
+// It needs Python.h first.
+#include <structmember.h>
+
+namespace dlspan::python {
+namespace {
+
+ObjectHead& head_of(PyObject* object) { return *reinterpret_cast<ObjectHead*>(object); }
+
+bool is_object(PyObject* object) { return PyObject_TypeCheck(object, object_type) != 0; }
+
+void deallocate(PyObject* self) {
+  const Ref type = Ref::steal(as_object(Py_TYPE(self)));
+  if (head_of(self).weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  delete head_of(self).state.load();
+  Py_TYPE(self)->tp_free(self);
+}
+
+/// The end of `__init__`: `made` is what the constructor returned, and nobody else has it.
+Ref move_object(PyObject* /*module*/, const Arguments& arguments) {
+  static constinit const Parameters parameters("move_object", {"made", "into"}, 2);
+  const auto [made, into] = parameters(arguments);
+  if (!is_object(made) || !is_object(into)) {
+    fail(DLS_TYPE_ERROR, "expected a dlspan.Object, got ",
+         type_name(is_object(made) ? into : made));
+  }
+  std::unique_ptr<ObjectState> state(head_of(made).state.exchange(nullptr));
+  if (ObjectState* empty = nullptr;
+      !head_of(into).state.compare_exchange_strong(empty, state.get())) {
+    fail(DLS_TYPE_ERROR, "a ", type_name(into), " cannot be initialised twice");
+  }
+  std::ignore = state.release();
+  return none();
+}
+
+}  // namespace
+
+PyTypeObject* object_type = nullptr;
+
+// The destructor may wait for a thread of its own that needs the GIL to let go of a tensor. It runs
+// before the streams go, since its memory is freed on them.
+ObjectState::~ObjectState() {
+  const GilRelease unlocked;
+  destroy();
+}
+
+void fail_object(PyObject* object, const DlsClass& wanted) {
+  const ObjectState* state = is_object(object) ? head_of(object).state.load() : nullptr;
+  if (is_object(object) && state == nullptr) {
+    fail(DLS_TYPE_ERROR, "this ", type_name(object), " is not initialised; its __init__ must call ",
+         "super().__init__()");
+  }
+  fail_class(wanted, state, type_name(object));
+}
+
+Ref new_object(PyObject* classes, std::unique_ptr<ObjectState> state) {
+  const Ref address = to_python(reinterpret_cast<std::uintptr_t>(&state->type));
+  const Ref found = Ref::own(PyObject_GetItem(classes, address));
+  Ref object = Ref::own(as_type(found)->tp_alloc(as_type(found), 0));
+  head_of(object).state = state.release();
+  return object;
+}
+
+void add_objects(PyObject* module) {
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(ObjectHead, weak_references), READONLY, nullptr},
+      {}};
+  PyType_Slot slots[] = {slot(Py_tp_doc, "The base of every class that a kernel library exports."),
+                         slot(Py_tp_new, PyType_GenericNew),
+                         slot(Py_tp_dealloc, deallocate),
+                         slot(Py_tp_members, members),
+                         {}};
+  PyType_Spec spec{"dlspan.Object", sizeof(ObjectHead), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_BASETYPE, slots};
+  object_type = as_type(Ref::own(PyType_FromSpec(&spec)).release());
+  checked(PyModule_AddType(module, object_type));
+  static PyMethodDef functions[] = {method<move_object>("move_object"), {}};
+  checked(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace dlspan::python

@@ -1,0 +1,50 @@
+// dlspan.Object, the base of every class that a library exports.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/call/objects.hpp"
+#include "python/kernel/setting.hpp"
+
+namespace dlspan::python {
+
+/// Only the call that makes the object, or one that changes it, may change this.
+struct ObjectState : Instance {
+  using Instance::Instance;
+  ObjectState(const ObjectState&) = delete;
+  ObjectState& operator=(const ObjectState&) = delete;
+  ~ObjectState();
+
+  Frameworks frameworks{};  ///< Those of the call that made it.
+  Residence residence;
+};
+
+struct ObjectHead {
+  PyObject base;
+  PyObject* weak_references;
+  std::atomic<ObjectState*> state;  ///< Null until `__init__` has run, and then never changed.
+};
+
+extern PyTypeObject* object_type;
+
+[[noreturn]] void fail_object(PyObject* object, const DlsClass& wanted);
+
+/// Throws a TypeError unless `object` is of that class.
+[[gnu::always_inline]] inline ObjectState& to_instance(PyObject* object, const DlsClass& wanted) {
+  if (Py_TYPE(object)->tp_base == object_type || PyObject_TypeCheck(object, object_type) != 0) {
+    ObjectState* state =
+        reinterpret_cast<ObjectHead*>(object)->state.load(std::memory_order_acquire);
+    if (state != nullptr && &state->type == &wanted) [[likely]] {
+      return *state;
+    }
+  }
+  fail_object(object, wanted);
+}
+
+/// `classes` has the Python classes by their DlsClass's address.
+Ref new_object(PyObject* classes, std::unique_ptr<ObjectState> state);
+
+void add_objects(PyObject* module);
+
+}  // namespace dlspan::python

@@ -1,0 +1,37 @@
+// What objects bring to a call from Python, and what they take from it.
+#pragma once
+
+#include "core/call/check.hpp"
+#include "python/kernel/caller.hpp"
+#include "python/kernel/object.hpp"
+
+namespace dlspan::python {
+
+/// Puts the objects' frameworks and device memory into the setting. Throws a ValueError if they
+/// are on different devices.
+void bring_objects(const Call& call, const Leases& leases, Setting& setting);
+
+/// For objects that have device memory: starts the call's work, if it can queue any, and orders it
+/// after theirs. Throws a ValueError if its tensors are on another device.
+void join_objects(const Checker& call, const Leases& leases, PythonCaller& caller);
+
+/// An object that a call changes may come to own any device memory that the call had in hand.
+/// Whether the call fails or not, this gives them its residence at the end of its scope.
+class ChangedObjects {
+ public:
+  ChangedObjects(const Leases& leases, const Residence& residence)
+      : leases_(leases), residence_(residence) {}
+  ChangedObjects(const ChangedObjects&) = delete;
+  ChangedObjects& operator=(const ChangedObjects&) = delete;
+  ~ChangedObjects();
+
+ private:
+  const Leases& leases_;
+  const Residence& residence_;
+};
+
+/// Takes the object out of a result that `take_results` left.
+Ref take_object(PyObject* classes, const DlsClass& type, DlsValue& result,
+                const PythonCaller& caller);
+
+}  // namespace dlspan::python

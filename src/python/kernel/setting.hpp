@@ -1,0 +1,21 @@
+// What a call has to go by besides its tensors.
+#pragma once
+
+#include <array>
+
+#include "python/interop/framework.hpp"
+#include "python/streams/residence.hpp"
+
+namespace dlspan::python {
+
+/// For the results that no argument decides, on the host and on a device. Null stands for views.
+using Frameworks = std::array<const Framework*, 2>;
+
+/// Only a call that has objects, or whose library has a `like=`, has one.
+struct Setting {
+  PyObject* like;  ///< The call's own, or null.
+  Frameworks frameworks{};
+  Residence residence{};  ///< Of the device memory that its objects have, or may come to have.
+};
+
+}  // namespace dlspan::python

@@ -1,0 +1,24 @@
+// What a failure must say.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <dlspan/error.hpp>
+#include <string>
+
+namespace dlspan {
+
+template <class Action>
+::testing::AssertionResult fails(int status, const std::string& words, Action action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.status() == status && std::string(error.what()).find(words) != std::string::npos) {
+      return ::testing::AssertionSuccess();
+    }
+    return ::testing::AssertionFailure() << "status " << error.status() << ": " << error.what();
+  }
+  return ::testing::AssertionFailure() << "no error, instead of: " << words;
+}
+
+}  // namespace dlspan

@@ -1,0 +1,151 @@
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <dlspan/call.hpp>
+#include <dlspan/dlspan.hpp>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "failures.hpp"
+
+namespace dlspan {
+namespace {
+
+struct Series {
+  Tensor<const int, 1, Strided> values;
+  int offset = 0;
+};
+DLSPAN_CLASS(Series);
+
+struct Other {};
+DLSPAN_CLASS(Other);
+
+namespace elsewhere {
+struct Series {};
+DLSPAN_CLASS(Series);
+}  // namespace elsewhere
+
+Series make_series(Context& ctx, Span<const int, 1> values) { return {ctx.keep(values)}; }
+int at(const Series& self, int i) { return self.values[i] + self.offset; }
+void shift(Series& self, const Series* by) { self.offset += by != nullptr ? at(*by, 0) : 1; }
+std::optional<Other> other(bool exists) { return exists ? std::optional(Other{}) : std::nullopt; }
+
+/// A library's table, whose structs a test may spoil.
+struct Table {
+  template <class Function>
+  Table& add(const char* name, const char* signature, Function function) {
+    const DlsFunction*& pointer =
+        pointers.emplace_back(&functions.emplace_back(detail::describe(+function)));
+    library.exports =
+        &exports.emplace_back(DlsExport{sizeof(DlsExport), 0, library.exports, name, signature,
+                                        nullptr, "f.cpp", 1, 1, &pointer, 0, nullptr, nullptr});
+    return *this;
+  }
+
+  std::deque<DlsFunction> functions;
+  std::deque<const DlsFunction*> pointers;
+  std::deque<DlsExport> exports;
+  DlsLibrary library{sizeof library, DLS_ABI_VERSION_WITH_FEATURES, nullptr};
+};
+
+#define EXPECT_FAILURE(status, text, ...) \
+  EXPECT_TRUE(fails(DLS_##status##_ERROR, text, [&] { __VA_ARGS__; }))
+
+struct Objects : ::testing::Test {
+  Table table;
+  LoadedLibrary library{table.add("Series", "values[n]", make_series)
+                            .add("Series.at", "self, i", at)
+                            .add("Series.shift", "self, by = None", shift)
+                            .add("other", "exists", other)
+                            .library};
+  std::shared_ptr<std::vector<int>> values = std::make_shared<std::vector<int>>(3, 7);
+
+  [[nodiscard]] LoadedObject series() const {
+    return library["Series"](with_owner(make_span(values->data(), 3), values)).get<LoadedObject>();
+  }
+};
+
+TEST_F(Objects, AreMadeAndPassedAndChanged) {
+  const LoadedObject first = series();
+  library["Series.shift"](first);
+  library["Series.shift"](first, series());
+  EXPECT_EQ(library["Series.at"](first, 2).get<int>(), 15);
+  EXPECT_EQ(first.class_name(), "Series");
+}
+
+TEST_F(Objects, HoldWhatTheyKeepUntilTheirLastCopyGoes) {
+  std::optional copy = series();
+  {
+    const LoadedObject same = *copy;
+    copy.reset();
+    EXPECT_EQ(values.use_count(), 2);
+  }
+  EXPECT_EQ(values.use_count(), 1);
+  library["Series"](with_owner(make_span(values->data(), 3), values));
+  EXPECT_EQ(values.use_count(), 1);
+}
+
+TEST_F(Objects, MayBeAbsent) {
+  EXPECT_FALSE(library["other"](false).get<std::optional<LoadedObject>>());
+  EXPECT_TRUE(library["other"](true).get<std::optional<LoadedObject>>());
+  EXPECT_FAILURE(TYPE, "result 0 is None",
+                 std::ignore = library["other"](false).get<LoadedObject>());
+}
+
+TEST_F(Objects, AreRefusedWhereTheyDoNotFit) {
+  const LoadedObject first = series();
+  const auto stranger = library["other"](true).get<LoadedObject>();
+  EXPECT_FAILURE(TYPE, "self: expected a Series, got Other", library["Series.at"](stranger, 0));
+  EXPECT_FAILURE(TYPE, "self: expected a Series, got int", library["Series.at"](1, 0));
+  EXPECT_FAILURE(TYPE, "i: expected an int, got object", library["Series.at"](first, first));
+  EXPECT_FAILURE(VALUE, "by is the same Series as self", library["Series.shift"](first, first));
+  EXPECT_FAILURE(TYPE, "cannot hold",
+                 std::ignore = library["Series.at"](first, 0).get<LoadedObject>());
+  EXPECT_FAILURE(TYPE, "values has no owner to keep",
+                 library["Series"](make_span(values->data(), 3)));
+}
+
+#define EXPECT_LOAD_FAILURE(text, ...)                                             \
+  {                                                                                \
+    Table t;                                                                       \
+    t.add("Series", "values[n]", make_series);                                     \
+    __VA_ARGS__;                                                                   \
+    EXPECT_FAILURE(LOAD, text, [[maybe_unused]] const LoadedLibrary l(t.library)); \
+  }
+
+TEST(Classes, ExportsThatDoNotFitTheirClassAreRefused) {
+  EXPECT_LOAD_FAILURE("must return a Other", t.add("Other", "exists", other));
+  EXPECT_LOAD_FAILURE("no export takes or returns a class called Tree",
+                      t.add("Tree.at", "s, i", at));
+  EXPECT_LOAD_FAILURE("cannot spell", t.add("Series.a.t", "self, i", at));
+  EXPECT_LOAD_FAILURE("cannot export __init__", t.add("Series.__init__", "self, i", at));
+  EXPECT_LOAD_FAILURE("must take the object alone", t.add("Series.__getstate__", "self, i", at));
+  EXPECT_LOAD_FAILURE("return a new Series", t.add("Series.__setstate__", "self, by", shift));
+  EXPECT_LOAD_FAILURE("two classes", t.add("f", "x", [](const elsewhere::Series&) {}));
+  EXPECT_LOAD_FAILURE("cannot be pure", t.exports.back().promises = DLS_PROMISE_PURE);
+  EXPECT_LOAD_FAILURE("which has no shape", t.add("f", "self[n], i", at));
+  EXPECT_LOAD_FAILURE("must be a span", t.add("f", "-> x", [](Series&) {}));
+  EXPECT_LOAD_FAILURE("Series in one, Other in another",
+                      t.add("f", "x", [](const Series&) {}).add("f", "x", [](const Other&) {}));
+}
+
+TEST(Classes, TableThatBreaksTheirRulesIsRefused) {
+  const DlsClass* none[] = {nullptr, nullptr};
+  EXPECT_LOAD_FAILURE("whose feature the function lacks", t.functions.back().features = 0);
+  EXPECT_LOAD_FAILURE("no `classes`", t.functions.back().classes = nullptr);
+  EXPECT_LOAD_FAILURE("no `classes`", t.functions.back().size = offsetof(DlsFunction, classes));
+  EXPECT_LOAD_FAILURE("null or incomplete", t.functions.back().classes = none);
+}
+
+TEST(Keep, IsRefusedUnderACallerOfTheFirstRelease) {
+  DlsContext old{};
+  old.size = offsetof(DlsContext, parallel_for);
+  const int value = 0;
+  EXPECT_FAILURE(RUNTIME, "upgrade dlspan", std::ignore = Context(&old).keep(make_span(&value, 1)));
+}
+
+}  // namespace
+}  // namespace dlspan
