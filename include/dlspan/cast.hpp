@@ -40,8 +40,8 @@ struct Lanes {
 // The processor converts as `half` does but for NaNs: it keeps a payload that `half` drops, and
 // quiets one that `half` keeps. This is a macro since code takes its instructions from the function
 // that it stands in, and is assembly since <immintrin.h> takes longer to compile than all of
-// dlspan.
-#define DLSPAN_DETAIL_CAST(name, lanes, target, widen, extend, narrow)                \
+// dlspan. `vector` is the constraint for a vector register, and the rest are the instructions.
+#define DLSPAN_DETAIL_CAST(name, lanes, target, vector, widen, extend, narrow)        \
   template <class From, class To, int Count = (lanes)>                                \
   [[gnu::flatten, target]] void name(const From* from, To* to, std::int64_t count) {  \
     using Words = typename Lanes<std::int32_t, Count>::Type;                          \
@@ -54,8 +54,8 @@ struct Lanes {
         Words words;                                                                  \
         Words wide;                                                                   \
         __builtin_memcpy(&codes, from + i, sizeof codes);                             \
-        asm(widen : "=x"(words) : "x"(codes));                                        \
-        asm(extend : "=x"(wide) : "x"(codes));                                        \
+        asm(widen : "=" vector(words) : vector(codes));                               \
+        asm(extend : "=" vector(wide) : vector(codes));                               \
         words = (wide & 0x7e00) == 0x7c00 ? words & ~quiet : words;                   \
         __builtin_memcpy(to + i, &words, sizeof words);                               \
       }                                                                               \
@@ -65,7 +65,7 @@ struct Lanes {
         Codes codes;                                                                  \
         __builtin_memcpy(&words, from + i, sizeof words);                             \
         words = (words & 0x7fffffff) > 0x7f800000 ? (words & -quiet) | quiet : words; \
-        asm(narrow : "=x"(codes) : "x"(words));                                       \
+        asm(narrow : "=" vector(codes) : vector(words));                              \
         __builtin_memcpy(static_cast<void*>(to + i), &codes, sizeof codes);           \
       }                                                                               \
     }                                                                                 \
@@ -73,14 +73,14 @@ struct Lanes {
   }
 
 #if DLSPAN_X86_64
-#define DLSPAN_DETAIL_X86_CAST(name, lanes, instructions)                                 \
-  DLSPAN_DETAIL_CAST(name, lanes, gnu::target(instructions), "vcvtph2ps {%1, %0|%0, %1}", \
+#define DLSPAN_DETAIL_X86_CAST(name, lanes, instructions)                                      \
+  DLSPAN_DETAIL_CAST(name, lanes, gnu::target(instructions), "x", "vcvtph2ps {%1, %0|%0, %1}", \
                      "vpmovzxwd {%1, %0|%0, %1}", "vcvtps2ph {$0, %1, %0|%0, %1, 0}")
 DLSPAN_DETAIL_X86_CAST(cast_with_avx2, 8, "avx2,f16c")
 DLSPAN_DETAIL_X86_CAST(cast_with_avx512, 16, "avx512bw,f16c")
 #undef DLSPAN_DETAIL_X86_CAST
 #elif DLSPAN_AARCH64
-DLSPAN_DETAIL_CAST(cast_with_neon, 4, , "fcvtl %0.4s, %1.4h", "uxtl %0.4s, %1.4h",
+DLSPAN_DETAIL_CAST(cast_with_neon, 4, , "w", "fcvtl %0.4s, %1.4h", "uxtl %0.4s, %1.4h",
                    "fcvtn %0.4h, %1.4s")
 #endif
 #undef DLSPAN_DETAIL_CAST
