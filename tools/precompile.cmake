@@ -1,4 +1,4 @@
-# For CMAKE_PROJECT_dlspan_INCLUDE. An unoptimised build spends most of its time on these headers.
+# For CMAKE_PROJECT_dlspan_INCLUDE. A build spends much of its time on these headers.
 function(precompile_headers)
   target_precompile_headers(dlspan_core PRIVATE
     <algorithm> <atomic> <deque> <dlspan/error.hpp> <filesystem> <memory> <mutex> <optional> <span>
