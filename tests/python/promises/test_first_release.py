@@ -10,7 +10,7 @@ import pytest
 import dlspan
 from cuda_headers import HOST_FLAGS
 from extensions import PYTHON, import_file
-from support import ROOT
+from support import ROOT, kernels
 
 COMPAT = ROOT / "tests/compat"
 FROZEN = f"-I{COMPAT / 'include'}"
@@ -38,11 +38,20 @@ def test_its_test_kernels_compile_with_no_warning(source):
     subprocess.run([*CXX, *HOST_FLAGS, today, "-fsyntax-only", source], check=True)
 
 
-def test_it_can_call_a_library_that_uses_the_optional_additions(tmp_path):
-    caller = tmp_path / "caller"
+@pytest.fixture(scope="module")
+def first_caller(tmp_path_factory):
+    caller = tmp_path_factory.mktemp("first") / "caller"
     subprocess.run([*CXX, FROZEN, COMPAT / "caller.cpp", "-ldl", "-o", caller], check=True)
-    library = dlspan.build(USES_ADDITIONS, debug=True)
-    assert subprocess.check_output([caller, library], text=True) == "2 4 6\n"
+    return lambda library: subprocess.run([caller, library], stdout=subprocess.PIPE, text=True)
+
+
+def test_it_can_call_a_library_that_uses_the_optional_additions(first_caller):
+    ran = first_caller(dlspan.build(USES_ADDITIONS, debug=True))
+    assert (ran.returncode, ran.stdout) == (0, "2 4 6\n")
+
+
+def test_it_refuses_a_library_with_objects_instead_of_misreading_it(first_caller):
+    assert first_caller(kernels("objects")).stdout == "too new\n"
 
 
 def test_its_library_makes_no_promise(tmp_path):
