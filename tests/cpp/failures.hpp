@@ -21,4 +21,7 @@ template <class Action>
   return ::testing::AssertionFailure() << "no error, instead of: " << words;
 }
 
+#define EXPECT_FAILURE(status, text, ...) \
+  EXPECT_TRUE(fails(DLS_##status##_ERROR, text, [&] { __VA_ARGS__; }))
+
 }  // namespace dlspan

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "failures.hpp"
 #include "signatures.hpp"
 
 namespace dlspan {
@@ -168,6 +169,21 @@ TEST(CallFromCpp, RefusesAsPythonDoes) {
   EXPECT_TRUE(says(refusal("wrap", keyword("number", true)), "expected a complex, got bool"));
   EXPECT_TRUE(says(refusal("wrap", keyword("k", Number())), "expected an int, got complex"));
   EXPECT_EQ(refusal("wrap", keyword("k", 0)), "repeat(): the condition k > 0 fails: k is 0");
+}
+
+DLSPAN_EXPORT_AS("shared_with_lists",
+                 "xs[t][k], ys[u][#_, n], bias[n] = None where n % 2 == 0, k <= n",
+                 takes<List<In>, List<In>, optional<In>>);
+
+TEST(Conditions, HoldOfANameThatListsShareWithAnAbsentTensor) {
+  const LoadedKernel kernel = LoadedLibrary(*dlspan_library())["shared_with_lists"];
+  const float zeros[4] = {};
+  const auto list = [&](auto... extents) { return std::vector{make_span(zeros, extents...)}; };
+  kernel(list(2), list(1, 2));
+  kernel(list(3), std::vector<In>());
+  EXPECT_FAILURE(VALUE, "n % 2 == 0 fails", kernel(list(2), list(3)));
+  EXPECT_FAILURE(VALUE, "k <= n fails at index 0", kernel(list(3), list(2, 2)));
+  EXPECT_FAILURE(VALUE, "needs rank 1 or more", kernel(list(2), list()));
 }
 
 }  // namespace

@@ -51,9 +51,6 @@ struct Table {
   DlsLibrary library{sizeof library, DLS_ABI_VERSION_WITH_FEATURES, nullptr};
 };
 
-#define EXPECT_FAILURE(status, text, ...) \
-  EXPECT_TRUE(fails(DLS_##status##_ERROR, text, [&] { __VA_ARGS__; }))
-
 struct Objects : ::testing::Test {
   Table table;
   LoadedLibrary library{table.add("Series", "values[n]", make_series)

@@ -98,6 +98,7 @@ class Checker : public Call {
   [[nodiscard]] DType dtype_from(int source) const;
 
   // In conditions.cpp. `member` is one of the lists whose items are being bound, if any are.
+  void take_names_from_lists();
   void check_conditions();
   void check_conditions(const Family& family);
   void check_conditions_on_extents(int member);

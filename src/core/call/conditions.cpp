@@ -60,6 +60,20 @@ template <int Depth>
   }
 }
 
+// Without `bias`, the n of `xs[t][n], bias[n] = None` would be bound only after its conditions.
+void Checker::take_names_from_lists() {
+  for (const int i : kernel.tensor_lists) {
+    if (values[i].size <= 0) continue;
+    const Operand& first = operand_of(values[i].items[0]);
+    if (!plan.rules[i].takes_rank(first.rank)) continue;  // Binding the list refuses it.
+    const Axes axes(kernel.parameters[i].shape, first);
+    for (int at = 0; at < axes.rule.named(); ++at) {
+      const int slot = axes.rule.slots[at];
+      if (slot < kernel.first_local_slot && slots_[slot] == unbound) slots_[slot] = axes.extent(at);
+    }
+  }
+}
+
 void Checker::check_conditions() {
   for (const Condition& condition : kernel.conditions) check_quickly(condition, -1);
 }

@@ -22,8 +22,9 @@ void Checker::bind_relations() {
     if (!kernel.parameters[i].is_list()) check_dtype_source(i);
   }
   if (!kernel.has_conditions_or_lists) return;
+  if (kernel.families.empty()) return check_conditions();
+  if (!kernel.conditions.empty() || !kernel.list_conditions.empty()) take_names_from_lists();
   check_conditions();
-  if (kernel.families.empty()) return;
   for (const Family& family : kernel.families) bind_family(family);
   check_all_overlaps();
 }
