@@ -50,7 +50,7 @@ struct DLSPAN_HIDDEN Adopted {
   }
 
   Owner owner;
-  DlsManagedTensor managed{};
+  DlsManagedTensor managed{{DLS_DLPACK_MAJOR, DLS_DLPACK_MINOR}, nullptr, nullptr, 0, {}};
   std::int64_t axes[2 * room + 1];
 };
 

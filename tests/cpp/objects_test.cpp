@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/tensor/validate.hpp"
 #include "failures.hpp"
 
 namespace dlspan {
@@ -142,6 +143,13 @@ TEST(Keep, IsRefusedUnderACallerOfTheFirstRelease) {
   old.size = offsetof(DlsContext, parallel_for);
   const int value = 0;
   EXPECT_FAILURE(RUNTIME, "upgrade dlspan", std::ignore = Context(&old).keep(make_span(&value, 1)));
+}
+
+// A bound function's result, or one that is released, passes no caller that could complete it.
+TEST(Adopt, GivesAValidDlpackTensor) {
+  DlsContext context{};
+  auto tensor = Context(&context).adopt(std::vector{1, 2, 3});
+  EXPECT_EQ(describe(*normalise(Owned(tensor.release()))).size(), 3);
 }
 
 }  // namespace
