@@ -22,6 +22,12 @@ concept adoptable = !std::is_reference_v<Container> && !std::is_const_v<Containe
                       elements.size();
                     };
 
+/// `Owner` is as a forwarding reference deduces it. A copy of a container has other elements, and
+/// std::move copies a const one.
+template <class Owner>
+concept keeps_its_memory = (!std::is_reference_v<Owner> && !std::is_const_v<Owner>) ||
+                           !requires(Owner owner) { owner.data(); };
+
 /// The owner moves in first, so that the description may point into it.
 template <class Owner, int Rank>
 struct DLSPAN_HIDDEN Adopted {

@@ -225,8 +225,8 @@ class Context {
                                                 const std::int64_t* strides) const {
     using Kept = std::remove_cvref_t<Owner>;
     static_assert(
-        !std::is_lvalue_reference_v<Owner> || !requires { owner.data(); },
-        "std::move the container, since a copy would not own this memory");
+        detail::keeps_its_memory<Owner>,
+        "std::move a container that is not const, since a copy would not own this memory");
     auto* kept = new detail::Adopted<Kept, Rank>(Kept(std::forward<Owner>(owner)));
     return BasicTensor<T, Rank, Layout, Where>(
         kept->describe(data, device_of(Where), dtype, rank, shape, strides));

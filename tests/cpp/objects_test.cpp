@@ -145,6 +145,11 @@ TEST(Keep, IsRefusedUnderACallerOfTheFirstRelease) {
   EXPECT_FAILURE(RUNTIME, "upgrade dlspan", std::ignore = Context(&old).keep(make_span(&value, 1)));
 }
 
+static_assert(detail::keeps_its_memory<std::vector<int>> &&
+              detail::keeps_its_memory<const std::shared_ptr<int>&>);
+static_assert(!detail::keeps_its_memory<std::vector<int>&> &&
+              !detail::keeps_its_memory<const std::vector<int>>);
+
 // A bound function's result, or one that is released, passes no caller that could complete it.
 TEST(Adopt, GivesAValidDlpackTensor) {
   DlsContext context{};
