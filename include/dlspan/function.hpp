@@ -86,11 +86,9 @@ class Thunk {
                          Returned::types,
                          call,
                          nullptr,
-                         (feature_of(Parameter<Arguments>::type.kind) | ... | Returned::features),
+                         features,
                          nullptr};
-    if constexpr (((Parameter<Arguments>::type.kind == DLS_KIND_OBJECT) || ... || makes_objects)) {
-      function.classes = Returned::template classes<Arguments...>;
-    }
+    if constexpr (has_objects) function.classes = Returned::template classes<Arguments...>;
     if constexpr (std::is_pointer_v<Target>) {
       function.target = reinterpret_cast<void (*)()>(target);
     } else {
@@ -115,20 +113,26 @@ class Thunk {
       "return an object by value or as a std::unique_ptr, since the caller takes it over");
   static constexpr DlsType parameters[] = {Parameter<Arguments>::type..., {}};
   static constexpr unsigned flags = (Parameter<Arguments>::type.flags | ... | Returned::flags);
-  using Watch = LaunchWatch<(flags & DLS_TYPE_ON_DEVICE) != 0>;
+  static constexpr std::uint64_t features =
+      (feature_of(Parameter<Arguments>::type.kind) | ... | Returned::features);
+  static constexpr bool has_objects = (features & DLS_FEATURE_OBJECT) != 0;
+  static constexpr bool has_device_tensors = (flags & DLS_TYPE_ON_DEVICE) != 0;
+  using Watch = LaunchWatch<has_device_tensors || (TakesContext && has_objects)>;
 
   // One full expression, so that the arguments outlive a result that points into them.
   template <std::size_t... I, class... Leading>
   static void invoke(Target target, DlsContext* context, [[maybe_unused]] const DlsValue* arguments,
                      [[maybe_unused]] DlsValue* results, std::index_sequence<I...> /*indices*/,
                      Leading&... leading) {
+    // A call that only moves to a device on its way has not dropped the errors from before it.
+    const bool is_watched = has_device_tensors || context->device.type != DLS_CPU;
     Watch::begin(context);
     if constexpr (std::is_void_v<Return>) {
       target(leading..., Parameter<Arguments>::from(arguments[I])...);
-      Watch::check(context);
+      if (is_watched) Watch::check(context);
     } else {
       [&](std::conditional_t<is_resource, Value&, Value> returned) {
-        Watch::check(context);
+        if (is_watched) Watch::check(context);
         Returned::store(results, context, returned);
       }(target(leading..., Parameter<Arguments>::from(arguments[I])...));
     }

@@ -22,7 +22,7 @@ namespace dlspan::detail {
 [[maybe_unused, gnu::weakref("dlsym")]] static void* find_symbol(void* file, const char* name);
 [[maybe_unused, gnu::weakref("dlclose")]] static int close_file(void* file);
 
-/// Watches one call of a function. One that has no device tensor is not watched.
+/// Watches one call of a function. One that cannot have a device is not watched.
 template <bool UsesDevice>
 struct DLSPAN_HIDDEN LaunchWatch {
   static void begin(const DlsContext* /*context*/) {}

@@ -7,10 +7,20 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "core/tensor/validate.hpp"
 #include "failures.hpp"
+
+namespace {
+int launch_error = 0;
+}  // namespace
+
+// All of CUDA's runtime that an export looks for.
+extern "C" int cudaGetLastError() { return std::exchange(launch_error, 0); }
+extern "C" const char* cudaGetErrorName(int /*error*/) { return "cudaErrorInvalidValue"; }
+extern "C" const char* cudaGetErrorString(int /*error*/) { return "invalid argument"; }
 
 namespace dlspan {
 namespace {
@@ -32,6 +42,7 @@ DLSPAN_CLASS(Series);
 Series make_series(Context& ctx, Span<const int, 1> values) { return {ctx.keep(values)}; }
 int at(const Series& self, int i) { return self.values[i] + self.offset; }
 void shift(Series& self, const Series* by) { self.offset += by != nullptr ? at(*by, 0) : 1; }
+void launch(Context& /*ctx*/, const Series& /*self*/, int error) { launch_error |= error; }
 std::optional<Other> other(bool exists) { return exists ? std::optional(Other{}) : std::nullopt; }
 
 /// A library's table, whose structs a test may spoil.
@@ -57,6 +68,7 @@ struct Objects : ::testing::Test {
   LoadedLibrary library{table.add("Series", "values[n]", make_series)
                             .add("Series.at", "self, i", at)
                             .add("Series.shift", "self, by = None", shift)
+                            .add("Series.launch", "self, error", launch)
                             .add("other", "exists", other)
                             .library};
   std::shared_ptr<std::vector<int>> values = std::make_shared<std::vector<int>>(3, 7);
@@ -104,6 +116,13 @@ TEST_F(Objects, AreRefusedWhereTheyDoNotFit) {
                  std::ignore = library["Series.at"](first, 0).get<LoadedObject>());
   EXPECT_FAILURE(TYPE, "values has no owner to keep",
                  library["Series"](make_span(values->data(), 3)));
+}
+
+TEST_F(Objects, OnADeviceRaiseAFailedLaunchOfTheirOwnCall) {
+  const LoadedKernel on_device = library["Series.launch"].on({.device = 0});
+  EXPECT_FAILURE(RUNTIME, "failed with cudaErrorInvalidValue", on_device(series(), 1));
+  EXPECT_NO_THROW(library["Series.launch"](series(), 1));
+  EXPECT_NO_THROW(on_device(series(), 0));
 }
 
 #define EXPECT_LOAD_FAILURE(text, ...)                                             \
