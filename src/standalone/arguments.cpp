@@ -123,14 +123,11 @@ struct ArgumentList {
   }
   [[nodiscard]] const Argument* argument(std::ptrdiff_t i) const { return &arguments[i]; }
   [[nodiscard]] std::string_view keyword(std::ptrdiff_t i) const { return arguments[i].name; }
-  [[nodiscard]] std::string_view name(int slot) const { return parameters[slot].name; }
-  [[nodiscard]] std::ptrdiff_t find(std::ptrdiff_t i) const {
-    const auto found = std::ranges::find(parameters, keyword(i), &Param::name);
-    return found != parameters.end() ? found - parameters.begin() : -1;
-  }
+  [[nodiscard]] std::string_view name(int slot) const { return kernel.parameters[slot].name; }
+  [[nodiscard]] int find(std::ptrdiff_t i) const { return kernel.find_parameter(keyword(i)); }
 
   std::span<const Argument> arguments;
-  std::span<const Param> parameters;
+  const Kernel& kernel;
 };
 
 /// For `gather`.
@@ -209,7 +206,7 @@ Call gather_arguments(const Kernel& kernel, std::span<const Argument> arguments,
   }
   const std::span slots(arena.take<const Argument*>(kernel.parameter_count),
                         kernel.parameters.size());
-  arrange(kernel.name, ArgumentList{arguments, kernel.parameters}, kernel.positional_count, slots);
+  arrange(kernel.name, ArgumentList{arguments, kernel}, kernel.positional_count, slots);
   ArgumentSource source{{}, kernel, slots, device, arena};
   return gather(kernel, source, arena);
 }

@@ -261,7 +261,7 @@ void Checker::fail_output(int parameter, int status, const std::string& problem)
 void Checker::fail_overlap(const std::string& written, const std::string& other,
                            bool may_be_same) const {
   const std::string name = other.substr(0, other.find('['));
-  const bool both = std::ranges::find(kernel.parameters, name, &Param::name)->written;
+  const bool both = kernel.parameters[kernel.find_parameter(name)].written;
   refuse(DLS_VALUE_ERROR,
          concat(written, " is written, but overlaps ", other,
                 may_be_same ? " in part; they may be exactly the same tensor, or separate"

@@ -8,12 +8,6 @@ namespace {
 
 using Op = Expression::Op;
 
-/// -1 if there is none.
-int find_parameter(const Kernel& kernel, const std::string& name) {
-  const auto found = std::ranges::find(kernel.parameters, name, &Param::name);
-  return found != kernel.parameters.end() ? int(found - kernel.parameters.begin()) : -1;
-}
-
 void resolve_name(const Kernel& kernel, Expression& leaf) {
   const Name name{leaf.text, leaf.column};
   if (name.text == "_") fail_at(name, "'_' cannot stand in an expression");
@@ -23,7 +17,7 @@ void resolve_name(const Kernel& kernel, Expression& leaf) {
     return;
   }
   leaf.op = Op::argument;
-  leaf.slot = find_parameter(kernel, name.text);
+  leaf.slot = kernel.find_parameter(name.text);
   if (leaf.slot < 0) fail_at(name, "there is no extent or parameter named ", name.text);
   for (const Plan& plan : kernel.plans) {
     const DlsType& type = plan.type(leaf.slot);
@@ -35,7 +29,7 @@ void resolve_name(const Kernel& kernel, Expression& leaf) {
 
 void resolve_measure(const Kernel& kernel, Expression& leaf) {
   const Name& name = leaf.tensor;
-  leaf.slot = find_parameter(kernel, name.text);
+  leaf.slot = kernel.find_parameter(name.text);
   if (leaf.slot < 0 || !kernel.parameters[leaf.slot].holds_tensors()) {
     fail_at(name, "there is no tensor parameter named ", name.text);
   }

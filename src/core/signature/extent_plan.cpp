@@ -89,32 +89,31 @@ class Planner {
   void claim_scalars(const ShapePattern& pattern) {
     for (const Expression& extent : pattern.extents) {
       Expression::for_each_name(extent, [&](const Expression& name) {
-        if (find_parameter(name.text) != nullptr) slot_of(name);
+        if (parameter_named(name.text) >= 0) slot_of(name);
       });
     }
-    if (pattern.ellipsis && find_parameter(pattern.ellipsis->text.substr(3)) != nullptr) {
+    if (pattern.ellipsis && parameter_named(pattern.ellipsis->text.substr(3)) >= 0) {
       group_of(*pattern.ellipsis);
     }
   }
 
-  Param* find_parameter(const std::string& name) {
-    const auto found = std::ranges::find(kernel_.parameters, name, &Param::name);
-    return found != kernel_.parameters.end() && name != "_" ? &*found : nullptr;
+  /// The parameter that a name in a shape stands for, or -1.
+  [[nodiscard]] int parameter_named(const std::string& name) const {
+    return name != "_" ? kernel_.find_parameter(name) : -1;
   }
 
   int slot_of(const Expression& name) {
     const int slot = intern(kernel_.slot_names, name.text);
     kernel_.initial_slots.resize(kernel_.slot_names.size(), unbound);
     // A tensor may share a name with an extent, as in "k[n, h], out[k]": it has no value to clash.
-    Param* parameter = find_parameter(name.text);
-    if (parameter == nullptr || parameter->holds_tensors()) return slot;
-    const auto index = static_cast<int>(parameter - kernel_.parameters.data());
+    const int index = parameter_named(name.text);
+    if (index < 0 || kernel_.parameters[index].holds_tensors()) return slot;
     for (const Plan& plan : kernel_.plans) {
       if (plan.type(index).kind == DLS_KIND_INTEGER) continue;
       throw SignatureError(name.column, concat(name.text, " cannot be an extent: its type is ",
                                                to_string(plan.type(index))));
     }
-    return parameter->slot = slot;
+    return kernel_.parameters[index].slot = slot;
   }
 
   void assign_slots(Expression& node) {
@@ -135,15 +134,14 @@ class Planner {
 
   int group_of(const Name& ellipsis) {
     const int group = intern(kernel_.group_names, ellipsis.text);
-    Param* parameter = find_parameter(ellipsis.text.substr(3));
-    if (parameter == nullptr || !is_number_list(parameter->kind)) return group;
-    const auto index = static_cast<int>(parameter - kernel_.parameters.data());
+    const int index = parameter_named(ellipsis.text.substr(3));
+    if (index < 0 || !is_number_list(kernel_.parameters[index].kind)) return group;
     for (const Plan& plan : kernel_.plans) {
       if (plan.type(index).kind == DLS_KIND_INTEGER_LIST) continue;
-      fail_at(ellipsis, parameter->name, " cannot give extents: its type is ",
+      fail_at(ellipsis, kernel_.parameters[index].name, " cannot give extents: its type is ",
               to_string(plan.type(index)));
     }
-    return parameter->group = group;
+    return kernel_.parameters[index].group = group;
   }
 
   /// What a dry run of a call has bound.

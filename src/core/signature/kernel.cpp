@@ -330,4 +330,9 @@ Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> expo
   }
 }
 
+int Kernel::find_parameter(std::string_view wanted) const {
+  const auto found = std::ranges::find(parameters, wanted, &Param::name);
+  return found != parameters.end() ? static_cast<int>(found - parameters.begin()) : -1;
+}
+
 }  // namespace dlspan

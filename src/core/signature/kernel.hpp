@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/signature/equation.hpp"
@@ -71,6 +72,8 @@ struct Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
+  /// The index of the parameter with this name, or -1.
+  [[nodiscard]] int find_parameter(std::string_view wanted) const;
   /// After the slots that have names, each group has two: its rank, and the address of its extents.
   [[nodiscard]] int slot_of_group(int group) const { return first_group_slot + 2 * group; }
 
