@@ -99,8 +99,7 @@ void check_export(const DlsExport& entry) {
     fail(DLS_LOAD_ERROR, too_small("DlsExport", entry.size, least_export));
   }
   const auto refuse = [&](const std::string& problem) {
-    fail(DLS_LOAD_ERROR, place_of(entry), ": ", entry.name != nullptr ? entry.name : "an export",
-         ": ", problem);
+    refuse_export(entry, entry.name != nullptr ? entry.name : "an export", problem);
   };
   if (entry.name == nullptr || entry.signature == nullptr || entry.functions == nullptr) {
     refuse("its name, its signature or its list of functions is null");
@@ -137,6 +136,10 @@ std::string to_string(const DlsType& type) {
 
 std::string place_of(const DlsExport& entry) {
   return concat(entry.file != nullptr ? entry.file : "an unknown file", ":", entry.line);
+}
+
+void refuse_export(const DlsExport& entry, std::string_view name, const std::string& problem) {
+  fail(DLS_LOAD_ERROR, place_of(entry), ": ", name, ": ", problem);
 }
 
 void check_tensor_type(const DlsType& type) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/tensor/dtype.hpp"
@@ -52,6 +53,10 @@ std::string to_string(const DlsType& type);
 
 /// "file:line"
 std::string place_of(const DlsExport& entry);
+
+/// Throws the load error "file:line: name: problem".
+[[noreturn]] void refuse_export(const DlsExport& entry, std::string_view name,
+                                const std::string& problem);
 
 /// Throws a ValueError unless `type` could be a span's.
 void check_tensor_type(const DlsType& type);

@@ -54,9 +54,8 @@ int default_source(const Kernel& kernel, const Entry& entry, const Param& output
     const Param& input = kernel.parameters[i];
     if (can_follow(output, input) && !input.optional && is_erased(kernel, i)) return i;
   }
-  throw SignatureError(entry.name.column,
-                       concat("nothing determines the dtype of ", output.name, ": write '",
-                              output.name, output.pattern, ": name' with a DType or a tensor"));
+  fail_at(entry.name, "nothing determines the dtype of ", output.name, ": write '", output.name,
+          output.pattern, ": name' with a DType or a tensor");
 }
 
 /// Whether every overload gives a tensor the dtype of its source, so that a call need not compare.
@@ -102,9 +101,9 @@ void plan_dtypes(Kernel& kernel, std::span<const Entry> entries) {
     if (!source) continue;
     if (!parameter.holds_tensors() ||
         !can_follow(parameter, kernel.parameters[parameter.dtype_source])) {
-      throw SignatureError(source->column,
-                           "only a tensor takes its dtype, and only from a DType parameter, an "
-                           "input tensor or an input list of its own length");
+      fail_at(*source,
+              "only a tensor takes its dtype, and only from a DType parameter, an "
+              "input tensor or an input list of its own length");
     }
   }
   compare_overloads(kernel);

@@ -298,8 +298,8 @@ void fail_export(const DlsExport& where, const std::string& name, const Signatur
   const int start = std::max(0, error.column - context);
   std::string line = std::string(where.signature).substr(start, 2 * context);
   std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\r'; }, ' ');
-  fail(DLS_LOAD_ERROR, place_of(where), ": ", name, ": ", error.what(), "\n    ", line, "\n    ",
-       std::string(error.column - start, ' '), "^");
+  const std::string caret = std::string(error.column - start, ' ') + '^';
+  refuse_export(where, name, concat(error.what(), "\n    ", line, "\n    ", caret));
 }
 
 Kernel::Kernel(std::string exported_name, std::span<const DlsExport* const> exports)

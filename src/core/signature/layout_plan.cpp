@@ -45,14 +45,13 @@ void check_like(const Kernel& kernel, const Param& output, const Name& like) {
   const Param& source = kernel.parameters[output.like];
   const bool is_paired = source.is_list() && output.is_list() && source.slot == output.slot;
   if (!output.output || source.output || (source.kind != DLS_KIND_TENSOR && !is_paired)) {
-    throw SignatureError(like.column,
-                         "only an output is like another, and only like an input tensor or an "
-                         "input list of its own length");
+    fail_at(like,
+            "only an output is like another, and only like an input tensor or an "
+            "input list of its own length");
   }
   if (output.shape.named() != source.shape.named() || output.shape.group != source.shape.group) {
-    throw SignatureError(like.column,
-                         concat(output.name, output.pattern, " cannot be like ", source.name,
-                                source.pattern, ": their ranks may differ"));
+    fail_at(like, output.name, output.pattern, " cannot be like ", source.name, source.pattern,
+            ": their ranks may differ");
   }
 }
 

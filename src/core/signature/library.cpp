@@ -30,7 +30,7 @@ const DlsLibrary& open_table(const std::string& path, std::string* contents) {
 using Sets = std::map<std::string, std::vector<const DlsExport*>>;
 
 [[noreturn]] void fail_load(const Sets& sets, const Kernel& kernel, const std::string& problem) {
-  fail(DLS_LOAD_ERROR, place_of(*sets.at(kernel.name).front()), ": ", kernel.name, ": ", problem);
+  refuse_export(*sets.at(kernel.name).front(), kernel.name, problem);
 }
 
 /// Follows the chain of backwards, which must end.

@@ -33,8 +33,7 @@ void find_dtype_sources(std::vector<Entry>& entries) {
     const auto source = std::ranges::find_if(types, is_entry);
     if (entry.brackets.empty() || source == types.end()) continue;
     if (types.size() > 1) {
-      throw SignatureError(source->name.column,
-                           "a parameter's name cannot be one of several types");
+      fail_at(source->name, "a parameter's name cannot be one of several types");
     }
     entry.dtype_source = source->name;
     types.clear();
@@ -94,8 +93,7 @@ class Parser : Scanner {
     entry.after_arrow = entry.keyword_only = after_arrow;
     entry.name = name();
     if (!is_python_name(entry.name.text)) {
-      throw SignatureError(entry.name.column,
-                           concat("'", entry.name.text, "' is a Python keyword"));
+      fail_at(entry.name, "'", entry.name.text, "' is a Python keyword");
     }
     while (entry.brackets.size() < 2 && accept("[")) entry.brackets.push_back(shape());
     entry.optional_output = after_arrow && accept("?");

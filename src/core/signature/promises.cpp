@@ -11,7 +11,7 @@ Promises::Promises(const std::string& name, std::span<const DlsExport* const> ex
   for (const DlsExport* entry : exports) {
     if (entry->size < offsetof(DlsExport, autocast) + sizeof entry->autocast) continue;
     const auto refuse = [&](const auto&... problem) {
-      fail(DLS_LOAD_ERROR, place_of(*entry), ": ", name, ": ", problem...);
+      refuse_export(*entry, name, concat(problem...));
     };
     const auto join = [&](const char* option, std::string& joined, const char* given) {
       if (given == nullptr) return;
