@@ -129,7 +129,7 @@ DType dtype_of_number(const Kernel& kernel, const DlsValue* arguments, int param
 }
 
 const Plan& choose_overload(const Kernel& kernel, const DlsValue* arguments) {
-  ChoiceKey key(kernel, arguments);
+  OverloadKey key(kernel, arguments);
   for (const int i : kernel.deciders) {
     const DlsTensor* tensor = first_tensor(kernel.parameters[i], arguments[i]);
     key.add(tensor != nullptr ? kind_of(bits_of(tensor->dtype), tensor->device) : 0);

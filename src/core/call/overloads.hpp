@@ -19,9 +19,9 @@ constexpr std::uint64_t kind_of(std::uint32_t dtype, Device device) {
 /// The kinds of a call's DType arguments, and then of its deciders. A kernel remembers which
 /// overload each such sequence chose, by 48 bits of its hash. The choice is still checked in full,
 /// so a collision could only cause a refusal.
-class ChoiceKey {
+class OverloadKey {
  public:
-  ChoiceKey(const Kernel& kernel, const DlsValue* arguments) : kernel_(kernel) {
+  OverloadKey(const Kernel& kernel, const DlsValue* arguments) : kernel_(kernel) {
     for (const int i : kernel.dtypes) add(arguments[i].size == 0 ? bits_of(arguments[i].dtype) : 0);
   }
 
@@ -30,17 +30,18 @@ class ChoiceKey {
   /// Null if the kernel does not remember.
   [[nodiscard]] const Plan* recall() const {
     // The last choice comes first, since the call can go ahead on it before the hash is known.
-    std::uint64_t entry = kernel_.last_choice.load(std::memory_order_relaxed);
+    std::uint64_t entry = kernel_.last_overload.load(std::memory_order_relaxed);
     if ((entry ^ hash_) > index_mask) [[unlikely]] {
-      entry = kernel_.choices[hash_ >> 56].load(std::memory_order_relaxed);
+      entry = kernel_.known_overloads[hash_ >> 56].load(std::memory_order_relaxed);
       if ((entry ^ hash_) > index_mask) return nullptr;
-      kernel_.last_choice.store(entry, std::memory_order_relaxed);
+      kernel_.last_overload.store(entry, std::memory_order_relaxed);
     }
     return &kernel_.plans[entry & index_mask];
   }
 
   const Plan& remember(std::size_t overload) const {
-    kernel_.choices[hash_ >> 56].store((hash_ & ~index_mask) | overload, std::memory_order_relaxed);
+    kernel_.known_overloads[hash_ >> 56].store((hash_ & ~index_mask) | overload,
+                                               std::memory_order_relaxed);
     return kernel_.plans[overload];
   }
 

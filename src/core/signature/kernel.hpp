@@ -125,8 +125,8 @@ struct Kernel {
   bool has_conditions_or_lists = false;
 
   /// Remembers which overload a set of dtypes and devices chose.
-  mutable std::array<std::atomic<std::uint64_t>, 256> choices{};
-  mutable std::atomic<std::uint64_t> last_choice = 0;
+  mutable std::array<std::atomic<std::uint64_t>, 256> known_overloads{};
+  mutable std::atomic<std::uint64_t> last_overload = 0;
 
   Promises promises;
 };

@@ -98,7 +98,7 @@ class TensorSource : public ObjectSource {
   /// read. The dtypes must have been.
   [[nodiscard]] const Plan* foresee(const DlsValue* values) const {
     if (!kernel_.overloaded) return kernel_.plans.data();
-    ChoiceKey key(kernel_, values);
+    OverloadKey key(kernel_, values);
     for (const int i : kernel_.deciders) {
       const Reader* reader = known_reader(i);
       const std::uint64_t kind = reader != nullptr ? reader->kind(objects_.items[i]) : 0;
