@@ -85,14 +85,7 @@ struct TensorArgument {
 
   template <class T, int Rank, class Layout, Memory Where>
   explicit TensorArgument(const BasicSpan<T, Rank, Layout, Where>& span)
-      : TensorArgument({const_cast<std::remove_const_t<T>*>(span.data_handle()),
-                        {Where == Memory::host ? DLS_CPU : DLS_CUDA, 0},
-                        span.rank(),
-                        span.dtype(),
-                        const_cast<std::int64_t*>(span.shape()),
-                        const_cast<std::int64_t*>(span.strides()),
-                        0},
-                       std::is_const_v<T> ? DLS_FLAG_READ_ONLY : 0) {
+      : TensorArgument(detail::to_dlpack(span, 0), std::is_const_v<T> ? DLS_FLAG_READ_ONLY : 0) {
     on_calls_device = Where == Memory::device;
   }
 

@@ -44,9 +44,6 @@ struct Placement {
 namespace detail {
 
 template <class T>
-concept owning_tensor = requires(T tensor) { BasicTensor(std::move(tensor)); };
-
-template <class T>
 concept loaded_object =
     std::is_same_v<T, LoadedObject> || std::is_same_v<T, std::optional<LoadedObject>>;
 

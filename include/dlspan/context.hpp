@@ -109,13 +109,7 @@ class Context {
       fail(DLS_RUNTIME_ERROR, "this caller cannot keep an argument; upgrade dlspan");
     }
     constexpr DlsType type = detail::tensor_type<T, Rank, Layout, Where>();
-    const DlsTensor part{const_cast<std::remove_const_t<T>*>(span.data_handle()),
-                         device_of(Where),
-                         span.rank(),
-                         span.dtype(),
-                         const_cast<std::int64_t*>(span.shape()),
-                         const_cast<std::int64_t*>(span.strides()),
-                         0};
+    const DlsTensor part = detail::to_dlpack(span, context_->device.id);
     DlsManagedTensor* owned = context_->keep(context_, &type, &part);
     if (owned == nullptr) throw detail::AlreadyReported{};  // NOLINT(bugprone-std-exception-*)
     return BasicTensor<T, Rank, Layout, Where>(owned);

@@ -139,7 +139,7 @@ struct Result<T> {
 };
 
 template <growable T>
-  requires requires(typename T::value_type tensor) { BasicTensor(std::move(tensor)); }
+  requires owning_tensor<typename T::value_type>
 struct Result<T> {
   using Item = Result<typename T::value_type>;
   static constexpr DlsType type = list_of(Item::type);

@@ -61,6 +61,21 @@ using DeviceTensor = BasicTensor<T, Rank, Layout, Memory::device>;
 
 namespace detail {
 
+template <class T>
+concept owning_tensor = requires(T tensor) { BasicTensor(std::move(tensor)); };
+
+/// It borrows the span's extents and strides. `cuda_id` counts only for device memory.
+template <class T, int Rank, class Layout, Memory Where>
+DlsTensor to_dlpack(const BasicSpan<T, Rank, Layout, Where>& span, int cuda_id) {
+  return {const_cast<std::remove_const_t<T>*>(span.data_handle()),
+          Where == Memory::host ? Device{DLS_CPU, 0} : Device{DLS_CUDA, cuda_id},
+          span.rank(),
+          span.dtype(),
+          const_cast<std::int64_t*>(span.shape()),
+          const_cast<std::int64_t*>(span.strides()),
+          0};
+}
+
 template <class T, int Rank, class Layout, Memory Where>
 constexpr DlsType tensor_type() {
   DlsType type{DLS_KIND_TENSOR, 0, Layout::code, Rank, dtype_of<T>, 0, Layout::row_alignment};
