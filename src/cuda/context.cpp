@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/tensor/device.hpp"
+#include "cuda/attributes.hpp"
 
 namespace dlspan::cuda {
 namespace {
@@ -18,9 +19,7 @@ void* primary_context(int device) {
   static auto* const contexts = new std::atomic<void*>[driver_state().device_count] {};
   void* context = contexts[device].load();
   if (context == nullptr) {
-    int handle = 0;
-    driver().device_get(&handle, device);
-    driver().primary_context_retain(&context, handle);
+    driver().primary_context_retain(&context, device_handle(device));
     contexts[device].store(context);
   }
   return context;

@@ -142,10 +142,7 @@ Stream stream_for(const TensorRef& tensor, Stream preferred) {
 
 /// Fetches each distinct element once, so that a broadcast stays small.
 Staged download(const TensorRef& broadcast, Stream stream) {
-  TensorLayout source(broadcast);
-  for (int axis = 0; axis < source.rank; ++axis) {
-    if (source.strides[axis] == 0) source.shape[axis] = 1;
-  }
+  const TensorLayout source = without_repeats(broadcast);
   // Reading gaps is harmless, and unless they dominate it beats many small copies.
   const Footprint footprint = footprint_of(source);
   const auto bytes = static_cast<std::int64_t>(footprint.end - footprint.begin);

@@ -18,7 +18,7 @@ bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
 
 bool is_span_of(const DlsValue& value, const DlsType& wanted) {
   const auto& tensor = static_cast<const TensorRef&>(*value.tensor);
-  const bool on_device = (wanted.flags & DLS_TYPE_ON_DEVICE) != 0;
+  const bool on_device = has(wanted, DLS_TYPE_ON_DEVICE);
   return (wanted.dtype == DType{} || wanted.dtype == tensor.dtype) &&
          (wanted.rank == DLS_ANY_RANK ? tensor.rank <= max_rank_of(wanted)
                                       : tensor.rank == wanted.rank) &&
@@ -28,7 +28,7 @@ bool is_span_of(const DlsValue& value, const DlsType& wanted) {
 
 bool is_a(const DlsValue& value, const DlsType& declared, const DlsType& wanted) {
   if (wanted.kind != declared.kind) return false;
-  if (value.size == DLS_ABSENT) return (wanted.flags & DLS_TYPE_OPTIONAL) != 0;
+  if (value.size == DLS_ABSENT) return has(wanted, DLS_TYPE_OPTIONAL);
   const auto holds = [&](std::int64_t number) {
     const bool large = declared.dtype.code == DLS_UINT && number < 0;
     return large ? wanted.dtype == declared.dtype : fits(wanted.dtype, number);

@@ -10,6 +10,9 @@
 namespace dlspan {
 namespace {
 
+/// For `size_of`. It is not -1, which is the slot of every parameter that has none.
+constexpr int no_slot = -2;
+
 /// A write to a mere copy would be lost.
 std::string remedy(const Param& parameter, const char* how) {
   return parameter.written
@@ -155,9 +158,7 @@ bool Checker::fail_alignment(int parameter, std::uint64_t alignment, const char*
   const Operand& tensor = operand_of(value_of(parameter));
   refuse(DLS_VALUE_ERROR, concat(label(parameter), " must have ", what, " aligned to ", alignment,
                                  " bytes, but starts ", tensor.address() % alignment,
-                                 " bytes past a multiple, with "
-                                 "strides ",
-                                 to_string(tensor.steps()),
+                                 " bytes past a multiple, with strides ", to_string(tensor.steps()),
                                  remedy(kernel.parameters[parameter], "that is aligned")));
 }
 
@@ -190,7 +191,7 @@ bool Checker::fail_group(int parameter, int group) const {
   if (!explains_) return false;
   const std::string origin = origin_of_group(group, parameter);
   const Extents known = extents_of(group);
-  refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, -2), ", but ",
+  refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, no_slot), ", but ",
                                  kernel.group_names[group], " is ", to_string(known),
                                  origin.empty() ? "" : concat(" (from ", origin, ")")));
 }
@@ -202,15 +203,15 @@ void Checker::fail_broadcast_extent(int parameter, int slot) const {
                                 : concat(", where ", kernel.slot_names[slot], " is ", slots_[slot],
                                          origin_of(slot, parameter));
   refuse(DLS_VALUE_ERROR,
-         concat(label(parameter), " has ", size_of(parameter, -2), ", which does not broadcast to ",
-                declared.name, declared.pattern, known));
+         concat(label(parameter), " has ", size_of(parameter, no_slot),
+                ", which does not broadcast to ", declared.name, declared.pattern, known));
 }
 
 void Checker::fail_broadcast_group(int parameter) const {
   const Param& declared = kernel.parameters[parameter];
   const int group = declared.shape.group;
   const std::string given =
-      concat(label(parameter), " has ", size_of(parameter, -2), ", which does not broadcast ");
+      concat(label(parameter), " has ", size_of(parameter, no_slot), ", which does not broadcast ");
   const std::string origin = origin_of_group(group, parameter);
   const Extents own = axes_of(parameter).group();
   for (const int i : origin.empty() ? kernel.tensors : std::vector<int>()) {
@@ -220,8 +221,8 @@ void Checker::fail_broadcast_group(int parameter) const {
       const std::int64_t a = from_end(own, back);
       const std::int64_t b = from_end(axes_of(i).group(), back);
       if (a == b || a == 1 || b == 1) continue;
-      refuse(DLS_VALUE_ERROR, concat(given, "with ", label(i), ", of ", size_of(i, -2), ": ", a,
-                                     " and ", b, " differ, and neither is 1"));
+      refuse(DLS_VALUE_ERROR, concat(given, "with ", label(i), ", of ", size_of(i, no_slot), ": ",
+                                     a, " and ", b, " differ, and neither is 1"));
     }
   }
   refuse(DLS_VALUE_ERROR, concat(given, "to ", declared.name, declared.pattern, ", where ",
@@ -230,7 +231,7 @@ void Checker::fail_broadcast_group(int parameter) const {
 }
 
 void Checker::fail_expanded(int parameter, Extents shape, const std::string& problem) const {
-  refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, -2),
+  refuse(DLS_VALUE_ERROR, concat(label(parameter), " has ", size_of(parameter, no_slot),
                                  " and broadcasts to ", to_string(shape), ", but ", problem));
 }
 

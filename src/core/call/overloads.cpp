@@ -71,7 +71,7 @@ std::string list_tensors(const Kernel& kernel, Describe describe) {
                  const DlsType& type = plan.type(i);
                  const char* on_host = devices_matter ? " on cpu" : "";
                  return concat(type.dtype == DType{} ? "any dtype" : to_string(type.dtype),
-                               (type.flags & DLS_TYPE_ON_DEVICE) != 0 ? " on cuda" : on_host);
+                               has(type, DLS_TYPE_ON_DEVICE) ? " on cuda" : on_host);
                });
   }
   fail(status, kernel.name, "(): no overload takes ", given, ". These exist:", offered);

@@ -46,10 +46,7 @@ void copy_through_temporary(const TensorRef& destination, const TensorRef& broad
     return destination.shape[axis] > 1 ? std::abs(destination.strides[axis]) : 0;
   });
   const TensorLayout target = transpose(destination, order);
-  TensorLayout source = transpose(broadcast, order);
-  for (int axis = 0; axis < source.rank; ++axis) {
-    if (source.strides[axis] == 0) source.shape[axis] = 1;
-  }
+  const TensorLayout source = without_repeats(transpose(broadcast, order));
   const auto memory =
       std::make_unique_for_overwrite<std::byte[]>(source.size() * itemsize(source.dtype));
   TensorLayout temporary = source;

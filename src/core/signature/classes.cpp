@@ -67,10 +67,7 @@ std::string problem_with_classes(const DlsFunction& function) {
     return "it has the feature of objects, but no `classes`";
   }
   for (int i = 0; i < function.parameter_count + function.result_count; ++i) {
-    const int result = i - function.parameter_count;
-    if ((result < 0 ? function.parameters[i] : function.results[result]).kind != DLS_KIND_OBJECT) {
-      continue;
-    }
+    if (!is_object_at(function, i)) continue;
     const DlsClass* type = function.classes[i];
     if (type == nullptr || type->size < least_class || type->name == nullptr ||
         type->destroy == nullptr) {

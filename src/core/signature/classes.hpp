@@ -13,11 +13,16 @@ namespace dlspan {
 
 struct Kernel;
 
-/// The class of a function's parameter, or null if that is no object. Results follow parameters.
-inline const DlsClass* class_at(const DlsFunction& function, int index) {
+/// Whether a function's parameter is an object. Results follow parameters.
+inline bool is_object_at(const DlsFunction& function, int index) {
   const int result = index - function.parameter_count;
   const DlsType& type = result < 0 ? function.parameters[index] : function.results[result];
-  return type.kind == DLS_KIND_OBJECT ? function.classes[index] : nullptr;
+  return type.kind == DLS_KIND_OBJECT;
+}
+
+/// Its class, or null if it is no object.
+inline const DlsClass* class_at(const DlsFunction& function, int index) {
+  return is_object_at(function, index) ? function.classes[index] : nullptr;
 }
 
 inline const DlsClass* class_of_result(const DlsFunction& function, int index) {

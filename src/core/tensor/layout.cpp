@@ -212,6 +212,14 @@ TensorLayout broadcast_to(const TensorRef& tensor, Extents shape) {
   return result;
 }
 
+TensorLayout without_repeats(const TensorRef& tensor) {
+  TensorLayout result(tensor);
+  for (int axis = 0; axis < result.rank; ++axis) {
+    if (result.strides[axis] == 0) result.shape[axis] = 1;
+  }
+  return result;
+}
+
 TensorLayout reinterpret(const TensorRef& tensor, DType dtype) {
   TensorLayout result(tensor);
   result.dtype = dtype;

@@ -90,6 +90,9 @@ TensorLayout squeeze(const TensorRef& tensor, Extents axes);
 /// Repeats `tensor` to fill `shape`, or throws ValueError. The result is read-only.
 TensorLayout broadcast_to(const TensorRef& tensor, Extents shape);
 
+/// Its inverse: every axis with stride 0 gets extent 1. `tensor` has elements.
+TensorLayout without_repeats(const TensorRef& tensor);
+
 /// The same bits as another dtype. A change of size scales the last axis, and is a ValueError
 /// unless that axis is contiguous, and it and every stride hold a whole number of new elements.
 TensorLayout reinterpret(const TensorRef& tensor, DType dtype);
