@@ -16,11 +16,7 @@ namespace {
 using Floats = std::vector<float>;
 using Matrix = Span<const float, 2, Contiguous>;
 
-Span<float, 1> span_of(Floats& memory) {
-  const std::int64_t extent = std::ssize(memory);
-  const std::int64_t stride = 1;
-  return {memory.data(), 1, &extent, &stride};
-}
+Span<float, 1> span_of(Floats& memory) { return make_span(memory.data(), memory.size()); }
 
 Floats values_of(const auto& x) {
   Floats values(x.size());

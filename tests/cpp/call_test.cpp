@@ -11,6 +11,8 @@
 #include <tuple>
 #include <vector>
 
+#include "failures.hpp"
+
 namespace dlspan {
 namespace {
 
@@ -89,18 +91,8 @@ Floats elements(Span<const float, 1> span) {
   return all;
 }
 
-template <class Body>
-void expect_error(int status, const std::string& message, Body body) {
-  try {
-    (void)body();
-    ADD_FAILURE() << "nothing was thrown for: " << message;
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), status) << error.what();
-    EXPECT_NE(std::string(error.what()).find(message), std::string::npos) << error.what();
-  }
-}
-
-#define EXPECT_ERROR(call, status, message) expect_error(status, message, [&] { return call; })
+#define EXPECT_ERROR(call, status, message) \
+  EXPECT_TRUE(fails(status, message, [&] { return call; }))
 
 struct Call : testing::Test {
   Floats matrix{1, 2, 3, 4, 5, 6};
