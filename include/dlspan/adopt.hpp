@@ -14,19 +14,22 @@
 
 namespace dlspan::detail {
 
-/// A container such as std::vector, as an rvalue. One with no destructor would own nothing.
-template <class Container>
-concept adoptable = !std::is_reference_v<Container> && !std::is_const_v<Container> &&
-                    !std::is_trivially_destructible_v<Container> && requires(Container elements) {
-                      *elements.data();
-                      elements.size();
-                    };
-
-/// `Owner` is as a forwarding reference deduces it. A copy of a container has other elements, and
-/// std::move copies a const one.
+/// Whether an argument, as a forwarding reference deduces it, hands over what it owns. std::move
+/// only copies a const one, and one with no destructor owns nothing outside itself.
 template <class Owner>
-concept keeps_its_memory = (!std::is_reference_v<Owner> && !std::is_const_v<Owner>) ||
-                           !requires(Owner owner) { owner.data(); };
+concept moves_in = !std::is_reference_v<Owner> && !std::is_const_v<Owner> &&
+                   !std::is_trivially_destructible_v<Owner>;
+
+/// A container such as std::vector.
+template <class Container>
+concept adoptable = moves_in<Container> && requires(Container elements) {
+  *elements.data();
+  elements.size();
+};
+
+/// A copy of a smart pointer does, but that of a container has other elements.
+template <class Owner>
+concept keeps_its_memory = moves_in<Owner> || !requires(Owner owner) { owner.data(); };
 
 /// The owner moves in first, so that the description may point into it.
 template <class Owner, int Rank>

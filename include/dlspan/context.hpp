@@ -218,9 +218,9 @@ class Context {
                                                 const std::int64_t* shape,
                                                 const std::int64_t* strides) const {
     using Kept = std::remove_cvref_t<Owner>;
-    static_assert(
-        detail::keeps_its_memory<Owner>,
-        "std::move a container that is not const, since a copy would not own this memory");
+    static_assert(detail::keeps_its_memory<Owner>,
+                  "a copy of the container would not own this memory; std::move one that is not "
+                  "const, and keeps its elements on the heap");
     auto* kept = new detail::Adopted<Kept, Rank>(Kept(std::forward<Owner>(owner)));
     return BasicTensor<T, Rank, Layout, Where>(
         kept->describe(data, device_of(Where), dtype, rank, shape, strides));

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <deque>
 #include <dlspan/call.hpp>
 #include <dlspan/dlspan.hpp>
@@ -167,7 +168,8 @@ TEST(Keep, IsRefusedUnderACallerOfTheFirstRelease) {
 static_assert(detail::keeps_its_memory<std::vector<int>> &&
               detail::keeps_its_memory<const std::shared_ptr<int>&>);
 static_assert(!detail::keeps_its_memory<std::vector<int>&> &&
-              !detail::keeps_its_memory<const std::vector<int>>);
+              !detail::keeps_its_memory<const std::vector<int>> &&
+              !detail::keeps_its_memory<std::array<int, 2>>);
 
 // A bound function's result, or one that is released, passes no caller that could complete it.
 TEST(Adopt, GivesAValidDlpackTensor) {
