@@ -156,13 +156,13 @@ class Builder {
     }
     apply_annotations(kernel_.plans, entries_, returned);
     for (int i = 0; i < std::ssize(entries_); ++i) add_parameter(i);
+    plan_objects(kernel_);
     plan_extents(kernel_, entries_);
     plan_dtypes(kernel_, entries_);
     plan_layouts(kernel_, entries_);
     for (Plan& plan : kernel_.plans) complete(plan);
     plan_defaults(kernel_, entries_);
     plan_conditions(kernel_, std::move(conditions_));
-    plan_objects(kernel_);
     name_results(kernel_.returned_names, first);
     if (kernel_.tensor_lists.empty()) pair_tensors();
     for (const int i : kernel_.scalars) {
