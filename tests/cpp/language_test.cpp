@@ -136,12 +136,12 @@ DLSPAN_EXPORT(repeat,
               "k = 1 where k > 0");
 
 template <class... Arguments>
-Results call_repeat(Arguments... arguments) {
+Results call_repeat(const Arguments&... arguments) {
   return LoadedLibrary(*dlspan_library())["repeat"](arguments...);
 }
 
 template <class... Arguments>
-std::string refusal(Arguments... arguments) try {
+std::string refusal(const Arguments&... arguments) try {
   call_repeat(arguments...);
   return "";
 } catch (const Error& error) {
