@@ -5,11 +5,12 @@
 
 #include <dlspan/error.hpp>
 #include <string>
+#include <string_view>
 
 namespace dlspan {
 
 template <class Action>
-::testing::AssertionResult fails(int status, const std::string& words, Action action) {
+::testing::AssertionResult fails(int status, std::string_view words, Action action) {
   try {
     action();
   } catch (const Error& error) {

@@ -115,8 +115,8 @@ TEST_F(Copy, WithinADeviceItIsQueuedAndCanBeCaptured) {
   second.data[2] = 7;
   const Graph graph(work, [&] {
     cuda::copy(first.at(0, {3, 4}, {4, 1}), second.at(0, {4}, {2}), work);
-    EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "captured",
-                       [&] { cuda::copy(host.at(0, {4}, {1}), second.at(0, {4}, {1}), work); }));
+    EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "captured",
+                      [&] { cuda::copy(host.at(0, {4}, {1}), second.at(0, {4}, {1}), work); }));
   });
   EXPECT_EQ(waits.count(), 0);
   graph.run();
@@ -152,9 +152,9 @@ TEST_F(Copy, EmptyAndImpossibleCopiesCallNothing) {
   TensorLayout source = host.at(0, {3}, {1});
   const auto attempt = [&] { cuda::copy(first.at(0, {3}, {1}), source, work); };
   source.dtype = dtype_of<float>;
-  EXPECT_TRUE(raises(DLS_TYPE_ERROR, "float32", attempt));
+  EXPECT_TRUE(fails(DLS_TYPE_ERROR, "float32", attempt));
   source.device = {DLS_ROCM, 0};
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "rocm:0", attempt));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "rocm:0", attempt));
   EXPECT_EQ(linear.count() + pitched.count() + waits.count(), 0);
 }
 

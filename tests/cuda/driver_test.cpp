@@ -121,15 +121,15 @@ static_assert(sizeof(cu::LaunchAttribute) == sizeof(CUlaunchAttribute));
 TEST(NoDriver, WhatNeedsOneSaysWhatIsMissing) {
   if (driver_state().version != 0) GTEST_SKIP() << "this machine has a driver";
   EXPECT_EQ(driver_state().device_count, 0);
-  EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "libcuda.so.1", [] { device_resource(0); }));
-  EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "needs NVIDIA's CUDA driver",
-                     [] { fence_before({0, CU_STREAM_PER_THREAD}, {}); }));
+  EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "libcuda.so.1", [] { device_resource(0); }));
+  EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "needs NVIDIA's CUDA driver",
+                    [] { fence_before({0, CU_STREAM_PER_THREAD}, {}); }));
 }
 
 TEST(NoDriver, MissingNewerCallNamesTheVersionThatItNeeds) {
   std::size_t answer = 0;
-  EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "cuFuncGetParamInfo from a driver for CUDA 12.4",
-                     [&] { Driver().function_parameter(nullptr, 0, &answer, &answer); }));
+  EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "cuFuncGetParamInfo from a driver for CUDA 12.4",
+                    [&] { Driver().function_parameter(nullptr, 0, &answer, &answer); }));
 }
 
 TEST(NoDriver, EqualStreamsNeedNone) {

@@ -3,23 +3,10 @@
 
 #include <gtest/gtest.h>
 
-#include <dlspan/error.hpp>
-#include <string_view>
 #include <vector>
 
+#include "../cpp/failures.hpp"
 #include "core/tensor/layout.hpp"
-
-/// Succeeds if `action` throws an Error with this status and with `part` in its message.
-testing::AssertionResult raises(int status, std::string_view part, const auto& action) {
-  try {
-    action();
-  } catch (const dlspan::Error& error) {
-    const bool matches = error.status() == status &&
-                         std::string_view(error.what()).find(part) != std::string_view::npos;
-    return testing::AssertionResult(matches) << "status " << error.status() << ": " << error.what();
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
 
 using Indices = std::vector<std::int64_t>;
 

@@ -56,18 +56,18 @@ TEST_F(Launch, WrongArgumentsAreATypeErrorAndLaunchNothing) {
   const Kernel fill = kernel_named("fill");
   const Calls launches("cuLaunchKernelEx");
   const double eight = 0;
-  EXPECT_TRUE(raises(DLS_TYPE_ERROR, "fill takes 3 arguments, but got 1",
-                     [&] { fill.launch(work, {}, {{argument(eight)}}); }));
-  EXPECT_TRUE(raises(DLS_TYPE_ERROR, "fill takes 4 bytes as argument 3, but got 8",
-                     [&] { fill.launch(work, {}, std::vector(3, argument(eight))); }));
+  EXPECT_TRUE(fails(DLS_TYPE_ERROR, "fill takes 3 arguments, but got 1",
+                    [&] { fill.launch(work, {}, {{argument(eight)}}); }));
+  EXPECT_TRUE(fails(DLS_TYPE_ERROR, "fill takes 4 bytes as argument 3, but got 8",
+                    [&] { fill.launch(work, {}, std::vector(3, argument(eight))); }));
   EXPECT_EQ(launches.count(), 0);
 }
 
 TEST_F(Launch, BadHandlesAreRefused) {
   int other = 0;
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "null", [] { Kernel(nullptr, HandleKind::unknown, 0); }));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "null", [] { Kernel(nullptr, HandleKind::unknown, 0); }));
   EXPECT_TRUE(
-      raises(DLS_RUNTIME_ERROR, "INVALID_HANDLE", [&] { Kernel(&other, HandleKind::unknown, 0); }));
+      fails(DLS_RUNTIME_ERROR, "INVALID_HANDLE", [&] { Kernel(&other, HandleKind::unknown, 0); }));
 }
 
 TEST_F(Launch, TakesManyArguments) {
@@ -120,8 +120,8 @@ TEST_F(Launch, ImpossibleConfigIsAValueError) {
   for (const LaunchConfig& config :
        {LaunchConfig{.grid = {0, 1, 1}}, LaunchConfig{.block = {2048, 1, 1}},
         LaunchConfig{.grid = {(1U << 31) + 1, 1, 1}, .cluster = Dim3{2, 1, 1}}}) {
-    EXPECT_TRUE(raises(DLS_VALUE_ERROR, "cannot launch nothing with grid (",
-                       [&] { kernel_named("nothing").launch(work, config, {}); }));
+    EXPECT_TRUE(fails(DLS_VALUE_ERROR, "cannot launch nothing with grid (",
+                      [&] { kernel_named("nothing").launch(work, config, {}); }));
   }
 }
 

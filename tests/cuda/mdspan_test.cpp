@@ -79,7 +79,7 @@ TEST(Mdspan, RankBeyondTheInlineStorageMatchesCccl) {
 testing::AssertionResult refuses(Indices shape, Indices strides, MdspanLayout layout,
                                  MdspanIndex index, std::string_view remedy) {
   const TensorLayout tensor = tensor_of(middle, std::move(shape), std::move(strides));
-  return raises(DLS_VALUE_ERROR, remedy, [&] { MdspanBytes(tensor, layout, index); });
+  return fails(DLS_VALUE_ERROR, remedy, [&] { MdspanBytes(tensor, layout, index); });
 }
 
 TEST(Mdspan, RefusalNamesALayoutThatFits) {
@@ -111,9 +111,9 @@ TEST(Mdspan, ElementsThatADeviceCannotLoadAreRefused) {
   TensorLayout tensor = tensor_of(middle + 1, {2}, {1});
   const auto make = [&] { MdspanBytes(tensor, right, int64); };
   tensor.dtype = {DLS_COMPLEX, 64, 1};
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "aligned to 8 bytes", make));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "aligned to 8 bytes", make));
   tensor.dtype = {DLS_INT, 4, 1};
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "share bytes", make));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "share bytes", make));
 }
 
 TEST(Mdspan, TypeNamesTheElementIndexRankAndLayout) {
@@ -128,8 +128,8 @@ TEST(Mdspan, TypeNamesTheElementIndexRankAndLayout) {
             "cuda::std::mdspan<const __half, cuda::std::dextents<cuda::std::int32_t, 2>, "
             "cuda::layout_stride_relaxed>");
   tensor.dtype = {DLS_FLOAT8_E3M4, 8, 1};
-  EXPECT_TRUE(raises(DLS_TYPE_ERROR, "no type for float8_e3m4",
-                     [&] { return MdspanBytes(tensor, right, int64).cpp_type(); }));
+  EXPECT_TRUE(fails(DLS_TYPE_ERROR, "no type for float8_e3m4",
+                    [&] { return MdspanBytes(tensor, right, int64).cpp_type(); }));
 }
 
 TEST(Mdspan, LayoutsParseByName) {

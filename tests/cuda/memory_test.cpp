@@ -34,10 +34,10 @@ TEST_F(Resource, AllocatesOnItsOwnDeviceEvenForNoBytes) {
 }
 
 TEST_F(Resource, RefusesWhatItCannotServe) {
-  EXPECT_TRUE(raises(DLS_MEMORY_ERROR, "cuda:0 has no room for 1099511627776 bytes",
-                     [&] { resource.allocate(std::size_t{1} << 40, nullptr); }));
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "stream of cuda:1", [&] { allocate_on(new_stream(1)); }));
-  EXPECT_TRUE(raises(DLS_VALUE_ERROR, "no device cuda:2", [] { device_resource(2); }));
+  EXPECT_TRUE(fails(DLS_MEMORY_ERROR, "cuda:0 has no room for 1099511627776 bytes",
+                    [&] { resource.allocate(std::size_t{1} << 40, nullptr); }));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "stream of cuda:1", [&] { allocate_on(new_stream(1)); }));
+  EXPECT_TRUE(fails(DLS_VALUE_ERROR, "no device cuda:2", [] { device_resource(2); }));
 }
 
 TEST_F(Resource, FreesInStreamOrderWithoutBlocking) {

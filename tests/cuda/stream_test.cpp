@@ -53,7 +53,7 @@ TEST_F(Context, DefaultStreamsBelongToTheContextOnEntry) {
 
 TEST_F(Context, MissingDeviceIsRefused) {
   for (const int device : {-1, 2}) {
-    EXPECT_TRUE(raises(DLS_VALUE_ERROR, "reports 2 devices", [&] { ContextScope{device}; }));
+    EXPECT_TRUE(fails(DLS_VALUE_ERROR, "reports 2 devices", [&] { ContextScope{device}; }));
   }
 }
 
@@ -64,8 +64,8 @@ TEST_F(Context, StreamKnowsItsDevice) {
 
 TEST_F(Context, DriverErrorNamesTheCallAndTheCode) {
   ok(cuStreamDestroy(native(work)));
-  EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "cuStreamGetCtx failed with CUDA_ERROR_INVALID_HANDLE",
-                     [&] { synchronize(work); }));
+  EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "cuStreamGetCtx failed with CUDA_ERROR_INVALID_HANDLE",
+                    [&] { synchronize(work); }));
 }
 
 TEST_F(Context, AddressesAreLocated) {
@@ -177,8 +177,8 @@ TEST_F(Fence, CaptureThatBeganInBetweenStaysValid) {
 
 TEST_F(Fence, WhatACaptureForbidsIsRefusedAndLeavesItValid) {
   const Graph graph(home, [&] {
-    EXPECT_TRUE(raises(DLS_VALUE_ERROR, "legacy", [&] { fence_before({}, home); }));
-    EXPECT_TRUE(raises(DLS_RUNTIME_ERROR, "captured", [&] { synchronize(home); }));
+    EXPECT_TRUE(fails(DLS_VALUE_ERROR, "legacy", [&] { fence_before({}, home); }));
+    EXPECT_TRUE(fails(DLS_RUNTIME_ERROR, "captured", [&] { synchronize(home); }));
   });
 }
 
