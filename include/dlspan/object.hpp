@@ -35,7 +35,7 @@ struct DLSPAN_HIDDEN Described {
 
 /// The class of a Parameter or a Result, or null if it is no object.
 template <template <class> class Converter, class T>
-DLSPAN_HIDDEN constexpr const DlsClass* class_of() {
+constexpr const DlsClass* class_of() {
   if constexpr (Converter<T>::type.kind != DLS_KIND_OBJECT) {
     return nullptr;
   } else if constexpr (requires { typename Converter<T>::Class; }) {
