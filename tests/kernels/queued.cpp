@@ -5,6 +5,7 @@
 #include <dlspan/dlspan.hpp>
 #include <functional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -120,6 +121,15 @@ DLSPAN_EXPORT_AS("keeping", "x[...]", [](Context& ctx, Writable x) { return Stor
 DLSPAN_EXPORT_AS("Store.read", "self, m, n -> y[m, n]", &Store::read);
 DLSPAN_EXPORT_AS("Store.replace", "self, x[...]",
                  [](Context& ctx, Store& self, Writable x) { self.memory = ctx.keep(x); });
+DLSPAN_EXPORT_AS("Store.drain", "self, m, n -> y[m, n]",
+                 [](Context& ctx, Store& self, int m, int n, DeviceSpan<float> y) {
+                   self.read(ctx, m, n, y);
+                   self.memory = {};
+                 });
+DLSPAN_EXPORT_AS("Store.release", "self", [](Store& self) { return std::move(self.memory); });
+DLSPAN_EXPORT_AS("Store.swap", "self, other",
+                 [](Store& self, Store& other) { std::swap(self.memory, other.memory); });
+DLSPAN_EXPORT_AS("Store.empty", "", [] { return Store{}; });
 DLSPAN_EXPORT_AS("Store.where", "self",
                  [](Context& ctx, const Store& self) { return where(ctx, self.memory); });
 DLSPAN_EXPORT_AS("Store.address", "self", [](const Store& self) {

@@ -150,6 +150,38 @@ def test_memory_that_a_method_takes_is_ordered_too(lib, fenced):
     assert holds(y, 5) == fenced
 
 
+def test_object_that_takes_anothers_memory_takes_its_streams(lib):
+    own, x, y = driver.stream(), unordered(), unordered()
+    driver.fill(own, x.ptr, x.size, 5)
+    store = lib.Store.empty()
+    store.swap(lib.keeping(dlspan.view(x, stream=own)))
+    with dlspan.use_stream(other := driver.stream()):
+        store.read(2, 3, y=y)
+    driver.synchronize(other)
+    assert holds(y, 5)
+    with pytest.raises(ValueError, match="other has its memory on cuda:1"):
+        store.swap(lib.keeping(unordered(device=1)))
+
+
+def test_kept_memory_that_a_method_drops_is_given_back_after_its_work(lib, producer):
+    x, y = producer.array(3), unordered()
+    with dlspan.use_stream(driver.stream()):
+        store = lib.keeping(x)
+    with dlspan.use_stream(driver.stream()):
+        store.drain(2, 3, y=y)
+    producer.fill(x, 100)
+    driver.synchronize(producer.stream)
+    driver.finish()
+    assert holds(y, 3)
+
+
+def test_memory_that_an_object_returns_is_pytorchs_own(lib):
+    with Torch() as producer:
+        store = lib.Store(producer.array(3))
+        address, y = store.address(), store.release()
+        assert y.data_ptr() == address and y.untyped_storage().resizable()
+
+
 def test_adopted_device_memory_is_on_the_calls_device(lib):
     x = unordered(4, device=1)
     adopted = lib.adopt_kept(x)

@@ -138,8 +138,9 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
 [[gnu::noinline]] Ref invoke_in_setting(const KernelState& state, const Checker& call,
                                         const TensorSource& source, const Like& like) {
   const Leases leases(call);
+  // One of two objects may take device memory from the other.
   if (!call.plan.has_results && !call.plan.uses_device && !call.reads_managed_memory() &&
-      call.plan.function->takes_context == 0) {
+      call.plan.function->takes_context == 0 && call.kernel.objects.size() < 2) {
     return invoke_plainly(state, call, source, like);
   }
   Setting setting{like.object};

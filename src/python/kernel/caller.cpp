@@ -73,8 +73,9 @@ Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool m
   try {
     if (!on_device) return framework.allocate(tensor, needed, {});
     DeviceWork& queued = start_work(tensor.device.id);
-    if (setting != nullptr) reside_on(queued.ready_for(framework));
-    return queued.allocate(framework, tensor, needed, arena_);
+    Owned made = queued.allocate(framework, tensor, needed, arena_);
+    if (!has_objects()) return made;
+    return reside_on(queued.ready_for(framework), std::move(made));
   } catch (const PythonError&) {
     throw_detached();
   }
@@ -89,8 +90,9 @@ void PythonCaller::open_device() {
   }
 }
 
-void PythonCaller::reside_on(const StreamRef& own) const {
-  if (call_->plan.has_objects) setting->residence.add(device.id, own);
+Owned PythonCaller::reside_on(const StreamRef& own, Owned tensor) const {
+  setting->residence.add(device.id, own);
+  return Postponement::allow_for(std::move(tensor));
 }
 
 const Threads& PythonCaller::threads() const {
@@ -112,6 +114,7 @@ void PythonCaller::poll() {
 
 Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {
   const bool is_queued = work && is_cuda_memory(tensor->tensor.device);
+  if (is_queued && setting != nullptr) Postponement::disallow_for(tensor);
   const StreamRef ready = is_queued ? work->ready_for(framework) : StreamRef{};
   const Framework& placed = framework.has_host_devices() ? beside_tensors(framework) : framework;
   return placed.wrap(std::move(tensor), ready);

@@ -69,8 +69,10 @@ class PythonCaller final : public Invocation {
   void open_device() override;
   void poll() override;
 
-  /// Notes that an object may come to own memory that is freed on `own`.
-  void reside_on(const StreamRef& own) const;
+  [[nodiscard]] bool has_objects() const { return call_ != nullptr && call_->plan.has_objects; }
+
+  /// For device memory that an object may come to own, and that is freed on `own`.
+  [[nodiscard]] Owned reside_on(const StreamRef& own, Owned tensor) const;
 
   [[gnu::always_inline]] const Reading* find(auto accept) const {
     if (call_ != nullptr) return find_reading(*call_, accept);

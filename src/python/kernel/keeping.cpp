@@ -55,10 +55,10 @@ Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
       const auto* made = argument.is_new ? static_cast<const NewOutput*>(&argument) : nullptr;
       Ref owner = made != nullptr ? owner_of(*made, stream)
                                   : owner_of(static_cast<const Reading&>(argument), stream);
-      if (stream != nullptr) {
-        reside_on(made != nullptr ? work->ready_for(*array_of(*made).framework) : *stream);
-      }
-      return manage(part, DetachedRef(std::move(owner)));
+      Owned kept = manage(part, DetachedRef(std::move(owner)));
+      if (stream == nullptr || !has_objects()) return kept;
+      return reside_on(made != nullptr ? work->ready_for(*array_of(*made).framework) : *stream,
+                       std::move(kept));
     } catch (const std::exception&) {
       rethrow_at(call_->kernel.parameters[argument.rule->parameter].name);
     }

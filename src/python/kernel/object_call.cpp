@@ -59,7 +59,9 @@ void join_objects(const Checker& call, const Leases& leases, PythonCaller& calle
   for (const Leases::Lease& lease : leases) check_device(call.kernel, lease, device);
   try {
     DeviceWork& work = caller.start_work(device);
-    for (const StreamRef& stream : residence.streams) work.join(stream, device);
+    bool is_elsewhere = false;
+    for (const StreamRef& stream : residence.streams) is_elsewhere |= work.join(stream, device);
+    if (is_elsewhere) caller.setting->postponement.emplace();
   } catch (const std::exception&) {
     rethrow_at(call.kernel.name + "()");
   }

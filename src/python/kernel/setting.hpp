@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "python/interop/framework.hpp"
+#include "python/streams/postponement.hpp"
 #include "python/streams/residence.hpp"
 
 namespace dlspan::python {
@@ -16,6 +18,7 @@ struct Setting {
   PyObject* like;  ///< The call's own, or null.
   Frameworks frameworks{};
   Residence residence{};  ///< Of the device memory that its objects have, or may come to have.
+  std::optional<Postponement> postponement{};  ///< While its work is on another stream than theirs.
 };
 
 }  // namespace dlspan::python

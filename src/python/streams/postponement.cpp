@@ -1,0 +1,56 @@
+#include "python/streams/postponement.hpp"
+
+#include <new>
+#include <utility>
+
+#include "core/tensor/overlap.hpp"
+#include "python/cpython/errors.hpp"
+
+namespace dlspan::python {
+namespace {
+
+constinit thread_local Postponement* innermost = nullptr;
+
+}  // namespace
+
+struct Postponement::Keeper {
+  explicit Keeper(Owned tensor) : original(std::move(tensor)) {}
+  Keeper(Keeper&&) = default;
+
+  ~Keeper() {
+    if (!original || innermost == nullptr) return;
+    try {
+      innermost->dropped_.push_back(std::move(original));
+    } catch (const std::bad_alloc&) {
+      static_cast<void>(original.release());  // A leak is the safe side.
+    }
+  }
+
+  mutable Owned original;
+};
+
+Postponement::Postponement() noexcept : outer_(std::exchange(innermost, this)) {}
+
+Postponement::~Postponement() {
+  innermost = outer_;
+  const ExceptionScope pending;
+  dropped_.clear();
+}
+
+Owned Postponement::allow_for(Owned tensor) {
+  const TensorRef described = describe(*tensor);
+  return manage(described, Keeper(std::move(tensor)));
+}
+
+void Postponement::disallow_for(Owned& tensor) {
+  const auto* keeper = keeper_of<Keeper>(*tensor);
+  if (keeper == nullptr) return;
+  // Whoever held it may have changed its description.
+  const TensorRef now = describe(*tensor);
+  const TensorRef before = describe(*keeper->original);
+  if (now.dtype == before.dtype && now.readonly == before.readonly && is_same_memory(now, before)) {
+    tensor = std::move(keeper->original);
+  }
+}
+
+}  // namespace dlspan::python
