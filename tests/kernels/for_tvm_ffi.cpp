@@ -132,6 +132,11 @@ void keep_then_fail(Tensor x) {
   TVM_FFI_THROW(ValueError) << "failed after keeping";
 }
 
+void keep_then_interrupt(Tensor x) {
+  keep(x);
+  interrupt();
+}
+
 void square_and_keep(Tensor x, Tensor y) {
   square(x, y);
   keep(y);
@@ -185,6 +190,7 @@ EXPORT(fail);
 EXPORT(interrupt);
 EXPORT(keep);
 EXPORT(keep_then_fail);
+EXPORT(keep_then_interrupt);
 EXPORT(square_and_keep);
 EXPORT(use_scratch);
 EXPORT(total_kept);

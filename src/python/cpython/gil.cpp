@@ -4,7 +4,6 @@
 #include <unwind.h>
 
 #include "core/platform/threads.hpp"
-#include "python/cpython/errors.hpp"
 
 // Before 3.14, a daemon thread that asks for the GIL during exit is unwound by pthread_exit, from
 // wherever we ran Python code or a deleter. That would run our destructors without the GIL, or

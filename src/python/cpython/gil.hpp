@@ -1,6 +1,7 @@
 // Letting go of the GIL, taking it, and holding an object where nobody knows who has it.
 #pragma once
 
+#include "python/cpython/errors.hpp"
 #include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
@@ -28,6 +29,18 @@ class GilAcquire {
  private:
   PyGILState_STATE state_;
 };
+
+/// Runs `body` with the GIL, for a kernel that may be running without it. What it throws needs
+/// none. An exception that is set stays so: a wrapped function may have left an interrupt.
+[[gnu::always_inline]] inline auto with_gil(const auto& body) {
+  const GilAcquire gil;
+  const ExceptionScope pending;
+  try {
+    return body();
+  } catch (const PythonError&) {
+    throw_detached();
+  }
+}
 
 /// Whether this thread may still take the GIL. While the interpreter exits, only its own may.
 bool can_take_gil() noexcept;

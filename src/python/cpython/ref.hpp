@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <iterator>
 #include <optional>
 #include <string_view>
 #include <type_traits>
@@ -133,6 +134,12 @@ inline Ref to_python(double value) { return Ref::own(PyFloat_FromDouble(value));
 inline Ref to_python(void* address) { return Ref::own(PyLong_FromVoidPtr(address)); }
 Ref to_python(std::string_view text);
 inline Ref to_python(const char* text) { return to_python(std::string_view(text)); }
+
+/// A `bytes` of any contiguous range of bytes or characters.
+Ref to_bytes(const auto& range) {
+  return Ref::own(
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(range.data()), std::ssize(range)));
+}
 
 template <class Integer>
   requires std::is_integral_v<Integer>

@@ -69,25 +69,17 @@ Owned PythonCaller::allocate(const TensorRef& tensor, Requirement needed, bool m
   const bool on_device = tensor.device != cpu;
   const Framework& framework = framework_for(on_device);
   if (!on_device && !framework.allocates_on_host(may_return)) return allocate_host(tensor, needed);
-  const GilAcquire gil;
-  try {
+  return with_gil([&] {
     if (!on_device) return framework.allocate(tensor, needed, {});
     DeviceWork& queued = start_work(tensor.device.id);
     Owned made = queued.allocate(framework, tensor, needed, arena_);
     if (!has_objects()) return made;
     return reside_on(queued.ready_for(framework), std::move(made));
-  } catch (const PythonError&) {
-    throw_detached();
-  }
+  });
 }
 
 void PythonCaller::open_device() {
-  const GilAcquire gil;
-  try {
-    start_work(default_device(setting->like));
-  } catch (const PythonError&) {
-    throw_detached();
-  }
+  with_gil([&] { start_work(default_device(setting->like)); });
 }
 
 Owned PythonCaller::reside_on(const StreamRef& own, Owned tensor) const {
@@ -108,8 +100,7 @@ const Threads& PythonCaller::threads() const {
 void PythonCaller::poll() {
   // Python runs signal handlers on no other thread, so those need not wait for the GIL.
   if (!is_main_thread() || !can_take_gil()) return;
-  const GilAcquire gil;
-  if (PyErr_CheckSignals() != 0) throw_detached();
+  with_gil([] { checked(PyErr_CheckSignals()); });
 }
 
 Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {

@@ -48,11 +48,10 @@ Ref owner_of(const NewOutput& output, const StreamRef* stream) {
 }  // namespace
 
 Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
-  const GilAcquire gil;
   const StreamRef* stream = argument.rule->on_device && work ? &work->work() : nullptr;
-  try {
+  const auto* made = argument.is_new ? static_cast<const NewOutput*>(&argument) : nullptr;
+  return with_gil([&] {
     try {
-      const auto* made = argument.is_new ? static_cast<const NewOutput*>(&argument) : nullptr;
       Ref owner = made != nullptr ? owner_of(*made, stream)
                                   : owner_of(static_cast<const Reading&>(argument), stream);
       Owned kept = manage(part, DetachedRef(std::move(owner)));
@@ -62,9 +61,7 @@ Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
     } catch (const std::exception&) {
       rethrow_at(call_->kernel.parameters[argument.rule->parameter].name);
     }
-  } catch (const PythonError&) {
-    throw_detached();
-  }
+  });
 }
 
 }  // namespace dlspan::python

@@ -163,7 +163,7 @@ Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   return make_tuple(
       tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); }),
       tuple_of(std::ssize(classes), [&](auto i) { return describe_class(*classes[i]); }),
-      Ref::own(PyBytes_FromStringAndSize(code.data(), std::ssize(code))));
+      to_bytes(code));
 }
 
 /// Makes `function` what `__call__` finds by name, and leaves the types' slots as they are.

@@ -17,19 +17,15 @@ constinit const python::Constant make_exception("dlspan._wrap", "exception_for")
 [[noreturn]] void rethrow_for_caller(const ForeignError& error, DlsContext& context) {
   if (python_caller_of(context) == nullptr) fail(DLS_RUNTIME_ERROR, error.what());
   const python::GilAcquire gil;
-  try {
-    if (PyErr_Occurred() != nullptr) python::throw_python_error();
-    const auto bytes = [](const std::string& text) {
-      return python::Ref::own(PyBytes_FromStringAndSize(text.data(), std::ssize(text)));
-    };
-    const std::string& name = call_of(context).kernel.name;
-    const python::Ref exception = python::call(make_exception, python::to_python(name),
-                                               bytes(error.kind), bytes(error.message));
-    PyErr_SetObject(python::as_object(Py_TYPE(exception.get())), exception);
-    python::throw_python_error();
-  } catch (const python::PythonError&) {
-    python::throw_detached();
+  if (PyErr_Occurred() == nullptr) {
+    python::guarded([&] {
+      const python::Ref exception =
+          python::call(make_exception, python::to_python(call_of(context).kernel.name),
+                       python::to_bytes(error.kind), python::to_bytes(error.message));
+      PyErr_SetObject(python::as_object(Py_TYPE(exception.get())), exception);
+    });
   }
+  python::throw_detached();
 }
 
 [[noreturn]] void fail_kept(const std::string& what) {

@@ -116,12 +116,7 @@ const MdspanObject& checked_state(PyObject* self) {
   fail(DLS_TYPE_ERROR, "an Mdspan comes from a view's as_mdspan()");
 }
 
-Ref to_bytes(PyObject* self) {
-  const auto bytes = checked_state(self).bytes.bytes();
-  return Ref::own(
-      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)));
-}
-
+Ref bytes(PyObject* self) { return to_bytes(checked_state(self).bytes.bytes()); }
 Ref cpp_type(PyObject* self) { return to_python(checked_state(self).bytes.cpp_type()); }
 Ref view(PyObject* self) { return checked_state(self).view; }
 
@@ -147,7 +142,7 @@ void add_mdspan_methods(TypeParts& parts) {
 }
 
 void add_mdspan(PyObject* module) {
-  static PyMethodDef methods[] = {method<to_bytes>("__bytes__"), {}};
+  static PyMethodDef methods[] = {method<bytes>("__bytes__"), {}};
   static PyGetSetDef properties[] = {
       property<cpp_type>("cpp_type", "The C++ type, to instantiate a kernel template with."),
       property<view>("view", "The view, which this keeps alive."),

@@ -123,12 +123,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_Del(self);
 }
 
-Ref to_bytes(PyObject* self) {
-  const cuda::TensorMapBytes bytes = tensor_map_of(self).bytes;
-  return Ref::own(
-      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)));
-}
-
+Ref bytes(PyObject* self) { return to_bytes(tensor_map_of(self).bytes); }
 Ref view(PyObject* self) { return tensor_map_of(self).view; }
 Ref device(PyObject* self) { return to_python(view_of(view(self)).tensor.device); }
 
@@ -160,7 +155,7 @@ void add_tensor_map_methods(TypeParts& parts) {
 
 void add_tensor_map(PyObject* module) {
   static PyMethodDef methods[] = {
-      method<to_bytes>("__bytes__"),
+      method<bytes>("__bytes__"),
       method<replace_address>("replace_address",
                               "replace_address($self, /, tensor)\n--\n\n"
                               "Describes another tensor of the same dtype, shape and strides."),

@@ -69,6 +69,13 @@ def test_tensor_that_the_function_keeps_holds_its_memory_until_dropped(m, functi
 
 
 @pytest.mark.readers
+def test_interrupted_function_keeps_its_tensor_and_its_interrupt(m, x, framework):
+    with pytest.raises(KeyboardInterrupt):
+        wrap(m.keep_then_interrupt, "x[n]: float32")(framework.array(x))
+    assert m.total_kept() == 6
+
+
+@pytest.mark.readers
 def test_kept_torch_tensor_outlasts_a_change_of_its_storage(m):
     x = torch.ones(1 << 16)
     wrap(m.keep, "x[n]: float32")(x)
