@@ -113,6 +113,10 @@ DLSPAN_EXPORT_AS("Table.of_row", "matrix[m, n], row",
                  [](Context& ctx, Span<const double, 2> matrix, int row) {
                    return Table{ctx.keep(matrix.row(row))};
                  });
+DLSPAN_EXPORT_AS("Table.of_any", "values[n]", dlspan::convert,
+                 [](Context& ctx, Span<const double, 1> values) {
+                   return Table{ctx.keep(values)};
+                 });
 DLSPAN_EXPORT_AS("Table.__getstate__", "self", [](Context& ctx, const Table& self) {
   return ctx.adopt(std::vector<double>(self.values.begin(), self.values.end()));
 });

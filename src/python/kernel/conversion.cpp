@@ -19,6 +19,9 @@ class CopyReader final : public Reader {
     read_within(attribute(object, "tensor"), tensor, claim, request);
     claim.origin = attribute(object, "origin");  // `object` holds it.
     claim.framework = reader_for(Py_TYPE(claim.origin)).framework;
+    // Nobody else has the copy, and whoever keeps it has no use for the original.
+    claim.lacks_pin = false;
+    claim.keep.is_sufficient = true;
   }
 };
 

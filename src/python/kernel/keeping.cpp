@@ -14,9 +14,10 @@ Ref view_of_claim(const Reading& reading, const StreamRef* stream) {
   Ref object = new_view(view_type);
   View& view = view_of(object);
   view.describe(reading);
-  view.exporter = Ref::borrow(reading.object);
+  if (!reading.claim->keep.is_sufficient) view.exporter = Ref::borrow(reading.object);
   std::swap(view.keep, reading.claim->keep);
   reading.claim->keep.object = object;
+  reading.claim->keep.is_sufficient = true;
   if (is_cuda_memory(reading.device)) view.order(Home(reading.claim->home), stream);
   return object;
 }
@@ -35,9 +36,9 @@ Ref owner_of(const Reading& reading, const StreamRef* stream) {
     fail(DLS_TYPE_ERROR, "a number has no memory for the kernel to keep; pass a tensor of rank 0");
   }
   const Claim* claim = reading.claim;
-  const bool holds = claim != nullptr && (claim->keep.object || claim->keep.managed);
-  return holds && !reading.reader->tracks_writes ? view_of_claim(reading, stream)
-                                                 : view_anew(reading.object, reading, stream);
+  const bool holds = claim != nullptr && (claim->keep.object || claim->keep.managed) &&
+                     !claim->lacks_pin && !reading.reader->tracks_writes;
+  return holds ? view_of_claim(reading, stream) : view_anew(reading.object, reading, stream);
 }
 
 Ref owner_of(const NewOutput& output, const StreamRef* stream) {

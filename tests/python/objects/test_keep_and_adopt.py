@@ -3,6 +3,7 @@
 import array
 import gc
 import weakref
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -67,6 +68,15 @@ def test_kept_memory_is_what_the_call_saw(lib):
     assert producer.made[0]() is None
 
 
+def test_kept_conversion_holds_the_copy_alone(lib, mutable_framework):
+    values = mutable_framework.array(np.arange(3, dtype="f"))
+    table, watcher = lib.Table.of_any(values), weakref.ref(values)
+    del values
+    assert watcher() is None and table.doubled().tolist() == [0, 2, 4]
+    assert isinstance(table.doubled(), mutable_framework.array_type)
+    assert lib.Table.of_any([1, 2]).at(1) == 2
+
+
 def test_kept_buffer_cannot_be_resized(lib):
     values = array.array("d", [1, 2])
     table = lib.Table(values)
@@ -82,6 +92,16 @@ def test_kept_torch_memory_survives_rebinding_and_holds_no_graph(lib):
     values.set_(torch.zeros(50_000).double())
     del values
     assert watcher() is None and table.at(49_999) == 49_999
+
+
+@pytest.mark.skipif(not dlspan._core.native_readers, reason="only the native reader pins")
+@pytest.mark.parametrize("forwarded", [False, True])
+def test_kept_torch_memory_survives_a_resize(lib, forwarded):
+    values = torch.arange(1000.0).double()
+    table = lib.Table(SimpleNamespace(__dlpack__=values.__dlpack__) if forwarded else values)
+    values.resize_(100_000)
+    _would_reuse_it = [torch.zeros(1000, dtype=torch.float64) for _ in range(20)]
+    assert table.doubled().tolist() == list(range(0, 2000, 2))
 
 
 def test_kept_tensor_may_be_written_and_dropped_on_another_thread(lib, mutable_framework):
