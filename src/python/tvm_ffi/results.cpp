@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/tensor/allocation.hpp"
 #include "core/tensor/validate.hpp"
 #include "python/interop/convert.hpp"
 
@@ -43,6 +44,32 @@ bool has_type(const DlsTensor& tensor, const DlsType& type) {
          (has(type, DLS_TYPE_ON_DEVICE) ? is_cuda_memory : is_host_accessible)(tensor.device);
 }
 
+bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
+  switch (layout) {
+    case DLS_LAYOUT_CONTIGUOUS: return is_row_major(tensor);
+    case DLS_LAYOUT_COLUMN_MAJOR: return is_column_major(tensor);
+    case DLS_LAYOUT_UNIT_STRIDE:
+      return tensor.rank == 0 || tensor.extents().back() == 1 || tensor.steps().back() == 1;
+    default: return true;
+  }
+}
+
+/// A program that PyTorch has compiled reads the tensor by the strides that the signature implies.
+void check_layout(const TensorRef& tensor, const DlsType& type) {
+  if (tensor.size() == 0) return;
+  if (!has_layout(tensor, type.layout)) {
+    fail(DLS_TYPE_ERROR, "the function gave a tensor of shape ", to_string(tensor.extents()),
+         " and strides ", to_string(tensor.steps()),
+         ", which is not the layout that the signature ",
+         "has for it; write 'strided' after its type");
+  }
+  if ((type.alignment != 0 && tensor.address() % type.alignment != 0) ||
+      !has_aligned_rows(tensor, type)) {
+    fail(DLS_TYPE_ERROR, "the function gave a tensor that is not aligned to ",
+         std::max(type.alignment, type.row_alignment), " bytes, as the signature has it");
+  }
+}
+
 std::string describe_value(const OwnedValue& value) {
   if (value.tag == Tag::integer) return concat("the int ", value.integer);
   if (is_sequence(value)) return concat("an array of ", size_of(value), " values");
@@ -66,9 +93,6 @@ struct TensorKeeper {
 };
 
 }  // namespace
-
-/// The tensors among the results, until all of those have passed.
-struct Results::Taken : std::vector<Owned> {};
 
 class Results::Untyped final : public python::UntypedResult {
  public:
@@ -158,7 +182,8 @@ std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type,
     }
     case DLS_KIND_TENSOR:
       if (value.tag != Tag::tensor || !has_type(value.as<TensorObject>().tensor, type)) return {};
-      return DlsValue{.owned = taken.emplace_back(take_tensor(std::move(value))).get(), .size = 0};
+      check_layout(describe(*taken.emplace_back(take_tensor(std::move(value)))), type);
+      return DlsValue{.owned = taken.back().get(), .size = 0};
     default: return is_sequence(value) ? convert_list(value, type, taken) : std::nullopt;
   }
 }

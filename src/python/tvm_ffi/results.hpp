@@ -4,6 +4,7 @@
 #include <dlspan/abi.h>
 
 #include <optional>
+#include <vector>
 
 #include "core/call/operand.hpp"
 #include "python/kernel/results.hpp"
@@ -25,7 +26,8 @@ class Results {
 
  private:
   class Untyped;
-  struct Taken;
+  /// The tensors among the results, until all of those have passed.
+  using Taken = std::vector<Owned>;
 
   [[nodiscard]] std::optional<DlsValue> convert(OwnedValue& value, const DlsType& type,
                                                 Taken& taken) const;

@@ -229,6 +229,32 @@ def test_returned_value_of_another_type_is_refused(m, x, function, returned, mes
         wrap(m[function], f"x[n]: float32 -> {returned}")(x)
 
 
+@pytest.mark.parametrize(
+    ("words", "taken"),
+    [
+        ("", "c offset"),
+        ("column_major", "f"),
+        ("unit_stride", "c rows offset"),
+        ("strided", "c f rows steps offset"),
+        ("strided aligned 32", "c f rows steps"),
+        ("unit_stride aligned 8", "c rows"),
+    ],
+)
+def test_returned_tensor_must_have_the_layout_that_the_signature_gives(m, words, taken):
+    base = np.from_dlpack(dlspan.empty((4, 6), "float32"))
+    tensors = {"c": base, "f": base.T, "rows": base[:, :4], "steps": base[:, ::2]}
+    tensors["offset"] = base.reshape(1, 24)[:, 1:]
+    if words == "column_major":
+        del tensors["offset"]  # One row is both.
+    kernel = wrap(m.echo, f"x[_, _]: float32 strided -> y: tensor[float32, 2] {words}")
+    for name, each in tensors.items():
+        if name in taken.split():
+            assert kernel(each).ctypes.data == each.ctypes.data
+        else:
+            with pytest.raises(TypeError, match="the function gave a tensor .* the signature has"):
+                kernel(each)
+
+
 def test_other_objects_are_refused_by_name(m):
     with pytest.raises(TypeError, match=r"the result: it is ffi\.Map"):
         wrap(m.make_map, "")()
