@@ -9,7 +9,9 @@
 // wherever we ran Python code or a deleter. That would run our destructors without the GIL, or
 // abort at a noexcept frame. The unwinder consults the personality routine at each such frame, and
 // the linker's --wrap makes this one ours. So the thread stops for good, as it does in newer
-// Pythons. NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+// Pythons.
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 
 using Personality = _Unwind_Reason_Code(int, _Unwind_Action, _Unwind_Exception_Class,

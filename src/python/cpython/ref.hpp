@@ -125,6 +125,10 @@ inline bool is_true(PyObject* object) {
          (object != Py_False && object != nullptr && checked(PyObject_IsTrue(object)) != 0);
 }
 
+inline bool is_number(PyObject* object) {
+  return PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object);
+}
+
 inline PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObject*>(type); }
 inline PyTypeObject* as_type(PyObject* type) { return reinterpret_cast<PyTypeObject*>(type); }
 inline const char* type_name(PyObject* object) { return Py_TYPE(object)->tp_name; }

@@ -55,6 +55,13 @@ Ref to_python(Extents extents) {
   return tuple_of(std::ssize(extents), [&](Py_ssize_t i) { return to_python(extents[i]); });
 }
 
+Ref byte_strides_or_none(const TensorRef& tensor) {
+  if (is_row_major(tensor)) return none();
+  return tuple_of(tensor.rank, [&](auto axis) {
+    return to_python(byte_stride(tensor, static_cast<int>(axis)));
+  });
+}
+
 Ref to_python(DType dtype) { return call(dtype_from_bits, to_python(bits_of(dtype))); }
 
 Ref to_python(Device device) {
@@ -95,7 +102,7 @@ std::vector<std::int64_t> to_extents(PyObject* object) {
   return extents;
 }
 
-void add_conversions(PyObject* module) {
+void add_dtypes_and_devices(PyObject* module) {
   static PyMethodDef functions[] = {method<dtype_name>("dtype_name"),
                                     method<parse_dtype_name>("parse_dtype"),
                                     method<device_name>("device_name"),

@@ -12,6 +12,9 @@ namespace dlspan::python {
 
 Ref to_python(Extents extents);
 
+/// As NumPy and its like take strides: in bytes, and None for row-major.
+Ref byte_strides_or_none(const TensorRef& tensor);
+
 /// A `dlspan.DType`.
 Ref to_python(DType dtype);
 
@@ -49,6 +52,6 @@ Device to_device(PyObject* object);
 /// Takes an integer or a sequence of them.
 std::vector<std::int64_t> to_extents(PyObject* object);
 
-void add_conversions(PyObject* module);
+void add_dtypes_and_devices(PyObject* module);
 
 }  // namespace dlspan::python

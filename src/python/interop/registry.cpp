@@ -13,6 +13,7 @@ namespace {
 constexpr std::array protocols{table_reader, dlpack_reader, capsule_reader, buffer_reader};
 
 std::span<const Registration> registrations;
+
 unsigned version_of(PyTypeObject* type) {
 #if PY_VERSION_HEX >= 0x030C0000
   PyUnstable_Type_AssignVersionTag(type);

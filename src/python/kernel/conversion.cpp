@@ -36,8 +36,7 @@ struct Question {
 Question to_question(const Arguments& arguments) {
   static const Parameters parse("fits", {"kernel", "overload", "parameter", "tensor"}, 4);
   const auto [object, overload, parameter, tensor] = parse(arguments);
-  if (!is_kernel(object)) fail(DLS_TYPE_ERROR, "expected a dlspan.Kernel, got ", type_name(object));
-  const Kernel& kernel = state_of(object).kernel;
+  const Kernel& kernel = to_kernel(object).kernel;
   const Plan& plan = kernel.plans.at(to_integer(overload));
   return {kernel, plan, plan.rules.at(to_integer(parameter)), tensor};
 }

@@ -2,7 +2,6 @@
 #include "python/cpython/gil.hpp"
 #include "python/interop/capsule.hpp"
 #include "python/kernel/caller.hpp"
-#include "python/kernel/numbers.hpp"
 #include "python/kernel/results.hpp"
 #include "python/view/view.hpp"
 

@@ -31,6 +31,7 @@ void deallocate(PyObject* self) {
   PyObject_Free(self);
 }
 
+/// Without the class, if it has one.
 Ref name(PyObject* self) {
   const std::string& whole = state_of(self).kernel.name;
   return to_python(whole.substr(whole.find('.') + 1));
@@ -39,8 +40,8 @@ Ref name(PyObject* self) {
 Ref qualified_name(PyObject* self) { return to_python(state_of(self).kernel.name); }
 Ref has_objects(PyObject* self) { return to_python(state_of(self).kernel.plans[0].has_objects); }
 Ref signature(PyObject* self) { return to_python(state_of(self).kernel.signature); }
-Ref path(PyObject* self) { return attribute(state_of(self).path, "path"); }
-Ref file(PyObject* self) { return Ref::borrow(state_of(self).path); }
+Ref path(PyObject* self) { return attribute(state_of(self).file, "path"); }
+Ref file(PyObject* self) { return Ref::borrow(state_of(self).file); }
 Ref description(PyObject* self) { return describe_kernel(state_of(self).kernel); }
 Ref python_signature(PyObject* self) { return call(make_signature, self); }
 Ref doc(PyObject* self) { return call(make_doc, self); }
@@ -96,11 +97,11 @@ Ref torch_bridge(PyObject* self) {
   return imported_type("torch", "Tensor") ? call(find_bridge, self) : none();
 }
 
-Ref reduce(PyObject* self) { return call(reduce_kernel, self, state_of(self).path); }
+Ref reduce(PyObject* self) { return call(reduce_kernel, self, state_of(self).file); }
 
 Ref copy(PyObject* self) {
   const KernelState& state = state_of(self);
-  Ref result = new_kernel(state.kernel, state.path);
+  Ref result = new_kernel(state.kernel, state.file);
   state_of(result).release_gil = state.release_gil.load();
   state_of(result).heeded = state.heeded.load();
   state_of(result).native = native(self);
@@ -111,8 +112,8 @@ Ref copy(PyObject* self) {
 
 /// A copy for a library that was loaded with this `like=`, which may be None.
 Ref copy_for_library(PyObject* self, const Arguments& arguments) {
-  static constinit const Parameters parameters("_for_library", {"like", "classes"}, 2);
-  const auto [like, classes] = parameters(arguments);
+  static const Parameters parse("_for_library", {"like", "classes"}, 2);
+  const auto [like, classes] = parse(arguments);
   Ref result = copy(self);
   state_of(result).classes = Ref::borrow(classes);
   try {
@@ -133,7 +134,7 @@ PyObject* repr(PyObject* self) {
 // A property named `__module__` would hide the type's own.
 PyObject* function_attribute(PyObject* self, PyObject* name) {
   if (PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "__module__") == 0) {
-    return PyObject_GetAttrString(state_of(self).path, "module");
+    return PyObject_GetAttrString(state_of(self).file, "module");
   }
   return PyObject_GenericGetAttr(self, name);
 }
@@ -151,9 +152,9 @@ Ref describe_class(const DlsClass& type) {
                     to_python(reinterpret_cast<std::uintptr_t>(&type)));
 }
 
-Ref load_kernels(PyObject* /*module*/, PyObject* path) {
+Ref load_kernels(PyObject* /*module*/, PyObject* library_file) {
   PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path, static_cast<void*>(&encoded)) == 0) throw_python_error();
+  if (PyUnicode_FSConverter(library_file, static_cast<void*>(&encoded)) == 0) throw_python_error();
   const Ref bytes = Ref::steal(encoded);
   std::string code;
   // With the GIL, as for an import, so that no other thread forks with a library half loaded.
@@ -161,7 +162,7 @@ Ref load_kernels(PyObject* /*module*/, PyObject* path) {
   const auto& kernels = library.kernels();
   const auto& classes = library.classes();
   return make_tuple(
-      tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], path); }),
+      tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], library_file); }),
       tuple_of(std::ssize(classes), [&](auto i) { return describe_class(*classes[i]); }),
       to_bytes(code));
 }
@@ -177,22 +178,22 @@ Ref show_call(PyObject* /*module*/, PyObject* function) {
 
 }  // namespace
 
-KernelState::KernelState(const Kernel& source, PyObject* library_path)
-    : kernel(source), path(Ref::borrow(library_path)), release_gil(!source.keeps_gil) {}
+KernelState::KernelState(const Kernel& source, PyObject* its_file)
+    : kernel(source), file(Ref::borrow(its_file)), release_gil(!source.keeps_gil) {}
 
 Ref result_type_of(const Kernel& kernel, const std::vector<std::string>& fields) {
   return call(make_result_type, to_python(kernel.name),
               tuple_of(std::ssize(fields), [&](auto i) { return to_python(fields[i]); }));
 }
 
-Ref new_kernel(const Kernel& kernel, PyObject* path) {
-  const bool has_module = attribute(path, "module").get() != Py_None;
+Ref new_kernel(const Kernel& kernel, PyObject* file) {
+  const bool has_module = attribute(file, "module").get() != Py_None;
   PyTypeObject* type = has_module ? function_type : kernel_type;
   auto* object = PyObject_New(KernelObject, receiver_of(kernel) != nullptr ? method_type : type);
   if (object == nullptr) throw_python_error();
   object->call = call_kernel;
   object->weak_references = nullptr;
-  new (&object->state) KernelState(kernel, path);
+  new (&object->state) KernelState(kernel, file);
   Ref result = Ref::steal(&object->base);
 
   KernelState& state = object->state;
@@ -205,7 +206,10 @@ Ref new_kernel(const Kernel& kernel, PyObject* path) {
   return result;
 }
 
-bool is_kernel(PyObject* object) { return PyObject_TypeCheck(object, kernel_type) != 0; }
+const KernelState& to_kernel(PyObject* object) {
+  if (PyObject_TypeCheck(object, kernel_type) != 0) return state_of(object);
+  fail(DLS_TYPE_ERROR, "expected a dlspan.Kernel, got ", type_name(object));
+}
 
 void add_kernels(PyObject* module) {
   static PyMemberDef members[] = {

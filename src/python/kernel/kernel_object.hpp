@@ -15,13 +15,13 @@ namespace dlspan::python {
 
 /// What a call needs besides the core's Kernel.
 struct KernelState {
-  KernelState(const Kernel& source, PyObject* library_path);
+  KernelState(const Kernel& source, PyObject* its_file);
 
   const Kernel& kernel;
   /// Interned for good: the parameters' names, then "like".
   std::vector<PyObject*> names;
   Ref result_type;  ///< The named tuple, if the results form one.
-  Ref path;         ///< Path-like: a `dlspan._library.File`.
+  Ref file;         ///< A `dlspan._library.File`, or a wrapped kernel's `Origin`.
   std::atomic<bool> release_gil;
   std::atomic<Watchers> heeded = watcher::usual;
   Ref native = none();  ///< A `dlspan._native.Native`, if frameworks may record and trace it.
@@ -48,13 +48,14 @@ struct KernelObject : KernelHead {
   KernelState state;
 };
 
-/// `path` keeps `kernel` alive, unless that lasts for good.
-Ref new_kernel(const Kernel& kernel, PyObject* path);
+/// `file` keeps `kernel` alive, unless that lasts for good.
+Ref new_kernel(const Kernel& kernel, PyObject* file);
 
 /// The named tuple with these fields.
 Ref result_type_of(const Kernel& kernel, const std::vector<std::string>& fields);
 
-bool is_kernel(PyObject* object);
+/// Throws a TypeError unless `object` is a kernel.
+const KernelState& to_kernel(PyObject* object);
 
 inline KernelState& state_of(PyObject* kernel) {
   return reinterpret_cast<KernelObject*>(kernel)->state;

@@ -6,10 +6,6 @@
 
 namespace dlspan::python {
 
-inline bool is_number(PyObject* object) {
-  return PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object);
-}
-
 /// The most that one number takes.
 inline constexpr std::size_t number_bytes = 16;
 

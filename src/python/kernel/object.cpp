@@ -1,7 +1,5 @@
 #include "python/kernel/object.hpp"
 
-#include <tuple>
-
 #include "python/cpython/function.hpp"
 #include "python/cpython/gil.hpp"
 
@@ -24,8 +22,8 @@ void deallocate(PyObject* self) {
 
 /// The end of `__init__`: `made` is what the constructor returned, and nobody else has it.
 Ref move_object(PyObject* /*module*/, const Arguments& arguments) {
-  static constinit const Parameters parameters("move_object", {"made", "into"}, 2);
-  const auto [made, into] = parameters(arguments);
+  static const Parameters parse("move_object", {"made", "into"}, 2);
+  const auto [made, into] = parse(arguments);
   if (!is_object(made) || !is_object(into)) {
     fail(DLS_TYPE_ERROR, "expected a dlspan.Object, got ",
          type_name(is_object(made) ? into : made));
@@ -35,7 +33,7 @@ Ref move_object(PyObject* /*module*/, const Arguments& arguments) {
       !head_of(into).state.compare_exchange_strong(empty, state.get())) {
     fail(DLS_TYPE_ERROR, "a ", type_name(into), " cannot be initialised twice");
   }
-  std::ignore = state.release();
+  static_cast<void>(state.release());
   return none();
 }
 

@@ -4,7 +4,6 @@
 
 #include "python/interop/registry.hpp"
 #include "python/kernel/kernel_object.hpp"
-#include "python/kernel/numbers.hpp"
 #include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {

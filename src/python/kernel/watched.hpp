@@ -11,8 +11,7 @@ struct Sighting {
   const Reader* reader = nullptr;  ///< The first that found any.
 };
 
-/// Asks the reader of each tensor, in a list or not. It may run Python
-/// code.
+/// Asks the reader of each tensor, in a list or not. It may run Python code.
 Sighting find_watchers(const Kernel& kernel, Objects objects, Watchers heeded);
 
 /// Hands the call to the adapter of the framework that is watching. `like` may be null.

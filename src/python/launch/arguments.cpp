@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
 
+#include "python/cpython/buffer.hpp"
 #include "python/view/mdspan.hpp"
 #include "python/view/tensor_map.hpp"
 #include "python/view/view.hpp"
@@ -29,9 +29,7 @@ bool is_c_value(PyObject* object) {
 }
 
 cuda::Argument copy_bytes(PyObject* object, Arena& arena) {
-  Py_buffer buffer;
-  checked(PyObject_GetBuffer(object, &buffer, PyBUF_SIMPLE));
-  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
+  const BufferScope buffer(object, PyBUF_SIMPLE);
   auto* copy = arena.take<std::byte>(buffer.len);
   std::copy_n(static_cast<const std::byte*>(buffer.buf), buffer.len, copy);
   return {copy, static_cast<std::size_t>(buffer.len)};
@@ -86,7 +84,7 @@ void read_argument(PyObject* object, cuda::Argument& bytes, Pointee& pointee, Ar
   } else if (PyBytes_CheckExact(object) || is_c_value(object)) {
     // Before the numbers, since NumPy's float64 is a float, but one with a size.
     bytes = copy_bytes(object, arena);
-  } else if (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object)) {
+  } else if (is_number(object)) {
     bytes = {nullptr, 0};
   } else if (object == Py_None) {
     bytes = store<void*>(nullptr, arena);

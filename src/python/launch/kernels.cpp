@@ -43,7 +43,7 @@ class Cache {
 
 }  // namespace
 
-std::shared_ptr<const LoadedKernel> to_kernel(PyObject* object, int device) {
+std::shared_ptr<const LoadedKernel> to_loaded_kernel(PyObject* object, int device) {
   static constinit const Constant kernel_handle("dlspan._launch", "kernel_handle");
   static Cache& cache = *new Cache;
   const auto load = [&](PyObject* address, cuda::HandleKind kind, bool is_cooperative) {

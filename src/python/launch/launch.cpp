@@ -81,7 +81,7 @@ Ref launch(PyObject* /*module*/, const Arguments& arguments) {
   }
 
   auto [stream, device] = place_launch(arguments.values[0], pointees);
-  const auto loaded = to_kernel(arguments.values[2], device);
+  const auto loaded = to_loaded_kernel(arguments.values[2], device);
   config.is_cooperative |= loaded->is_cooperative;
   const auto sizes = loaded->kernel.parameter_sizes();
   for (std::size_t i = 0; i < count && count == sizes.size(); ++i) {

@@ -45,9 +45,9 @@ bool is_own_on(PyObject* resource, Device device) {
 /// What `DeviceMemoryResource.allocate` gives, without running Python code.
 Region allocate_own(PyObject* resource, DlsResource& own, std::size_t bytes, StreamRef stream) {
   void* data = nullptr;
-  Ref lease = lease_memory(own, bytes, stream, data);
+  const Ref owner = allocate_with_owner(own, bytes, stream, data);
   Region region{.buffer = Ref::own(PyType_GenericAlloc(as_type(buffer_class), 0)),
-                .keeper = make_tuple(Py_None, lease),
+                .keeper = make_tuple(Py_None, owner),
                 .data = static_cast<std::byte*>(data),
                 .bytes = static_cast<std::int64_t>(bytes),
                 .device = own.device,

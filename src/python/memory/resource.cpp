@@ -179,7 +179,8 @@ DlsResource& resource_in(PyObject* capsule) {
   return *static_cast<DlsResource*>(resource);
 }
 
-Ref lease_memory(DlsResource& resource, std::size_t bytes, const StreamRef& stream, void*& data) {
+Ref allocate_with_owner(DlsResource& resource, std::size_t bytes, const StreamRef& stream,
+                        void*& data) {
   void* handle = stream.handle.value_or(nullptr);
   data = allocate(resource, bytes, handle);
   GiveBack<DetachedRef> give_back{&resource, bytes, handle, DetachedRef(stream.object)};

@@ -14,7 +14,8 @@ Ref to_python(DlsResource& resource);
 DlsResource& resource_in(PyObject* capsule);
 
 /// Allocates, sets `data`, and returns an object that gives the memory back when it goes.
-Ref lease_memory(DlsResource& resource, std::size_t bytes, const StreamRef& stream, void*& data);
+Ref allocate_with_owner(DlsResource& resource, std::size_t bytes, const StreamRef& stream,
+                        void*& data);
 
 void add_resources(PyObject* module);
 

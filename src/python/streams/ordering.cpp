@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <tuple>
 
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
@@ -37,7 +36,7 @@ void hold_until_done(cuda::Stream stream, Ref object, Keep keep) {
     owner = std::make_unique<Owner>();
     *owner = {std::move(object), std::move(keep)};
     cuda::hold_until_done(stream, release_owner, owner.get());
-    std::ignore = owner.release();
+    static_cast<void>(owner.release());
   } catch (const std::bad_alloc&) {
     wait_without_gil(stream);
   }

@@ -141,9 +141,7 @@ Ref cuda_array_interface(PyObject* self) {
                  to_string(tensor.dtype).c_str(), to_string(tensor.device).c_str());
     throw_python_error();
   }
-  const Ref strides = is_row_major(tensor) ? none() : tuple_of(tensor.rank, [&](auto axis) {
-    return to_python(byte_stride(tensor, static_cast<int>(axis)));
-  });
+  const Ref strides = byte_strides_or_none(tensor);
   const Ref data =
       make_tuple(to_python(tensor.size() != 0 ? tensor.data : nullptr), to_python(tensor.readonly));
   const Ref stream = view.stream.handle ? protocol_number(*view.stream.handle) : none();

@@ -104,9 +104,7 @@ int contains(PyObject* self, PyObject* number) {
 
 /// A Python number for a NumPy scalar that is one, which would else count as a tensor.
 Ref as_number(PyObject* value) {
-  if (PyLong_Check(value) || PyFloat_Check(value) || PyComplex_Check(value)) {
-    return Ref::borrow(value);
-  }
+  if (is_number(value)) return Ref::borrow(value);
   return is_subclass(Py_TYPE(value), "numpy", "generic") ? scalar(make_view(value)) : Ref();
 }
 

@@ -67,10 +67,8 @@ Ref allocate_block(int device, Requirement needed) {
 }
 
 Ref new_array(const TensorRef& tensor, PyObject* pointer) {
-  const Ref strides = is_row_major(tensor) ? none() : tuple_of(tensor.rank, [&](auto axis) {
-    return to_python(byte_stride(tensor, static_cast<int>(axis)));
-  });
-  return call(array_type, to_python(tensor.extents()), descr_of(tensor.dtype), pointer, strides);
+  return call(array_type, to_python(tensor.extents()), descr_of(tensor.dtype), pointer,
+              byte_strides_or_none(tensor));
 }
 
 class CupyFramework final : public Framework {

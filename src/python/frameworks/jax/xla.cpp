@@ -15,11 +15,6 @@
 namespace dlspan::python {
 namespace {
 
-const KernelState& to_kernel(PyObject* object) {
-  if (is_kernel(object)) return state_of(object);
-  fail(DLS_TYPE_ERROR, "expected a dlspan.Kernel, got ", type_name(object));
-}
-
 bool has_element_type(DType dtype) {
   return std::ranges::count(xla::element_types, dtype, &xla::ElementType::dtype) > 0;
 }
@@ -74,8 +69,8 @@ Ref describe_tensors(const Param& parameter, const DlsValue& value) {
 
 /// Checks a call as the handler will check the real one.
 Ref dry_run(PyObject* /*module*/, const Arguments& arguments) {
-  static const Parameters<3> parameters("dry_run", {"kernel", "arguments", "device"}, 3);
-  const auto [object, given, device] = parameters(arguments);
+  static const Parameters parse("dry_run", {"kernel", "arguments", "device"}, 3);
+  const auto [object, given, device] = parse(arguments);
   const Kernel& kernel = to_kernel(object).kernel;
   const Ref tuple = Ref::own(PySequence_Tuple(given));
   Arena arena;
@@ -114,8 +109,8 @@ Ref name_arguments(PyObject* /*module*/, const Arguments& arguments) {
 }
 
 Ref enrol(PyObject* /*module*/, const Arguments& arguments) {
-  static const Parameters<2> parameters("enrol", {"kernel", "identity"}, 2);
-  const auto [kernel, identity] = parameters(arguments);
+  static const Parameters parse("enrol", {"kernel", "identity"}, 2);
+  const auto [kernel, identity] = parse(arguments);
   return to_python(xla::enrol(to_kernel(kernel).kernel, std::string(to_text(identity))));
 }
 

@@ -8,6 +8,7 @@
 #include "python/interop/convert.hpp"
 
 namespace dlspan::python {
+
 void import_numpy() {
   static std::atomic<bool> imported = false;
   if (imported.load(std::memory_order_acquire)) return;

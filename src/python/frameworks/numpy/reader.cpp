@@ -1,9 +1,9 @@
 // NumPy arrays and scalars, ml_dtypes' included.
 #include <algorithm>
-#include <memory>
 
 #include "core/tensor/overlap.hpp"
 #include "core/tensor/validate.hpp"
+#include "python/cpython/buffer.hpp"
 #include "python/frameworks/numpy/api.hpp"
 #include "python/frameworks/numpy/numpy.hpp"
 #include "python/interop/native_reader.hpp"
@@ -27,9 +27,7 @@ bool is_readonly(const PyArrayObject_fields& array) {
 void read_public(PyObject* object, TensorRef& tensor, Arena& arena) {
   static constinit const Constant dtype_getter("numpy", "ndarray.dtype.__get__");
   const DType dtype = dtype_of_descr(call(dtype_getter, object));
-  Py_buffer buffer;
-  checked(PyObject_GetBuffer(object, &buffer, PyBUF_STRIDES));
-  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
+  const BufferScope buffer(object, PyBUF_STRIDES);
   tensor = {{buffer.buf, cpu, 0, dtype, nullptr, nullptr, 0}, buffer.readonly != 0};
   make_axes(tensor, buffer.ndim, arena);
   std::copy_n(buffer.shape, buffer.ndim, tensor.shape);
