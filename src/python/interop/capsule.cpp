@@ -1,5 +1,7 @@
 #include "python/interop/capsule.hpp"
 
+#include <tuple>
+
 #include "python/cpython/errors.hpp"
 #include "python/cpython/gil.hpp"
 
@@ -24,7 +26,7 @@ Ref make_capsule(std::unique_ptr<Managed, CallDeleter> tensor) {
     tensor.reset();
     throw PythonError();
   }
-  static_cast<void>(tensor.release());
+  std::ignore = tensor.release();
   return capsule;
 }
 

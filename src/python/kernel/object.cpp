@@ -1,5 +1,7 @@
 #include "python/kernel/object.hpp"
 
+#include <tuple>
+
 #include "python/cpython/function.hpp"
 #include "python/cpython/gil.hpp"
 
@@ -33,7 +35,7 @@ Ref move_object(PyObject* /*module*/, const Arguments& arguments) {
       !head_of(into).state.compare_exchange_strong(empty, state.get())) {
     fail(DLS_TYPE_ERROR, "a ", type_name(into), " cannot be initialised twice");
   }
-  static_cast<void>(state.release());
+  std::ignore = state.release();
   return none();
 }
 

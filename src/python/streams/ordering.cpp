@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <tuple>
 
 #include "cuda/hold.hpp"
 #include "cuda/stream.hpp"
@@ -36,7 +37,7 @@ void hold_until_done(cuda::Stream stream, Ref object, Keep keep) {
     owner = std::make_unique<Owner>();
     *owner = {std::move(object), std::move(keep)};
     cuda::hold_until_done(stream, release_owner, owner.get());
-    static_cast<void>(owner.release());
+    std::ignore = owner.release();
   } catch (const std::bad_alloc&) {
     wait_without_gil(stream);
   }

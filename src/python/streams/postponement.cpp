@@ -1,6 +1,7 @@
 #include "python/streams/postponement.hpp"
 
 #include <new>
+#include <tuple>
 #include <utility>
 
 #include "core/tensor/overlap.hpp"
@@ -22,7 +23,7 @@ struct Postponement::Keeper {
     try {
       innermost->dropped_.push_back(std::move(original));
     } catch (const std::bad_alloc&) {
-      static_cast<void>(original.release());  // A leak is the safe side.
+      std::ignore = original.release();  // A leak is the safe side.
     }
   }
 

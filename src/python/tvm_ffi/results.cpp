@@ -4,6 +4,7 @@
 #include <dlspan/error.hpp>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "core/tensor/allocation.hpp"
@@ -150,7 +151,7 @@ void Results::fill(OwnedValue returned, DlsValue* results) const {
     }
     results[i] = *result;
   }
-  for (Owned& tensor : taken) static_cast<void>(tensor.release());
+  for (Owned& tensor : taken) std::ignore = tensor.release();
 }
 
 /// Nothing if the value is of another type, and then it is left as it is.

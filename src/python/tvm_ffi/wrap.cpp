@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <tuple>
 
 #include "python/cpython/function.hpp"
 #include "python/kernel/kernel_object.hpp"
@@ -26,7 +27,7 @@ Ref to_capsule(std::unique_ptr<Callee> callee) {
   Ref capsule = Ref::own(PyCapsule_New(callee.get(), nullptr, [](PyObject* self) {
     delete static_cast<Callee*>(PyCapsule_GetPointer(self, nullptr));
   }));
-  static_cast<void>(callee.release());
+  std::ignore = callee.release();
   return capsule;
 }
 
