@@ -1,11 +1,17 @@
-"""The Python classes of a library's objects. Stored pickles name `rebuild_object`."""
+"""The Python classes of a library's objects. Stored pickles name the two `rebuild_` functions.
+
+cloudpickle copies a class that it cannot import, member by member, and in the same process writes
+those members back. So each member must come out of a pickle as what it was.
+"""
 
 from __future__ import annotations
 
+import copy
 import copyreg
+import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from dlspan._core import Kernel, Object, move_object
 from dlspan._signature import results_of
@@ -17,21 +23,23 @@ Reducer = Callable[["Class"], _Reduced]
 
 
 class Factory:
-    """How a library's class makes its objects. It pickles as that class."""
+    """The exports that make a class's objects. It pickles as a reference to that class."""
 
     cls: Class
 
-    def __init__(self, constructor: Kernel | None, restore: Kernel | None, reduce: Reducer) -> None:
-        """`restore` takes what `__getstate__` returns."""
-        self.constructor = constructor
-        self.restore = restore
+    def __init__(self, name: str, kernels: Mapping[str, Kernel], reduce: Reducer) -> None:
+        self.name = name
+        self.constructor = kernels.get(name)
+        self.save = kernels.get(f"{name}.__getstate__")
+        self.restore = kernels.get(f"{name}.__setstate__", self.constructor)
+        self.duplicate = kernels.get(f"{name}.__copy__")
         self.reduce = reduce
 
     def __reduce__(self) -> _Reduced:
-        return self.reduce(self.cls)
+        return rebuild_factory, self.reduce(self.cls)
 
-    def __deepcopy__(self, memo: object) -> Class:
-        return self.cls
+    def __deepcopy__(self, memo: object) -> Factory:
+        return self
 
 
 class Class(type):
@@ -40,76 +48,111 @@ class Class(type):
     __factory__: Factory
 
 
+def _is_exported(cls: type) -> bool:
+    """False for a subclass in Python."""
+    return "__factory__" in vars(cls)
+
+
 def _reduce_class(cls: Class) -> _Reduced | str:
-    return cls.__factory__.reduce(cls) if "__factory__" in vars(cls) else cls.__qualname__
+    return cls.__factory__.reduce(cls) if _is_exported(cls) else cls.__qualname__
 
 
 copyreg.pickle(Class, _reduce_class)
 
 
 def make_class(
-    name: str,
-    doc: str,
-    kernels: Mapping[str, Kernel],
-    module: str | None,
-    reduce: Reducer,
+    name: str, doc: str, kernels: Mapping[str, Kernel], module: str | None, reduce: Reducer
 ) -> Class:
     """`kernels` are a library's, by their exported names."""
-    methods = {each.__name__: each for key, each in kernels.items() if key.startswith(f"{name}.")}
-    constructor = kernels.get(name)
-    # It makes an object, and so is not what pickle would take it for.
-    restore = methods.pop("__setstate__", constructor)
-    docs = [inspect.cleandoc(doc), constructor and constructor.__doc__]
-    members = {
+    factory = Factory(name, kernels, reduce)
+    docs = [inspect.cleandoc(doc), factory.constructor and factory.constructor.__doc__]
+    members: dict[str, object] = {
         "__slots__": (),
         "__module__": module or "dlspan",
         "__doc__": "\n\n".join(filter(None, docs)) or None,
-        "__factory__": (factory := Factory(constructor, restore, reduce)),
-        "__init__": _initialiser(name, constructor),
+        "__factory__": factory,
+        "__init__": _initialiser(factory),
         "__reduce__": _reduce_object,
     }
-    if "__copy__" in methods:
-        members["__deepcopy__"] = lambda self, memo: self.__copy__()
-    factory.cls = Class(name, (Object,), members | methods)
+    for key, kernel in kernels.items():
+        # `__setstate__` makes an object, and so is not what pickle would take it for.
+        if key.startswith(f"{name}.") and kernel is not factory.restore:
+            is_equality = kernel.__name__ in ("__eq__", "__ne__")
+            members[kernel.__name__] = _comparison(kernel) if is_equality else kernel
+    if factory.duplicate is not None:
+        members |= {"__copy__": _copy_object, "__deepcopy__": _copy_object}
+    factory.cls = Class(name, (Object,), members)
     return factory.cls
 
 
-def _initialiser(name: str, constructor: Kernel | None) -> Callable[..., None]:
-    def refuse(self: Object, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(f"{name} has no constructor; its objects come from the library's functions")
-
-    if constructor is None:
-        return refuse
-
+def _initialiser(factory: Factory) -> Callable[..., None]:
     def __init__(self: Object, /, *args: Any, **kwargs: Any) -> None:
-        move_object(constructor(*args, **kwargs), self)
+        if factory.constructor is None:
+            raise TypeError(
+                f"{factory.name} has no constructor; its objects come from the library's functions"
+            )
+        move_object(factory.constructor(*args, **kwargs), self)
 
-    parameters = constructor.__signature__.parameters
-    own = inspect.Parameter(
-        "_" * ("self" in parameters) + "self", inspect.Parameter.POSITIONAL_ONLY
-    )
-    vars(__init__)["__signature__"] = inspect.Signature([own, *parameters.values()])
-    __init__.__qualname__, __init__.__doc__ = f"{name}.__init__", constructor.__doc__
+    __init__.__qualname__ = f"{factory.name}.__init__"
+    if (constructor := factory.constructor) is not None:
+        parameters = constructor.__signature__.parameters
+        own_name = "_self" if "self" in parameters else "self"
+        own = inspect.Parameter(own_name, inspect.Parameter.POSITIONAL_ONLY)
+        vars(__init__)["__signature__"] = inspect.Signature([own, *parameters.values()])
+        __init__.__doc__ = constructor.__doc__
     return __init__
 
 
+def _comparison(kernel: Kernel) -> Callable[[Object, object], object]:
+    """Python compares an object with anything, as in `x in items`, and expects no error."""
+
+    def compare(self: Object, other: object) -> object:
+        try:
+            return kernel(self, other)
+        except TypeError:
+            if isinstance(other, type(self)):
+                raise
+            return NotImplemented
+
+    compare.__doc__ = kernel.__doc__
+    return compare
+
+
 def _reduce_object(self: Any) -> _Reduced:
-    cls = type(self)
-    exported = next(each for each in cls.__mro__ if "__factory__" in vars(each))
-    save, name = vars(exported).get("__getstate__"), exported.__name__
-    if save is None or cls.__factory__.restore is None:
-        lacking = "__getstate__" if save is None else "__setstate__"
+    cls, factory = type(self), self.__factory__
+    if factory.save is None or factory.restore is None:
+        name, lacking = factory.name, "__getstate__" if factory.save is None else "__setstate__"
         raise TypeError(f"cannot pickle or copy a {name}: its library exports no {name}.{lacking}")
-    state = save(self)
+    state = factory.save(self)
     if not isinstance(state, tuple):
-        state = (state,) if results_of(save) else ()
+        state = (state,) if results_of(factory.save) else ()
     # Given the class itself, cloudpickle would make another one like it.
-    arguments = cls.__factory__ if cls is exported else cls, tuple(state)
-    return rebuild_object, arguments, None if cls is exported else object.__getstate__(self)
+    return rebuild_object, (factory if _is_exported(cls) else cls, tuple(state)), _attributes(self)
 
 
-def rebuild_object(cls: Any, state: tuple[Any, ...]) -> Object:
-    cls = cls.cls if isinstance(cls, Factory) else cls  # `copy.copy` unpickles nothing.
+def _copy_object(self: Any, memo: dict[int, object] | None = None) -> Any:
+    """Only a deep copy has a `memo`. The attributes are set as for any other class."""
+    make = functools.partial(_as_instance, type(self), self.__factory__.duplicate(self))
+    return copy._reconstruct(self, memo, make, (), _attributes(self))  # type: ignore[attr-defined]
+
+
+def _attributes(self: Object) -> object:
+    """The state that a subclass in Python adds."""
+    save = type(self).__getstate__
+    return object.__getstate__(self) if isinstance(save, Kernel) else save(self)
+
+
+def _as_instance(cls: Any, made: Object) -> Object:
     self: Object = Object.__new__(cls)
-    move_object(cls.__factory__.restore(*state), self)
+    move_object(made, self)
     return self
+
+
+def rebuild_factory(rebuild: Callable[..., Class], arguments: tuple[Any, ...]) -> Factory:
+    return rebuild(*arguments).__factory__
+
+
+def rebuild_object(maker: Any, state: tuple[Any, ...]) -> Object:
+    """`maker` is a Factory, or a subclass in Python."""
+    cls: Any = maker.cls if isinstance(maker, Factory) else maker
+    return _as_instance(cls, cls.__factory__.restore(*state))

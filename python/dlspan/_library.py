@@ -6,6 +6,7 @@ and a key that `rebuild` does not know is ignored.
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import operator
@@ -196,22 +197,22 @@ def rebuild(state: dict[str, Any]) -> object:
             if found := _find(state):
                 _loaded[key] = found
             elif "package" in state:
-                return operator.attrgetter(state["kernel"])(
-                    importlib.import_module(state["package"])
-                )
+                package = importlib.import_module(state["package"])
+                return operator.attrgetter(state["kernel"])(package)
             else:
                 raise _not_found(Path(state["path"]))
         file = _loaded[key].file
     library = Library(file, like=state.get("like"))
+    exports, wanted = dict(vars(library)), state.get("kernel")
+    if wanted is not None and "." in wanted:
+        # Other libraries share a method's class, so its settings go to a copy.
+        exports[wanted] = copy.copy(operator.attrgetter(wanted)(library))
     for name, release_gil in state["release_gil"].items():
-        if isinstance(kernel := _member(library, name), Kernel):
+        if isinstance(kernel := exports.get(name), Kernel):
             kernel.release_gil = release_gil
             for framework, fields in state.get("registered", {}).get(name, {}).items():
                 set_options(kernel, framework, from_fields(fields))
-    if "kernel" not in state:
-        return library
-    name, dot, method = state["kernel"].partition(".")
-    return getattr(library[name], method) if dot else library[name]
+    return library if wanted is None else exports[wanted]
 
 
 def _like_of(kernel: Kernel) -> object:
@@ -220,15 +221,11 @@ def _like_of(kernel: Kernel) -> object:
     return "jax" if jax and isinstance(like, type) and issubclass(like, jax.Array) else like
 
 
-def _member(owner: object, exported_name: str) -> object:
-    """None if it has no such thing."""
-    for name in exported_name.split("."):
-        owner = getattr(owner, name, None)
-    return owner
-
-
 def _offers(module: str, member: Kernel | type) -> bool:
-    return _member(sys.modules.get(module), member.__qualname__) is member
+    found: object = sys.modules.get(module)
+    for name in member.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is member
 
 
 def _locate(path: str | os.PathLike[str], module: str | None) -> File:

@@ -10,6 +10,7 @@ import pydoc
 import shutil
 import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -78,6 +79,27 @@ def test_pickle_outlives_a_rebuild(make_package, tmp_path, statement, choose, us
         print(*array.array("f", bytes(pickle.loads({pickled!r}){use}(array.array("f", [4])))))
     """
     assert run_python(script, cwd=tmp_path) == "8.0\n"
+
+
+@pytest.mark.parametrize("statement", [LOADS, LOADS_BY_PATH], ids=["for the module", "by path"])
+def test_pickle_of_a_class_or_its_object_outlives_a_rebuild(make_package, tmp_path, statement):
+    kit = make_package(statement, kernels("members"))
+    pickled = pickle.dumps((kit.Box, kit.Box(3), kit.Box.get, kit.Box(4).get))
+    with (tmp_path / "kit/lib.so").open("ab") as file:
+        file.write(b"rebuilt")
+    script = f"""
+        import pickle
+        Box, box, get, bound = pickle.loads({pickled!r})
+        import kit
+        print(Box is type(box) is kit.Box, get(box), bound())
+    """
+    assert run_python(script, cwd=tmp_path) == "True 3 4\n"
+
+
+def test_cloudpickle_makes_no_copy_of_a_modules_class(make_package, tmp_path):
+    pickled = cloudpickle.dumps(make_package(library=kernels("members")).Box)
+    script = f"import kit, pickle; print(pickle.loads({pickled!r}) is kit.Box)"
+    assert run_python(script, cwd=tmp_path) == "True\n"
 
 
 def test_library_is_looked_for_in_every_folder_of_the_package(make_package, tmp_path):
