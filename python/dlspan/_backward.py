@@ -54,7 +54,8 @@ def bind_backward(forward: Kernel, backward: Callable[..., Any]) -> Backward:
     if not callable(backward):
         found = type(backward).__name__
         raise TypeError(f"backward must be a dlspan.Kernel or a function, not {found}")
-    name = getattr(backward, "__name__", type(backward).__name__)
+    label = "__qualname__" if isinstance(backward, Kernel) else "__name__"
+    name = getattr(backward, label, type(backward).__name__)
     inputs = {_PREFIX + n: each for n, each in inputs_of(forward).items() if each.kind in TENSORS}
     try:
         _check_unchanged(forward)
@@ -64,14 +65,16 @@ def bind_backward(forward: Kernel, backward: Callable[..., Any]) -> Backward:
         else:
             arguments, results = _bind_function(forward, backward), list(inputs)
     except _MisfitError as reason:
-        raise TypeError(f"{name} cannot be the backward of {forward.__name__}: {reason}") from None
+        raise TypeError(
+            f"{name} cannot be the backward of {forward.__qualname__}: {reason}"
+        ) from None
     return Backward(name, arguments, {each: each.removeprefix(_PREFIX) for each in results})
 
 
 def _check_unchanged(kernel: Kernel) -> None:
     for name, type_ in inputs_of(kernel).items():
         if type_.writable:
-            raise _MisfitError(f"{kernel.__name__} changes its input {name} in place")
+            raise _MisfitError(f"{kernel.__qualname__} changes its input {name} in place")
 
 
 def _match(forward: Kernel, is_required: dict[str, bool]) -> dict[str, tuple[Source, Type]]:
@@ -129,7 +132,7 @@ def _offered(forward: Kernel) -> dict[str, tuple[Source, Type]]:
             continue
         if _PREFIX + name in offered:
             raise TypeError(
-                f"{forward.__name__} cannot have a backward: {_PREFIX + name} would name both "
+                f"{forward.__qualname__} cannot have a backward: {_PREFIX + name} would name both "
                 f"its own parameter and the gradient of {name}"
             )
         offered[_PREFIX + name] = Source("gradient", name), each

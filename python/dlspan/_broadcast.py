@@ -69,7 +69,7 @@ def number_rules(kernel: Kernel, own_dtype: Callable[[DType], Any]) -> dict[str,
     tensors = sorted((i for i, t in enumerate(inputs.values()) if t.kind in TENSORS), key=is_fixed)
     return {
         name: (
-            f"{kernel.__name__}(): {name}",
+            f"{kernel.__qualname__}(): {name}",
             i,
             overloads,
             tuple(each for each in (rules[i].dtype_source, *tensors) if each is not None),

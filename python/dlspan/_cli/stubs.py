@@ -150,7 +150,7 @@ def _function(name: str, kernel: Kernel, parameters: list[str], returns: str = "
 def _returns(kernel: Kernel) -> str:
     results = _results(kernel._description)
     if _fields(kernel):
-        return f"_{kernel.__qualname__.replace('.', '_')}_result"
+        return f"_{kernel.__qualname__.replace('.', '__')}_result"
     if kernel._description.overloads[0].returns_tuple:
         return f"_builtins.tuple[{', '.join(results) or '()'}]"
     return results[0] if results else "None"

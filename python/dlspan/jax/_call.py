@@ -29,7 +29,7 @@ class Target:
     def __init__(self, kernel: Kernel, vectorized: bool) -> None:
         description = kernel._description
         self.kernel = kernel
-        self.name = kernel.__name__
+        self.name = kernel.__qualname__
         self.vectorized = vectorized
         self.parameters = description.parameters
         self.overloads = description.overloads

@@ -57,7 +57,7 @@ class _Listed(_Traced, Listed):
 
     def fit(self, dtype: DType, slot: Slot) -> Any:
         if not _exists(dtype):
-            raise TypeError(f"{slot.kernel.__name__}(): a list {_lacks(dtype)}")
+            raise TypeError(f"{slot.kernel.__qualname__}(): a list {_lacks(dtype)}")
         return jnp.asarray(self.tensor.astype(dtype.dtype))
 
 

@@ -53,7 +53,7 @@ def register(
 def function_for(kernel: Kernel, options: Options) -> Function:
     if options.side_effects:
         raise TypeError(
-            f"{kernel.__name__} cannot be a JAX function: it was registered with side effects, and "
+            f"{kernel.__qualname__} cannot be a JAX function: it was registered with side effects, and "
             "XLA may drop or merge calls"
         )
     return Function(kernel, options.backward, options.vectorized)

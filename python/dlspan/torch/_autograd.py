@@ -52,7 +52,7 @@ class _Places:
     """Where each input and result lies among the leaves, and what a node does with each leaf."""
 
     def __init__(self, schema: Schema, derivative: Derivative | None, lengths: _Lengths) -> None:
-        self.kernel = schema.kernel.__name__
+        self.kernel = schema.kernel.__qualname__
         self.derivative = derivative
         types = schema.inputs | schema.results
         self.lengths = dict(zip(types, lengths, strict=True))
@@ -159,7 +159,7 @@ class Autograd:
         lengths: list[int | None] = []
         inputs = _spread(inputs, schema.inputs.values(), lengths)
         written = self.written(args, kwargs) if schema.written else []
-        check_writable(schema.kernel.__name__, written)
+        check_writable(schema.kernel.__qualname__, written)
         leaves = [*inputs, *apply(*inputs, (self, run, args, kwargs, lengths))]
         mark_overwritten(written, inputs, _excuse(schema, None, ""))
         places = self.places(tuple(lengths))
@@ -278,7 +278,7 @@ def _spread(values: Iterable[Any], types: Iterable[Type], lengths: list[int | No
 
 
 def _excuse(schema: Schema, derivative: Derivative | None, input_: str) -> str:
-    name = schema.kernel.__name__
+    name = schema.kernel.__qualname__
     if derivative is not None:
         backward = derivative.binding.name
         return f"{name} has no gradient for {input_}: {backward} has no output grad_{input_}"

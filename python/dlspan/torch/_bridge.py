@@ -25,7 +25,7 @@ class Bridge:
         self.overload = operator.overload
         schema = operator.definition.schema
         description = schema.description
-        self.name = kernel.__name__
+        self.name = kernel.__qualname__
         self.inputs = tuple(schema.inputs)
         self.tensors = tuple(schema.tensors)
         self.dtypes = tuple(name for name, each in schema.inputs.items() if each.kind == "dtype")

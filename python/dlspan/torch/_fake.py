@@ -43,7 +43,7 @@ def full_shapes(schema: Schema, inputs: dict[str, Any]) -> _Shapes:
 
 class _Call:
     def __init__(self, schema: Schema, arguments: dict[str, Any]) -> None:
-        self.name = schema.kernel.__name__
+        self.name = schema.kernel.__qualname__
         self.parameters = schema.description.parameters
         self.plan = schema.description.plan
         self.extents = Extents(self.name, self.plan)

@@ -44,7 +44,8 @@ class Definition:
         flags = options.vectorized, options.side_effects, options.autocast
         self.identity = schema.description.address, flags, backward or options.backward
         inner = backward and (backward.name, backward.definition.digest)
-        facts = __version__, kernel.path, schema.description._replace(address=0), flags, binding
+        export = kernel.path, kernel.__qualname__, schema.description._replace(address=0)
+        facts = __version__, export, flags, binding
         self.digest: str = hashlib.sha256(repr((facts, inner)).encode()).hexdigest()
 
     def python_backward(self) -> object:

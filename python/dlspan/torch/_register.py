@@ -75,7 +75,7 @@ def register(
         definition = _definition(kernel, options)
         holder = _by_name.get(name) if name else None
         if holder is not None and holder.definition.identity != definition.identity:
-            if holder.definition.schema.kernel.__name__ != kernel.__name__:
+            if holder.definition.schema.kernel.__qualname__ != kernel.__qualname__:
                 raise ValueError(f"{name} is registered already, with another kernel")
             _define(holder.name, definition, holder)
         operator = _find(definition)

@@ -124,7 +124,7 @@ class Schema:
         for overload in self.description.overloads:
             if all(map(_has_type, results[-len(overload.results) :], overload.results)):
                 return
-        name = self.kernel.__name__
+        name = self.kernel.__qualname__
         raise RuntimeError(f"{name}(): the result: a tensor is not of the type that was declared")
 
     def _check_unshared(self, results: Sequence[Any], arguments: list[Any]) -> None:
@@ -134,7 +134,7 @@ class Schema:
             for own in map(_bytes_of, filter(torch.is_tensor, tensors_in([value]))):
                 if any(max(own.start, each.start) < min(own.stop, each.stop) for each in seen):
                     raise RuntimeError(
-                        f"{self.kernel.__name__}(): the result {name} shares memory with another "
+                        f"{self.kernel.__qualname__}(): the result {name} shares memory with another "
                         "tensor of the call, which an operator's may not; return a copy"
                     )
                 seen.append(own)
@@ -156,7 +156,7 @@ class Schema:
         return all(each.on_device in given for each in results if each.kind in TENSORS)
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise TypeError(f"{self.kernel.__name__} cannot be a PyTorch operator: {reason}")
+        raise TypeError(f"{self.kernel.__qualname__} cannot be a PyTorch operator: {reason}")
 
     def _check_traceable(self, side_effects: bool) -> None:
         if not self.results and not self.written and not side_effects:

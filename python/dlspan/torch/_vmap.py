@@ -64,7 +64,7 @@ class Batching:
         )
 
     def check(self, unmapped: list[str]) -> None:
-        kernel = self.schema.kernel.__name__
+        kernel = self.schema.kernel.__qualname__
         for name in set(unmapped) & set(self.schema.written):
             raise RuntimeError(f"{kernel}() changes {name}, so vmap must map that too")
         for name, each in self.schema.results.items():
@@ -126,7 +126,9 @@ class Batching:
 
     def loop(self, arguments: dict[str, Any], size: int) -> Any:
         if size == 0:
-            raise RuntimeError(f"vmap cannot loop {self.schema.kernel.__name__}() over no items")
+            raise RuntimeError(
+                f"vmap cannot loop {self.schema.kernel.__qualname__}() over no items"
+            )
         results = (self.call(self.item(arguments, index)) for index in range(size))
         return [_stack(each) for each in zip(*results, strict=True)]
 
