@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dlspan._array_likes import is_instance
 from dlspan._core import Kernel, view
-from dlspan._inputs import Change, Input, Listed, Slot, Stored, read_input
+from dlspan._inputs import Change, Slot, Input, Listed, Stored, read_input
 from dlspan._signature import TENSORS, Type
 from dlspan._types import DType
 
@@ -134,7 +134,8 @@ class Converter:
     def _tensors(self, arguments: Sequence[Any]) -> Iterator[tuple[Place, Any]]:
         """Without what the call reads in its own way: absence, requests and numbers with a `#`."""
         for i, (value, type_) in enumerate(zip(arguments, self.types, strict=False)):
-            if type_.kind not in TENSORS or value is ... or isinstance(value, bool | None):
+            is_request = self.parameters[i].output and isinstance(value, bool)
+            if type_.kind not in TENSORS or value is ... or value is None or is_request:
                 continue
             if type_.kind == "tensor_list":
                 if isinstance(value, list | tuple):

@@ -27,6 +27,7 @@ class Bridge:
         description = schema.description
         self.name = kernel.__qualname__
         self.inputs = tuple(schema.inputs)
+        self.positional = sum(not each.keyword_only for each in description.parameters)
         self.tensors = tuple(schema.tensors)
         self.dtypes = tuple(name for name, each in schema.inputs.items() if each.kind == "dtype")
         self.scalars = tuple(name for name in self.inputs if name not in self.tensors)
@@ -43,7 +44,15 @@ class Bridge:
         self.plain_keywords = None if self.dtypes else frozenset(self.inputs)
 
     def by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.inputs[: len(args)], args, strict=True)) | kwargs
+        """It refuses the mistakes that a dict would hide from the call."""
+        if len(args) > self.positional:
+            most, count = self.positional, len(args)
+            raise TypeError(f"{self.name}() takes at most {most} positional arguments, not {count}")
+        given = dict(zip(self.inputs[: len(args)], args, strict=True))
+        for name in given:
+            if name in kwargs:
+                raise TypeError(f"{self.name}() got multiple values for argument '{name}'")
+        return given | kwargs
 
     def obstacle(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
         """Why the operator cannot make this call, if it cannot."""

@@ -132,7 +132,7 @@ def test_pythons_numbers_take_any_dtype_that_holds_them(lib):
     np.testing.assert_array_equal(lib.twice32([0.1, np.inf]), np.float32([0.2, np.inf]))
     assert lib.twice8([True, -3]).tolist() == [2, -6]
     assert lib.twice8([]).dtype == np.int8
-    assert lib.twice32(1.5).tolist() == 3
+    assert (lib.twice32(1.5).tolist(), lib.twice32(True).tolist()) == (3, 2)
     for kernel, x in (
         (lib.twice8, [128]),
         (lib.twice8, [1.0]),
@@ -289,6 +289,16 @@ def test_gradients_flow_through_a_copy(lib, wrap):
     assert (y.dtype, y.tolist()) == (torch.float64, [0, 4, 12])
     y.sum().backward()
     assert (a.grad.tolist(), b.grad.tolist()) == ([1, 0, 2, 0, 3, 0], [0, 2, 4])
+
+
+def test_an_argument_that_is_given_twice_is_refused_whoever_watches(lib):
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(TypeError, match="multiple values for argument 'a'"):
+        torch.compile(lambda x: lib.product(x, x, a=x), backend="eager")(x)
+    with pytest.raises(TypeError, match="multiple values for argument 'b'"):
+        lib.product(x, np.ones(2, "float32"), b=np.ones(2, "float32"))
+    with pytest.raises(TypeError, match="at most 2 positional arguments"):
+        torch.vmap(lambda x: lib.product(x, x, x))(x[None])
 
 
 def test_compiled_calls_convert_lists_of_tensors_and_other_layouts(lib):
