@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dlspan._array_likes import is_instance
 from dlspan._core import Kernel, view
-from dlspan._inputs import Change, Slot, Input, Listed, Stored, read_input
+from dlspan._inputs import Change, Destination, Input, Listed, Stored, read_input
 from dlspan._signature import TENSORS, Type
 from dlspan._types import DType
 
@@ -88,8 +88,8 @@ class Converter:
             i = place[0]
             tensor = each.tensor
             if choice is not None and not self.types[i].writable:
-                slot = Slot(kernel, choice.overload, i, self.overloads[choice.overload][i])
-                tensor = each.fit(choice.dtypes[place], slot)
+                into = Destination(kernel, choice.overload, i, self.overloads[choice.overload][i])
+                tensor = each.fit(choice.dtypes[place], into)
             if tensor is not each.value:
                 copies[place] = tensor
         return copies

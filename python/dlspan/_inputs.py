@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dlspan._array_likes import copy_of, is_array_like, is_instance
 from dlspan._core import Kernel, copy_to_fit, fits, view
 from dlspan._signature import Type
-from dlspan._types import DType
+from dlspan._types import CUDA, CUDA_MANAGED, DType
 
 _SEQUENCES = (list, tuple, range)
 _NUMBERS = (int, float, complex)
@@ -28,7 +28,7 @@ class Change(enum.IntEnum):
     ARRAY_CAST = enum.auto()
 
 
-class Slot(NamedTuple):
+class Destination(NamedTuple):
     """A parameter of one overload."""
 
     kernel: Kernel
@@ -68,7 +68,7 @@ class Input:
         """Where `change_to` gives None."""
         return f"has dtype {self.dtype}, which does not cast safely to {dtype}; cast it yourself"
 
-    def fit(self, dtype: DType, slot: Slot) -> Any:
+    def fit(self, dtype: DType, into: Destination) -> Any:
         """The tensor itself if it fits, and else a copy."""
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class Stored(Input):
             if is_written or not _numpy_can_read(value):
                 raise
             self.view = view(tensor := copy_of(value))
-        is_cuda = self.view.device[0] in (2, 13)  # DLPack's CUDA and managed memory
+        is_cuda = self.view.device.type in (CUDA, CUDA_MANAGED)
         super().__init__(value, self.view.dtype, host=self.view.is_host_accessible, cuda=is_cuda)
         self.tensor = tensor
 
@@ -102,12 +102,12 @@ class Stored(Input):
         kind = type(self.value).__name__
         return f"has dtype {self.dtype}, but must be {dtype}; a {kind} cannot be cast on its device"
 
-    def fit(self, dtype: DType, slot: Slot) -> Any:
+    def fit(self, dtype: DType, into: Destination) -> Any:
         if dtype == self.dtype:
-            return self.tensor if slot.takes(self.view) else slot.fit(self.view)
-        if slot.type.on_device and hasattr(self.value, "astype"):
-            return slot.fit(self.value.astype(dtype.dtype))
-        return slot.cast(self.view.to("numpy"), dtype)
+            return self.tensor if into.takes(self.view) else into.fit(self.view)
+        if into.type.on_device and hasattr(self.value, "astype"):
+            return into.fit(self.value.astype(dtype.dtype))
+        return into.cast(self.view.to("numpy"), dtype)
 
 
 class Listed(Input):
@@ -146,10 +146,10 @@ class Listed(Input):
     def refusal(self, dtype: DType) -> str:
         if self.has_width:
             return super().refusal(dtype)
-        return f"has a number that does not fit in {dtype}; round or clip the numbers first"
+        return f"has a number that does not fit in {dtype}; cast or clip the numbers first"
 
-    def fit(self, dtype: DType, slot: Slot) -> Any:
-        return slot.fit(self.tensor) if dtype == self.dtype else slot.cast(self.tensor, dtype)
+    def fit(self, dtype: DType, into: Destination) -> Any:
+        return into.fit(self.tensor) if dtype == self.dtype else into.cast(self.tensor, dtype)
 
     def _fits_in(self, dtype: DType) -> bool:
         import numpy as np

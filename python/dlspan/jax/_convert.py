@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from dlspan._convert import replace
 from dlspan._core import Kernel
-from dlspan._inputs import Change, Input, Listed, Slot, is_listed
+from dlspan._inputs import Change, Destination, Input, Listed, is_listed
 from dlspan._types import DType
 
 
@@ -43,7 +43,7 @@ class _Traced(Input):
 
 
 class _Array(_Traced):
-    def fit(self, dtype: DType, slot: Slot) -> Any:
+    def fit(self, dtype: DType, into: Destination) -> Any:
         return self.value if dtype == self.dtype else jnp.asarray(self.value).astype(dtype.dtype)
 
 
@@ -55,9 +55,9 @@ class _Listed(_Traced, Listed):
         if not self.has_width and self.change_to(narrow):
             self.dtype = narrow
 
-    def fit(self, dtype: DType, slot: Slot) -> Any:
+    def fit(self, dtype: DType, into: Destination) -> Any:
         if not _exists(dtype):
-            raise TypeError(f"{slot.kernel.__qualname__}(): a list {_lacks(dtype)}")
+            raise TypeError(f"{into.kernel.__qualname__}(): a list {_lacks(dtype)}")
         return jnp.asarray(self.tensor.astype(dtype.dtype))
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from dlspan._core import Kernel
-from dlspan._inputs import Change, Input, Slot
+from dlspan._inputs import Change, Destination, Input
 from dlspan._types import DType
 from dlspan.torch._exchange import explain, find_dtype
 
 
-class Tensor(Input):
+class _Tensor(Input):
     def __init__(self, value: Any, dtype: torch.dtype, device: str) -> None:
         host, cuda = device in ("cpu", "meta"), device in ("cuda", "meta")
         super().__init__(value, DType(dtype), host=host, cuda=cuda)
@@ -22,21 +22,21 @@ class Tensor(Input):
     def change_to(self, dtype: DType) -> Change | None:
         return super().change_to(dtype) if find_dtype(dtype) else None
 
-    def fit(self, dtype: DType, slot: Slot) -> Any:
-        if dtype == self.dtype and explain(self.value) is None and slot.takes(self.value):
+    def fit(self, dtype: DType, into: Destination) -> Any:
+        if dtype == self.dtype and explain(self.value) is None and into.takes(self.value):
             return self.value
         tensor = self.value.resolve_conj().resolve_neg()
-        tensor = conform(tensor, find_dtype(dtype) or tensor.dtype, slot.type.layout)
-        if explain(tensor) is not None or slot.takes(tensor):
+        tensor = converted(tensor, find_dtype(dtype) or tensor.dtype, into.type.layout)
+        if explain(tensor) is not None or into.takes(tensor):
             return tensor
-        return _realign(tensor, slot.type.layout, slot.type.row_alignment)
+        return _realign(tensor, into.type.layout, into.type.row_alignment)
 
 
-def read_tensor(value: torch.Tensor) -> Tensor | None:
+def read_tensor(value: torch.Tensor) -> _Tensor | None:
     """None unless it is dense, and of a dtype that DLPack has."""
     if value.layout == torch.strided and not value.is_nested and not value.is_quantized:
         with contextlib.suppress(TypeError):
-            return Tensor(value, value.dtype, value.device.type)
+            return _Tensor(value, value.dtype, value.device.type)
     return None
 
 
@@ -46,9 +46,9 @@ def targets(kernel: Kernel, kinds: dict[str, Any]) -> tuple[Any, ...]:
     It gives the name, the index in a list, the dtype and the layout for each that may be converted.
     """
 
-    def read(kind: str, is_written: bool) -> Tensor:
+    def read(kind: str, is_written: bool) -> _Tensor:
         dtype, device = kind.removeprefix("torch.").split()
-        return Tensor(None, getattr(torch, dtype), device)
+        return _Tensor(None, getattr(torch, dtype), device)
 
     converter = kernel._converter
     arguments = [kinds.get(name, ...) for name in converter.names]
@@ -63,11 +63,11 @@ def targets(kernel: Kernel, kinds: dict[str, Any]) -> tuple[Any, ...]:
     )
 
 
-def conform(tensor: torch.Tensor, dtype: torch.dtype, layout: str) -> torch.Tensor:
+def converted(tensor: torch.Tensor, dtype: torch.dtype, layout: str) -> torch.Tensor:
     """The tensor itself if it has the dtype and the layout. Dynamo traces this."""
     if layout == "column_major":
         rows = _reversed(tensor)
-        copy = conform(rows, dtype, "contiguous")
+        copy = converted(rows, dtype, "contiguous")
         return tensor if copy is rows else _reversed(copy)
     if tensor.dtype != dtype:
         order = torch.preserve_format if layout == "strided" else torch.contiguous_format

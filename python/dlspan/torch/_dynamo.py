@@ -10,7 +10,7 @@ import torch
 
 from dlspan._core import Kernel
 from dlspan._native import remedy
-from dlspan.torch._convert import conform, targets
+from dlspan.torch._convert import converted, targets
 from dlspan.torch._register import kernel_of
 from dlspan.torch._schema import torch_dtype
 
@@ -51,10 +51,10 @@ def _convert(bridge: Any, given: dict[str, Any]) -> dict[str, Any]:
             kinds.append((name, _constant_dtype(given[name])))
     for name, index, dtype, layout in _constant_targets(bridge.operator.name, tuple(kinds)):
         if index is None:
-            given[name] = conform(given[name], dtype, layout)
+            given[name] = converted(given[name], dtype, layout)
         else:
             items = given[name] = list(given[name])
-            items[index] = conform(items[index], dtype, layout)
+            items[index] = converted(items[index], dtype, layout)
     return given
 
 
