@@ -31,6 +31,7 @@ def tidy_commands(build: Path, only: Sequence[Path]) -> list[list[str | Path]]:
     import nanobind
     import pybind11
     import torch
+    import tvm_ffi.libinfo
 
     bench = build / "bench"
     python = f"-DPython_EXECUTABLE={sys.executable}"
@@ -45,6 +46,7 @@ def tidy_commands(build: Path, only: Sequence[Path]) -> list[list[str | Path]]:
     cuda = Path(sysconfig.get_path("platlib"), "nvidia/cu13/include")
     system = [sysconfig.get_path("include"), nanobind.include_dir(), pybind11.get_include()]
     system += [Path(torch.__file__).parent / "include", cuda, cuda / "cccl"]
+    system += [tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()]
     flags = ["-Iinclude", "-Isrc", *(f"-isystem{folder}" for folder in system)]
 
     def command(path: Path) -> list[str | Path]:

@@ -41,6 +41,7 @@ struct Lanes {
 // quiets one that `half` keeps. This is a macro since code takes its instructions from the function
 // that it stands in, and is assembly since <immintrin.h> takes longer to compile than all of
 // dlspan. `vector` is the constraint for a vector register, and the rest are the instructions.
+// NOLINTBEGIN(bugprone-macro-parentheses): a constraint takes none
 #define DLSPAN_DETAIL_CAST(name, lanes, target, vector, widen, extend, narrow)        \
   template <class From, class To, int Count = (lanes)>                                \
   [[gnu::flatten, target]] void name(const From* from, To* to, std::int64_t count) {  \
@@ -71,6 +72,7 @@ struct Lanes {
     }                                                                                 \
     cast_portably(from + i, to + i, count - i);                                       \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #if DLSPAN_X86_64
 #define DLSPAN_DETAIL_X86_CAST(name, lanes, instructions)                                      \

@@ -126,8 +126,9 @@ def _function_of(given: object) -> Any:
     if isinstance(found, function_type) and found.__chandle__() != 0:
         return found
     raise TypeError(
-        f"wrap(): function must be a tvm_ffi.Function or offer one, and this {type(given).__name__} "
-        "does not; pass one function of a module, and compile CuTe's with --enable-tvm-ffi"
+        f"wrap(): function must be a tvm_ffi.Function or offer one, and this "
+        f"{type(given).__name__} does not; pass one function of a module, and compile CuTe's with "
+        "--enable-tvm-ffi"
     )
 
 

@@ -8,14 +8,6 @@
 namespace dlspan {
 namespace {
 
-bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
-  if (layout == DLS_LAYOUT_CONTIGUOUS) return is_row_major(tensor);
-  if (layout == DLS_LAYOUT_COLUMN_MAJOR) return is_column_major(tensor);
-  const int last = tensor.rank - 1;
-  return layout == DLS_LAYOUT_STRIDED || last < 0 || tensor.shape[last] <= 1 ||
-         tensor.strides[last] == 1;
-}
-
 bool is_span_of(const DlsValue& value, const DlsType& wanted) {
   const auto& tensor = static_cast<const TensorRef&>(*value.tensor);
   const bool on_device = has(wanted, DLS_TYPE_ON_DEVICE);

@@ -161,6 +161,7 @@ void drop_kept() {
 }  // namespace
 
 /// Gives back its one argument, or an array of all.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): tvm-ffi looks for this name
 extern "C" TVM_FFI_DLL_EXPORT int __tvm_ffi_echo(void*, const TVMFFIAny* arguments, int32_t count,
                                                  TVMFFIAny* result) {
   TVM_FFI_SAFE_CALL_BEGIN();

@@ -1,4 +1,4 @@
-"""An object's device memory is used and let go in stream order, whichever streams its calls have."""
+"""An object's device memory is used and let go in stream order, on any call's stream."""
 
 import weakref
 
@@ -92,7 +92,8 @@ def test_memory_that_no_stream_frees_is_held_until_the_work_ends(lib):
     assert watcher() is not None
     driver.finish()
     lib.where(y)
-    assert watcher() is None and holds(y, 3)
+    assert watcher() is None
+    assert holds(y, 3)
 
 
 @pytest.mark.parametrize("kind", [Cupy, Torch])
@@ -102,7 +103,8 @@ def test_calls_on_the_objects_own_stream_need_no_event(lib, kind):
         with no_events_and_no_blocking():
             y = lib.Store(x).read(*SHAPE)
         driver.synchronize(producer.stream)
-        assert type(y) is producer.array_type and holds(y, 3)
+        assert type(y) is producer.array_type
+        assert holds(y, 3)
 
 
 def test_method_with_no_tensor_has_the_objects_device_and_a_stream(lib):
@@ -132,7 +134,8 @@ def test_constructor_with_only_host_tensors_allocates_on_the_device(lib, kind):
         assert store.where() == (producer.stream, 0, 0)
         y = store.read(*SHAPE)
         driver.synchronize(producer.stream)
-        assert type(y) is producer.array_type and holds(y, 7)
+        assert type(y) is producer.array_type
+        assert holds(y, 7)
     assert lib.Store.filled(np.array(7, "f"), like=unordered(device=1)).where()[1:] == (1, 1)
 
 
@@ -179,7 +182,8 @@ def test_memory_that_an_object_returns_is_pytorchs_own(lib):
     with Torch() as producer:
         store = lib.Store(producer.array(3))
         address, y = store.address(), store.release()
-        assert y.data_ptr() == address and y.untyped_storage().resizable()
+        assert y.data_ptr() == address
+        assert y.untyped_storage().resizable()
 
 
 def test_adopted_device_memory_is_on_the_calls_device(lib):

@@ -53,8 +53,8 @@ def register(
 def function_for(kernel: Kernel, options: Options) -> Function:
     if options.side_effects:
         raise TypeError(
-            f"{kernel.__qualname__} cannot be a JAX function: it was registered with side effects, and "
-            "XLA may drop or merge calls"
+            f"{kernel.__qualname__} cannot be a JAX function: it was registered with side "
+            "effects, and XLA may drop or merge calls"
         )
     return Function(kernel, options.backward, options.vectorized)
 

@@ -37,8 +37,8 @@ def _check_changes_nothing(kernel: Kernel) -> None:
     for name, each in inputs_of(kernel).items():
         if each.writable:
             raise TypeError(
-                f"{kernel.__qualname__}() changes {name}, and JAX's arrays are immutable; call what "
-                "dlspan.jax.register returns, which gives the new value as a result"
+                f"{kernel.__qualname__}() changes {name}, and JAX's arrays are immutable; "
+                "call what dlspan.jax.register returns, which gives the new value as a result"
             )
 
 

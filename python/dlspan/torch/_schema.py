@@ -134,8 +134,8 @@ class Schema:
             for own in map(_bytes_of, filter(torch.is_tensor, tensors_in([value]))):
                 if any(max(own.start, each.start) < min(own.stop, each.stop) for each in seen):
                     raise RuntimeError(
-                        f"{self.kernel.__qualname__}(): the result {name} shares memory with another "
-                        "tensor of the call, which an operator's may not; return a copy"
+                        f"{self.kernel.__qualname__}(): the result {name} shares memory with "
+                        "another tensor of the call, which an operator's may not; return a copy"
                     )
                 seen.append(own)
 

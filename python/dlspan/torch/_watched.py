@@ -172,8 +172,10 @@ def _drops_gradient(kernel: Kernel, watchers: int, args: Any, kwargs: dict[str, 
     overloads = kernel._description.overloads
     written = [t for each in overloads for t in each.parameters if t.writable]
     written += [t for each in overloads for t in each.results]
-    written = [t for t in written if t.kind in TENSORS]
-    if all(t.dtype and t.dtype.name.startswith(("int", "uint", "bool")) for t in written):
+    # A wrapped function may return anything where its signature is silent.
+    is_open = any(t.kind == "untyped" for t in written) or (kernel.path is None and not written)
+    dtypes = [t.dtype for t in written if t.kind in TENSORS]
+    if not is_open and all(d and d.name.startswith(("int", "uint", "bool")) for d in dtypes):
         kernel._heeded &= ~(GRADIENT | TANGENT)
         return False
     given = dict(zip(inputs_of(kernel), args, strict=False)) | kwargs

@@ -36,6 +36,16 @@ void request_huge_pages(void* data, std::size_t bytes) {
 
 }  // namespace
 
+bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
+  switch (layout) {
+    case DLS_LAYOUT_CONTIGUOUS: return is_row_major(tensor);
+    case DLS_LAYOUT_COLUMN_MAJOR: return is_column_major(tensor);
+    case DLS_LAYOUT_UNIT_STRIDE:
+      return tensor.rank == 0 || tensor.extents().back() <= 1 || tensor.steps().back() == 1;
+    default: return true;
+  }
+}
+
 bool has_aligned_rows(const TensorRef& tensor, const DlsType& type) {
   if (type.row_alignment == 0 || tensor.size() == 0) return true;
   const int unit_axis = type.layout == DLS_LAYOUT_COLUMN_MAJOR ? 0 : tensor.rank - 1;

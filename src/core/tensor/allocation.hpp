@@ -30,6 +30,9 @@ inline std::size_t element_alignment(const DlsType& type, DType dtype) {
   return type.alignment != 0 ? type.alignment : natural_alignment(dtype);
 }
 
+/// Whether the tensor has one of the DLS_LAYOUT_ constants.
+bool has_layout(const TensorRef& tensor, std::uint8_t layout);
+
 /// Whether every row starts at a multiple of the type's `row_alignment`, if it has one.
 bool has_aligned_rows(const TensorRef& tensor, const DlsType& type);
 

@@ -48,15 +48,16 @@ Ref owner_of(const NewOutput& output, const StreamRef* stream) {
 }  // namespace
 
 Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
-  const StreamRef* stream = argument.rule->on_device && work ? &work->work() : nullptr;
+  const DeviceWork* queued = argument.rule->on_device && work ? &*work : nullptr;
+  const StreamRef* stream = queued != nullptr ? &queued->work() : nullptr;
   const auto* made = argument.is_new ? static_cast<const NewOutput*>(&argument) : nullptr;
   return with_gil([&] {
     try {
       Ref owner = made != nullptr ? owner_of(*made, stream)
                                   : owner_of(static_cast<const Reading&>(argument), stream);
       Owned kept = manage(part, DetachedRef(std::move(owner)));
-      if (stream == nullptr || !has_objects()) return kept;
-      return reside_on(made != nullptr ? work->ready_for(*array_of(*made).framework) : *stream,
+      if (queued == nullptr || !has_objects()) return kept;
+      return reside_on(made != nullptr ? queued->ready_for(*array_of(*made).framework) : *stream,
                        std::move(kept));
     } catch (const std::exception&) {
       rethrow_at(call_->kernel.parameters[argument.rule->parameter].name);

@@ -37,8 +37,8 @@ namespace dlspan::python {
   return type.kind == DLS_KIND_BOOL && PyBool_Check(object);
 }
 
-/// Any argument that is neither a tensor nor a list of them. It may borrow from `object`.
-DlsValue read_scalar(PyObject* object, const Param& parameter, const DlsType& type, Arena& arena);
+/// Any argument that is neither a tensor nor a list of them. It may borrow from `given`.
+DlsValue read_scalar(PyObject* given, const Param& parameter, const DlsType& type, Arena& arena);
 
 /// The argument, with its contents in place of any NumPy array that stands for a number or a list.
 /// The array could change before a framework is done with the call.

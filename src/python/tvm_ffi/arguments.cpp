@@ -18,9 +18,8 @@ Source source_of_parameter(const Kernel& kernel, int index) {
 }
 
 Source source_named(const Kernel& kernel, const std::string& name) {
-  const auto parameter = std::ranges::find(kernel.parameters, name, &Param::name);
-  if (parameter != kernel.parameters.end()) {
-    return source_of_parameter(kernel, int(parameter - kernel.parameters.begin()));
+  if (const int parameter = kernel.find_parameter(name); parameter >= 0) {
+    return source_of_parameter(kernel, parameter);
   }
   const auto slot = int(std::ranges::find(kernel.slot_names, name) - kernel.slot_names.begin());
   const bool is_extent =

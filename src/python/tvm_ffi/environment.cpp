@@ -14,7 +14,7 @@ int Environment::allocate(DlsTensor* prototype, DlsManagedTensor** made, void* e
     if (self == nullptr) fail(DLS_RUNTIME_ERROR, "only the calling thread can allocate a tensor");
     *made = self->allocate_like(*prototype).release();
     if (*made != nullptr) return 0;
-    set_error(error_context, "MemoryError", refusal.data());
+    set_error(error_context, "MemoryError", refusal);
   } catch (...) {
     set_error(error_context, "RuntimeError", current_failure().message);
   }

@@ -4,7 +4,6 @@
 #include <dlspan/abi.h>
 
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,7 +41,7 @@ class Environment {
   [[nodiscard]] bool has_scratch_out() const { return !scratch_.empty() && find_scratch_out(); }
 
   /// What the callee is told when the caller's allocator fails, which has reported the reason.
-  static constexpr std::string_view refusal = "the caller cannot allocate this tensor";
+  static constexpr char refusal[] = "the caller cannot allocate this tensor";
 
  private:
   static int allocate(DlsTensor* prototype, DlsManagedTensor** made, void* error_context,

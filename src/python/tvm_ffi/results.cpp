@@ -45,16 +45,6 @@ bool has_type(const DlsTensor& tensor, const DlsType& type) {
          (has(type, DLS_TYPE_ON_DEVICE) ? is_cuda_memory : is_host_accessible)(tensor.device);
 }
 
-bool has_layout(const TensorRef& tensor, std::uint8_t layout) {
-  switch (layout) {
-    case DLS_LAYOUT_CONTIGUOUS: return is_row_major(tensor);
-    case DLS_LAYOUT_COLUMN_MAJOR: return is_column_major(tensor);
-    case DLS_LAYOUT_UNIT_STRIDE:
-      return tensor.rank == 0 || tensor.extents().back() == 1 || tensor.steps().back() == 1;
-    default: return true;
-  }
-}
-
 /// A program that PyTorch has compiled reads the tensor by the strides that the signature implies.
 void check_layout(const TensorRef& tensor, const DlsType& type) {
   if (tensor.size() == 0) return;

@@ -47,15 +47,18 @@ class Locked(kernels("members").Box):
 
 def test_object_can_be_compared_with_anything(lib):
     box, nothing = lib.Box(1), None
-    assert box == lib.Box(1) and box != lib.Box(2)
-    assert box != nothing and [3, lib.Crate(), lib.Box(1)].index(box) == 2
+    assert box == lib.Box(1)
+    assert box != lib.Box(2)
+    assert box != nothing
+    assert [3, lib.Crate(), lib.Box(1)].index(box) == 2
 
 
 def test_exported_copy_keeps_a_subclass_and_its_attributes():
     box = Labelled(3)
     shallow, deep = copy.copy(box), copy.deepcopy(box)
     assert (type(shallow), type(deep), shallow.get(), deep.get()) == (Labelled, Labelled, 3, 3)
-    assert shallow.labels is box.labels and deep.labels[0] is deep
+    assert shallow.labels is box.labels
+    assert deep.labels[0] is deep
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, round_trip])
@@ -97,7 +100,8 @@ def test_stored_programs_tell_static_methods_of_one_name_apart(lib):
     for method in methods:
         assert f'"{method.__qualname__}@' in jax.jit(method).lower(X).as_text()
     first, second = (dlspan.torch.register(each).name() for each in methods)
-    assert not first.startswith(second) and not second.startswith(first)
+    assert not first.startswith(second)
+    assert not second.startswith(first)
 
 
 def test_static_method_takes_no_operator_from_another_class(lib):
@@ -110,7 +114,8 @@ def test_static_method_takes_no_operator_from_another_class(lib):
 def test_watched_static_method_returns_what_a_direct_call_does(lib):
     scale = lib.Crate.scale
     for result in scale(torch.ones(2, requires_grad=True)), jax.jit(scale)(X):
-        assert type(result) is type(scale(X)) and result.y.tolist() == [3, 3]
+        assert type(result) is type(scale(X))
+        assert result.y.tolist() == [3, 3]
 
 
 def test_stubs_define_each_class_once(lib):

@@ -55,7 +55,8 @@ def test_kept_memory_is_shared_and_let_go_with_the_object(lib):
     table, watcher = lib.Table(values), weakref.ref(values)
     values[1] = 9
     del values
-    assert table.at(1) == 9 and watcher() is not None
+    assert table.at(1) == 9
+    assert watcher() is not None
     del table
     assert watcher() is None
 
@@ -63,7 +64,8 @@ def test_kept_memory_is_shared_and_let_go_with_the_object(lib):
 def test_kept_memory_is_what_the_call_saw(lib):
     producer = FreshCapsule()
     table = lib.Table(producer)
-    assert (len(producer.made), table.at(0)) == (1, 0) and producer.made[0]() is not None
+    assert (len(producer.made), table.at(0)) == (1, 0)
+    assert producer.made[0]() is not None
     del table
     assert producer.made[0]() is None
 
@@ -72,7 +74,8 @@ def test_kept_conversion_holds_the_copy_alone(lib, mutable_framework):
     values = mutable_framework.array(np.arange(3, dtype="f"))
     table, watcher = lib.Table.of_any(values), weakref.ref(values)
     del values
-    assert watcher() is None and table.doubled().tolist() == [0, 2, 4]
+    assert watcher() is None
+    assert table.doubled().tolist() == [0, 2, 4]
     assert isinstance(table.doubled(), mutable_framework.array_type)
     assert lib.Table.of_any([1, 2]).at(1) == 2
 
@@ -91,7 +94,8 @@ def test_kept_torch_memory_survives_rebinding_and_holds_no_graph(lib):
     table, watcher = lib.Table(values), weakref.ref(values)
     values.set_(torch.zeros(50_000).double())
     del values
-    assert watcher() is None and table.at(49_999) == 49_999
+    assert watcher() is None
+    assert table.at(49_999) == 49_999
 
 
 @pytest.mark.skipif(not dlspan._core.native_readers, reason="only the native reader pins")
@@ -150,7 +154,8 @@ def test_what_cannot_be_kept_is_refused(lib):
 @pytest.mark.parametrize("n", [1, 1000])
 def test_vector_is_adopted_with_no_copy(lib, like, n):
     values, address = lib.iota(n, like=like)
-    assert dlspan.view(values).ptr == address and values.tolist() == list(range(n))
+    assert dlspan.view(values).ptr == address
+    assert values.tolist() == list(range(n))
 
 
 def test_adopted_vector_takes_a_shape(lib, framework):
@@ -177,7 +182,8 @@ def test_owner_lasts_as_long_as_the_result(lib, mutable_framework):
 
 def test_const_span_is_adopted_read_only_with_its_strides(lib):
     result = lib.transposed(0, like="numpy")
-    assert result.tolist() == [[0, 3], [1, 4], [2, 5]] and not result.flags.writeable
+    assert result.tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert not result.flags.writeable
 
 
 @pytest.mark.parametrize("offset", [0, 1, 4, 16])

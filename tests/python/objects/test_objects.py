@@ -22,9 +22,11 @@ from support import ROOT, kernels, run_python
 def test_class_is_a_real_one(lib):
     table = lib.Table(np.arange(3.0))
     assert type(table) is lib.Table is lib["Table"] is dlspan.load(lib).Table
-    assert isinstance(table, dlspan.Object) and not isinstance(table, lib.Counter)
+    assert isinstance(table, dlspan.Object)
+    assert not isinstance(table, lib.Counter)
     assert (lib.Counter.__name__, lib.Token.__qualname__) == ("Counter", "Token")
-    assert {"Table", "Counter", "Token", "token"} <= set(lib) and "Table.at" not in set(lib)
+    assert {"Table", "Counter", "Token", "token"} <= set(lib)
+    assert "Table.at" not in set(lib)
     with pytest.raises(AttributeError):
         table.misspelt = 1
 
@@ -33,7 +35,8 @@ def test_methods_are_bound_and_unbound(lib):
     table = lib.Table(values=np.array([5.0, 6.0]))
     bound = table.at
     assert (table.at(1), bound(i=0), lib.Table.at(table, 1), len(table)) == (6, 5, 6, 2)
-    assert bound.__self__ is table and isinstance(lib.Table.at, dlspan.Kernel)
+    assert bound.__self__ is table
+    assert isinstance(lib.Table.at, dlspan.Kernel)
     assert (bound.__name__, bound.__qualname__) == ("at", "Table.at")
     with pytest.raises(IndexError, match=r"Table\.at\(\): no such value"):
         table.at(2)
@@ -56,7 +59,8 @@ def test_export_that_takes_no_self_is_static(lib):
 def test_methods_have_overloads_and_outputs(lib, mutable_framework, dtype):
     table = lib.Table(np.array([5.0, 6.0, 7.0]))
     out = table.take(mutable_framework.array(np.array([2, 0], dtype)))
-    assert isinstance(out, mutable_framework.array_type) and out.tolist() == [7, 5]
+    assert isinstance(out, mutable_framework.array_type)
+    assert out.tolist() == [7, 5]
 
 
 def test_results_fall_back_on_the_framework_that_made_the_object(lib, mutable_framework):
@@ -178,7 +182,8 @@ def test_objects_classes_and_methods_reach_another_process(lib, tmp_path):
     (tmp_path / "things").write_bytes(pickle.dumps(things))
     script = f"""
         import pickle, numpy
-        counter, Table, get, bound, of_row, lib = pickle.load(open({str(tmp_path / "things")!r}, "rb"))
+        stored = open({str(tmp_path / "things")!r}, "rb")
+        counter, Table, get, bound, of_row, lib = pickle.load(stored)
         table = of_row(numpy.ones((1, 2)), 0)
         print(get(counter), bound(), type(table) is Table is lib.Table, len(table))
     """
@@ -220,7 +225,7 @@ def test_changing_method_has_the_object_alone(lib):
     counter, other = lib.Counter(5), lib.Counter(1)
     with inside(counter.change_slowly):
         for call in counter.get, counter.add, lambda: other.absorb(counter):
-            with pytest.raises(RuntimeError, match="another call is .* this Counter"):
+            with pytest.raises(RuntimeError, match=r"another call is .* this Counter"):
                 call()
     other.absorb(counter)
     assert other.get() == 7

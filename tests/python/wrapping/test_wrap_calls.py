@@ -85,7 +85,7 @@ def test_layout_says_which_strides_reach_the_function(m, layout, taken):
         if name in taken.split():
             assert kernel(each) == tuple(stride // 4 for stride in each.strides)
         else:
-            with pytest.raises(ValueError, match="x has shape .* but must be"):
+            with pytest.raises(ValueError, match=r"x has shape .* but must be"):
                 kernel(each)
 
 
@@ -251,7 +251,7 @@ def test_returned_tensor_must_have_the_layout_that_the_signature_gives(m, words,
         if name in taken.split():
             assert kernel(each).ctypes.data == each.ctypes.data
         else:
-            with pytest.raises(TypeError, match="the function gave a tensor .* the signature has"):
+            with pytest.raises(TypeError, match=r"the function gave a tensor .* the signature has"):
                 kernel(each)
 
 

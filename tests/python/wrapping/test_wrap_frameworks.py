@@ -107,6 +107,12 @@ def test_kernel_that_is_not_pure_is_not_traced(m):
         jax.jit(wrap(m.square, UNARY))(jnp.ones(2))
 
 
+@pytest.mark.parametrize("signature", ["x[n]", "x[n] -> y", "x[n] -> y: tensor"])
+def test_gradient_is_never_dropped_in_silence(m, signature):
+    with pytest.warns(UserWarning, match="autograd does not see"):
+        wrap(m.echo, signature)(torch.ones(2, requires_grad=True))
+
+
 def test_value_that_the_signature_does_not_name_is_refused_where_frameworks_go_by_it(m):
     kernel = wrap(m.square_and_count, UNARY, pure=True)
     message = "returned a value that the signature does not name"

@@ -77,7 +77,7 @@ def test_kept_tensor_holds_its_memory(device):
 def test_each_tensor_may_name_its_own_device(x):
     kernel = wrap("echo", "x[n]: float32, lengths[n]: float32 cpu")
     assert [each.device for each in kernel(x, x.cpu())] == [x.device, torch.device("cpu")]
-    with pytest.raises(ValueError, match="x must be in CUDA memory|x is on cpu"):
+    with pytest.raises(ValueError, match=r"x must be in CUDA memory|x is on cpu"):
         kernel(x.cpu(), x.cpu())
 
 
