@@ -123,7 +123,7 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Watch
   if (call.new_outputs() != nullptr) allocate_outputs(call, caller);
   DlsValue* returned = invoke(state, call, source, caller);
   if (caller.work) caller.work->finish();
-  if (!call.plan.has_results) return none();
+  if (!call.plan.has_results && caller.undeclared == nullptr) return none();
   return collect_results(state, call, source.objects(), returned, caller);
 }
 

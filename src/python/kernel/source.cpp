@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "python/kernel/numbers.hpp"
-#include "python/kernel/object.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -23,11 +22,6 @@ std::int64_t ObjectSource::open_list(int parameter) {
 
 DlsValue ObjectSource::read_other(int parameter, const DlsType& type) {
   PyObject* object = objects_.items[parameter];
-  if (type.kind == DLS_KIND_OBJECT) {
-    // The overloads agree on the class.
-    Instance& instance = to_instance(object, *kernel_.plans.front().function->classes[parameter]);
-    return {.object = &instance, .size = 0};
-  }
   bool is_plain =
       (is_plain_number(object) || PyUnicode_CheckExact(object)) && type.kind != DLS_KIND_DTYPE;
   if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {

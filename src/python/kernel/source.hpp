@@ -7,6 +7,7 @@
 #include "core/call/gather.hpp"
 #include "python/interop/reading.hpp"
 #include "python/interop/registry.hpp"
+#include "python/kernel/object.hpp"
 #include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {
@@ -51,7 +52,10 @@ class ObjectSource {
     if (DlsValue value; read_plain_scalar(object, type, value)) [[likely]] {
       return value;
     }
-    return read_other(parameter, type);
+    if (type.kind != DLS_KIND_OBJECT) return read_other(parameter, type);
+    // The overloads agree on the class.
+    Instance& instance = to_instance(object, *kernel_.plans.front().function->classes[parameter]);
+    return {.object = &instance, .size = 0};
   }
 
  protected:

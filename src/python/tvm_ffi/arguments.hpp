@@ -37,10 +37,10 @@ class Arguments {
   [[gnu::always_inline]] std::span<const Value> gather(std::span<const Source> sources) {
     Value* const values = call_.arena.take<Value>(sources.size());
     Value* next = values;
+    const DlsValue* const given = call_.values;
     for (const Source& source : sources) {
-      const bool is_tensor =
-          source.kind == Source::Kind::tensor && call_.values[source.index].size == 0;
-      *next++ = is_tensor ? lend(call_.values[source.index]) : other(source);
+      const bool is_tensor = source.kind == Source::Kind::tensor && given[source.index].size == 0;
+      *next++ = is_tensor ? lend(given[source.index]) : other(source);
     }
     return {values, next};
   }

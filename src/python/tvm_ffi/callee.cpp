@@ -55,7 +55,6 @@ Callee::Callee(Object* function, DlsExport declared, const std::optional<Order>&
       sources_(plan_arguments(kernel_, order)) {
   for (Plan& plan : kernel_.plans) {
     // Whatever the signature says, it may return a value, and that may be a tensor.
-    plan.has_results = true;
     plan.is_plain = false;
     plan.returns_host_tensor = true;
     plan.uses_device |= on_device;
