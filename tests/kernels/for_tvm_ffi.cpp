@@ -12,6 +12,8 @@
 #include <functional>
 #include <thread>
 
+// tvm-ffi's functions take its objects by value.
+// NOLINTBEGIN(performance-unnecessary-value-param)
 namespace {
 
 namespace ffi = tvm::ffi;
@@ -159,6 +161,7 @@ void drop_kept() {
 }
 
 }  // namespace
+// NOLINTEND(performance-unnecessary-value-param)
 
 /// Gives back its one argument, or an array of all.
 // NOLINTNEXTLINE(bugprone-reserved-identifier): tvm-ffi looks for this name
