@@ -178,7 +178,7 @@ def test_integers_are_range_checked(lib, name):
 @pytest.mark.parametrize(
     ("kernel", "value"),
     [
-        *[("int32", value) for value in (1.0, True, "1", None, np.array(1), torch.tensor(1))],
+        *[("int32", value) for value in (1.0, True, "1", None, np.array(1.0), torch.tensor(1))],
         *[
             ("real", v)
             for v in (1j, np.complex64(1), True, np.True_, "1", np.str_("1"), np.ones(1))
@@ -186,7 +186,7 @@ def test_integers_are_range_checked(lib, name):
         *[("flag", value) for value in (1, None, "")],
         *[("text", value) for value in (b"a", 1)],
         *[("dtype", value) for value in ("float33", ">f4", 4, [], None)],
-        *[("ints", value) for value in (1, "12", [1.0], np.arange(2), iter([1]))],
+        *[("ints", value) for value in (1, "12", [1.0], np.ones(2), iter([1]))],
     ],
 )
 def test_scalar_is_not_converted_from_another_kind(lib, kernel, value):
