@@ -109,7 +109,7 @@ class Gatherer {
     });
     DlsValue* items = arena_.take<DlsValue>(length);
     for (int index = 0; index < length; ++index) items[index] = read_tensor(parameter, index);
-    return {.items = items, .size = length};
+    return list_value(items, length);
   }
 
   [[gnu::always_inline]] void read_scalar(int parameter, const Plan& plan) const {

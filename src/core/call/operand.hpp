@@ -38,6 +38,12 @@ struct Call {
   Arena& arena;
 };
 
+// In a template, Clang 14 may lose a designator that names a member of an anonymous union.
+inline DlsValue tensor_value(const DlsTensor* tensor) { return {.tensor = tensor, .size = 0}; }
+inline DlsValue list_value(const DlsValue* items, std::int64_t size) {
+  return {.items = items, .size = size};
+}
+
 /// Every tensor in an argument of a call is an Operand that the call owns.
 inline Operand& operand_of(const DlsValue& value) {
   return *static_cast<Operand*>(const_cast<DlsTensor*>(value.tensor));

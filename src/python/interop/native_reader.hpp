@@ -51,7 +51,7 @@ class NativeReader : public Reader {
     bool is_cleared = false;
     do {
       room->start(object, *this);
-      checker.values[rule->parameter] = {.tensor = room, .size = 0};
+      checker.values[rule->parameter] = tensor_value(room);
       Glimpse seen;
       if (!self().glimpse(object, seen, rule->written) || seen.rank > RoomyReading::max_rank)
           [[unlikely]] {

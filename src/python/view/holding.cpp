@@ -1,6 +1,5 @@
 // What an export of a view holds. A torch tensor holds its autograd graph and its attributes too,
 // so where a reader has kept the memory by itself, the export leaves the exporter out.
-#include <ranges>
 #include <vector>
 
 #include "python/cpython/gil.hpp"
@@ -79,8 +78,8 @@ Ref without_exporter(PyObject* view) {
   std::vector<const View*> chain{&view_of(view)};
   while (&chain.back()->keep != keep) chain.push_back(parent_of(*chain.back()));
   Ref held = keep->object;
-  for (const View* each : std::views::reverse(chain)) {
-    held = copy_holding(*each, std::move(held), each->keep.pin);
+  for (; !chain.empty(); chain.pop_back()) {
+    held = copy_holding(*chain.back(), std::move(held), chain.back()->keep.pin);
   }
   return held;
 }
