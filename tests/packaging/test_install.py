@@ -1,6 +1,7 @@
 """Installs dlspan as its users do. That takes two full builds, and pip's package index.
 
-One build goes from a git URL to a wheel under this Python, and one from an sdist under another.
+One build goes from a git URL to a wheel under this Python, and one from an sdist under another,
+with Clang if there is one: no other everyday build shows that it compiles all of dlspan.
 """
 
 import os
@@ -129,7 +130,10 @@ def from_sdist(work, sdist):
             "its headers and venv: name one in DLSPAN_OTHER_PYTHON, or put one or micromamba on "
             "PATH"
         )
-    return new_environment(python, work / "second", sdist)
+    with pytest.MonkeyPatch.context() as patch:
+        if shutil.which("clang++"):
+            patch.setenv("CXX", "clang++")
+        return new_environment(python, work / "second", sdist)
 
 
 @pytest.fixture(scope="module")
