@@ -56,6 +56,7 @@ ROWS = {
         "g++",
         "python=3.11 numpy=1.26 pytorch-cpu=2.8",
         f"apache-tvm-ffi==0.1.11 numpy==1.26.* pyarrow<22 polars {MORE_PACKAGES}",
+        TESTS.replace("xla/*", ""),  # The adapter's JAX needs NumPy 2.
     ),
     "middle": Row(
         "g++",

@@ -3,10 +3,20 @@ import os
 import pytest
 
 import dlspan
-from support import FRAMEWORKS, kernels
+from support import FRAMEWORKS, OLD_JAX, kernels
 
 # Inductor would first compile a program for each kind of vector instruction.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ImportError as error:
+        if OLD_JAX and "needs JAX 0.10" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(params=FRAMEWORKS.values(), ids=FRAMEWORKS)

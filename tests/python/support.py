@@ -23,7 +23,8 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # What the oldest row of `make test-matrix` lacks.
 OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # DLPack 1.0, so read-only tensors
 OLD_TORCH = torch.__version__ < "2.9"  # DLPack 1.0, and float8 in it
-OLD_JAX = jax.__version_info__ < (0, 10)  # tensors that are not row-major
+OLD_JAX = jax.__version_info__ < (0, 10)  # the adapter, and tensors that are not row-major
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 
 class Framework(NamedTuple):
@@ -58,4 +59,8 @@ def rand(*shape, grad=False):
 
 
 def compiled(function, backend="aot_eager"):
-    return torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
+    result = torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
+    if not OLD_TORCH:
+        return result
+    implied = {"capture_dynamic_output_shape_ops": True, "capture_scalar_outputs": True}
+    return torch._dynamo.config.patch(implied)(result)

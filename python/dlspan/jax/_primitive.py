@@ -18,6 +18,10 @@ from dlspan._xla import cpu_handler, cuda_handler
 from dlspan.jax._call import Call, owners
 from dlspan.jax._sharding import gather, scatter_batch
 
+# Before the handlers are registered: an XLA that rejects them can no longer start its backend.
+if jax.__version_info__ < (0, 10):
+    raise ImportError(f"dlspan's adapter needs JAX 0.10, and this is {jax.__version__}; upgrade it")
+
 # The number changes with the form of the custom call, which stored programs contain.
 _HANDLER = "dlspan_call_1"
 

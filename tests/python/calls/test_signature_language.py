@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dlspan
-from support import kernels
+from support import OLD_TORCH, kernels
 
 pytestmark = pytest.mark.readers
 
@@ -169,6 +169,7 @@ def test_users_own_type_is_an_element(lib):
     assert lib.warmest(np.array([3, 21], "f")) == 21
 
 
+@pytest.mark.skipif(OLD_TORCH, reason="its DLPack has no float4")
 def test_packed_fp4_is_told_from_padded(lib):
     low, high = np.array([1.5, 4], ml_dtypes.float4_e2m1fn).view("B").tolist()
     packed = torch.tensor([high << 4 | low], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)

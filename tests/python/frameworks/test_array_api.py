@@ -17,11 +17,12 @@ import torch
 import xarray as xr
 
 import dlspan
-from support import ROOT, STRICT, compiled, kernels, run_python
+from support import OLD_NUMPY, ROOT, STRICT, compiled, kernels, run_python
 
 View = dlspan.StridedMemoryView
 Strict = type(xp.zeros(1))
-OTHER_DEVICE = xp.Device("device1")
+# With NumPy 1, array-api-strict cannot move an array to another device.
+OTHER_DEVICE = xp.Device("CPU_DEVICE" if OLD_NUMPY else "device1")
 
 
 def load(like=None):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dlspan
-from support import OLD_JAX, kernels
+from support import OLD_JAX, kernels, run_python
 
 pytestmark = pytest.mark.readers
 
@@ -70,3 +70,14 @@ def test_result_inside_a_trace_is_a_concrete_array(copy):
     total = jax.jit(lambda z: made.append(copy(x)) or z + made[0])(x)
     assert not isinstance(made[0], jax.core.Tracer)
     assert_array_equal(total, 2 * values)
+
+
+@pytest.mark.skipif(not OLD_JAX, reason="this JAX has the adapter")
+def test_adapter_refuses_an_old_jax_and_leaves_it_working():
+    script = """
+        import dlspan.jax, jax, pytest
+        with pytest.raises(ImportError, match="needs JAX 0.10"):
+            dlspan.jax.register
+        print(jax.numpy.ones(2).sum())
+    """
+    assert run_python(script) == "2.0\n"

@@ -25,8 +25,9 @@ class FreshCapsule:
 
     def __dlpack__(self, **options):
         values = np.arange(3.0) + len(self.made)
+        capsule = values.__dlpack__(**options)
         self.made.append(weakref.ref(values))
-        return values.__dlpack__(**options)
+        return capsule
 
     def __dlpack_device__(self):
         return 1, 0
@@ -146,8 +147,9 @@ def test_what_cannot_be_kept_is_refused(lib):
     with pytest.raises(ValueError, match="takes the memory of an argument"):
         lib.keep_scratch()
     assert lib.keep_on_a_thread(np.ones(1, "f"))
+    traced = jax.jit(dlspan.jax.register(dlspan.load(lib).keep_briefly))
     with pytest.raises(Exception, match="cannot hold an argument of a compiled program"):
-        jax.jit(dlspan.jax.register(dlspan.load(lib).keep_briefly))(np.ones(2, "f")).tolist()
+        traced(np.ones(2, "f")).tolist()
 
 
 @pytest.mark.parametrize("like", ["numpy", "torch", "dlspan"])

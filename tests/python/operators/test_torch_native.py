@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dlspan
 from dlspan.torch import register
-from support import compiled, kernels, rand, run_python
+from support import OLD_TORCH, compiled, kernels, rand, run_python
 
 pytestmark = [pytest.mark.readers, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -96,7 +96,7 @@ def test_watched_call_returns_what_a_direct_one_does(lib, wrap):
             lib.sine(x),
             lib.sine(x, sum=True),
             lib.twice([x, x]),
-            lib.top_bits(x, 2**63, "float32"),
+            lib.top_bits(x, 2**63 - OLD_TORCH, "float32"),
             lib.top_bits(x, 5, dtype=torch.int32),
             lib.add_to(total, x),
             total,

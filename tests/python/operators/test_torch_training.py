@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from dlspan.torch import register
-from support import compiled, kernels, rand
+from support import OLD_TORCH, compiled, kernels, rand
 
 eager_and_compiled = pytest.mark.parametrize(
     "wrap", [lambda function: function, compiled], ids=["eager", "compiled"]
@@ -246,6 +246,7 @@ def test_refused_write_leaves_the_tensor_and_its_history(lib):
 
 
 @eager_and_compiled
+@pytest.mark.skipif(OLD_TORCH, reason="its operators take only 63")
 def test_unsigned_integer_has_all_64_bits(lib, wrap):
     op = register(lib.top_bits)
     assert wrap(lambda x: op(x, 2**64 - 1))(rand(1)) == 15

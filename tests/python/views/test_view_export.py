@@ -6,7 +6,6 @@ import hashlib
 import io
 import threading
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ import dlspan
 from consumers import assert_same
 from dlpack_mocks import IS_COPIED, READ_ONLY, Producer, Source, capsule_name, consume, exported
 from resources import Tracking
-from support import FREE_THREADED, OLD_JAX, OLD_NUMPY, ROOT, kernels, run_python
+from support import FREE_THREADED, OLD_JAX, OLD_NUMPY, ROOT, enable_x64, kernels, run_python
 
 
 def grid(dtype="float32", rows=4, columns=16):
@@ -157,7 +156,7 @@ def test_jax_never_narrows_a_dtype(dtype):
     for convert in (lambda: view.to("jax"), lambda: kernels("probes").clone(x, like="jax")):
         with pytest.raises(BufferError, match="jax_enable_x64"):
             convert()
-        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        with enable_x64(True):
             assert_same(np.asarray(convert()), x)
 
 
