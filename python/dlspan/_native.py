@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from dlspan._core import Kernel, show_call
+from dlspan._core import Kernel, show_slots
 
 # Who may be watching a call. A kernel hands those that it heeds to its framework's adapter.
 # The bits are those of interop/watchers.hpp.
@@ -152,7 +154,17 @@ def __call__(self: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     return _call_by_slot(self, *args, **kwargs)
 
 
-# `kernel(...)` goes by the type's slot and never comes here. Dynamo looks `__call__` up by name,
-# and can trace only Python. So it needs no hook, whichever of the two is imported first.
-__call__.__qualname__ = "Kernel.__call__"
-show_call(__call__)
+def __get__(self: Kernel, instance: object, owner: type | None = None) -> Any:
+    """Binds a method."""
+    if instance is None:
+        return self
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        return functools.partial(self, instance)
+    return types.MethodType(self, instance)
+
+
+# `kernel(...)` and `object.method` go by the types' slots and never come here. Dynamo looks these
+# up by name, and can trace only Python. So it needs no hook, whichever is imported first.
+__call__.__qualname__, __get__.__qualname__ = "Kernel.__call__", "Method.__get__"
+show_slots(__call__, __get__)

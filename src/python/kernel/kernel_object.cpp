@@ -167,10 +167,14 @@ Ref load_kernels(PyObject* /*module*/, PyObject* library_file) {
       to_bytes(code));
 }
 
-/// Makes `function` what `__call__` finds by name, and leaves the types' slots as they are.
-Ref show_call(PyObject* /*module*/, PyObject* function) {
+/// Makes these what `__call__` and a method's `__get__` find by name, and leaves the types' slots
+/// as they are.
+Ref show_slots(PyObject* /*module*/, const Arguments& arguments) {
+  static const Parameters parse("show_slots", {"call", "get"}, 2);
+  const auto [call, get] = parse(arguments);
+  checked(PyDict_SetItemString(method_type->tp_dict, "__get__", get));
   for (PyTypeObject* type : {kernel_type, function_type, method_type}) {
-    checked(PyDict_SetItemString(type->tp_dict, "__call__", function));
+    checked(PyDict_SetItemString(type->tp_dict, "__call__", call));
     PyType_Modified(type);
   }
   return none();
@@ -272,7 +276,7 @@ void add_kernels(PyObject* module) {
   method_type = derive("dlspan.Method", slot(Py_tp_descr_get, bind), {});
 
   static PyMethodDef functions[] = {
-      method<load_kernels>("load_kernels"), method<show_call>("show_call"), {}};
+      method<load_kernels>("load_kernels"), method<show_slots>("show_slots"), {}};
   checked(PyModule_AddFunctions(module, functions));
 }
 

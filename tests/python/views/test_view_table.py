@@ -202,7 +202,8 @@ def test_tvm_ffi_exports_allocates_and_imports_through_the_table(tvm_module):
 
 def test_tvm_ffi_keeps_a_tensor_that_the_table_refuses(tvm_module):
     result = tvm_module.unknown(TableOnly(np.float32([1])))
-    assert (type(result), tvm_module.releases()) == (tvm_ffi.Tensor, 0)
+    assert isinstance(result, tvm_ffi.Tensor)
+    assert tvm_module.releases() == 0
     del result
     assert tvm_module.releases() == 1
 
