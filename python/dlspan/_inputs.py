@@ -218,7 +218,7 @@ def _kinds_in(value: object) -> set[type]:
 
 def _numpy_can_read(value: Any) -> bool:
     """For what no view takes. Through NumPy, a device's tensor would move, and a mask be lost."""
-    if is_instance(value, "numpy", "ndarray"):
+    if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
         return True
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return False

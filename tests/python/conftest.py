@@ -11,12 +11,16 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
+    """Skips what needs the adapter, with a JAX that it refuses."""
     try:
         return (yield)
     except ImportError as error:
         if OLD_JAX and "needs JAX 0.10" in str(error):
             pytest.skip(str(error))
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(params=FRAMEWORKS.values(), ids=FRAMEWORKS)

@@ -55,8 +55,10 @@ Ref number_in(PyObject* object) {
 }
 
 /// Tensors of one element convert to numbers too, but that would copy, and on a GPU block.
+/// NumPy's scalars have `__dlpack__` from 2.6 on, and are numbers all the same.
 bool is_array(PyObject* object) {
-  return PyObject_HasAttrString(as_object(Py_TYPE(object)), "__dlpack__") != 0;
+  return PyObject_HasAttrString(as_object(Py_TYPE(object)), "__dlpack__") != 0 &&
+         !is_numpy(object, "generic");
 }
 
 /// NumPy's dates, durations, strings, records and complex numbers all convert to a float too.

@@ -114,6 +114,15 @@ def test_any_number_stands_for_a_complex_one(lib, given):
     assert (type(result), result) == (complex, complex(given))
 
 
+@pytest.mark.parametrize(
+    ("name", "base"), [("integer", np.int8), ("real", np.float32), ("number", np.complex64)]
+)
+def test_numpy_scalar_with_dlpack_is_still_a_number(lib, name, base):
+    """Every one has it from NumPy 2.6 on."""
+    scalar = type("Scalar", (base,), {"__dlpack__": np.array(3, base).__dlpack__})
+    assert echoed(lib, **{name: scalar(3)}) == 3
+
+
 def test_complex_number_has_a_default_and_an_overload(lib):
     z = X.astype("complex64")
     assert lib.echo()[3] == inspect.signature(lib.echo).parameters["number"].default == 1 + 2j
