@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch  # noqa: F401
 
+from dlspan._frames import hide_waiting
 from dlspan._lazy import load_at_first_use
 
 if TYPE_CHECKING:
@@ -11,4 +12,5 @@ if TYPE_CHECKING:
 
 __all__ = ["register"]
 
+hide_waiting()
 load_at_first_use(globals(), "_register")

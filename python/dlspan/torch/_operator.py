@@ -13,13 +13,13 @@ from torch._ops import OpOverload
 
 from dlspan._backward import Backward
 from dlspan._core import Kernel, __version__
+from dlspan._frames import hide_from_dynamo
 from dlspan._native import Options
 from dlspan.torch._autocast import add_autocast
 from dlspan.torch._autograd import Autograd
 from dlspan.torch._caches import add_to_cache_keys, fingerprint
 from dlspan.torch._derivative import Derivative, FunctionDerivative, KernelDerivative
 from dlspan.torch._fake import fake
-from dlspan.torch._frames import hide_from_dynamo
 from dlspan.torch._schema import Schema
 from dlspan.torch._vmap import Batching
 

@@ -25,7 +25,6 @@ from dlspan._native import (
 )
 from dlspan._signature import TENSORS, inputs_of
 from dlspan.torch._exchange import has_tangent
-from dlspan.torch._frames import hide_from_dynamo
 from dlspan.torch._schema import tensors_in
 
 if TYPE_CHECKING:
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 _OR_DETACH = "or else detach its inputs, or use torch.no_grad()"
 
 
-@hide_from_dynamo
 def bridge_of(kernel: Kernel) -> Bridge | str | None:
     """None if the kernel is not native, and the reason if it cannot be an operator."""
     if kernel._native is None:
@@ -54,7 +52,6 @@ def bridge_of(kernel: Kernel) -> Bridge | str | None:
     return found
 
 
-@hide_from_dynamo
 def call(kernel: Kernel, watchers: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     native = kernel._native
     bridge = native and native.adapters.get("torch")

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import itertools
+import os
 import sys
 
 import jax
@@ -17,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import dlspan
 import dlspan.jax
 import dlspan.torch
-from support import compiled, kernels
+from support import compiled, kernels, run_python
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
 
@@ -299,6 +300,24 @@ def test_an_argument_that_is_given_twice_is_refused_whoever_watches(lib):
         lib.product(x, np.ones(2, "float32"), b=np.ones(2, "float32"))
     with pytest.raises(TypeError, match="at most 2 positional arguments"):
         torch.vmap(lambda x: lib.product(x, x, x))(x[None])
+
+
+def test_dynamo_compiles_none_of_our_python_after_a_graph_break():
+    script = f"""
+        import numpy as np, dlspan
+        lib = dlspan.load({os.fspath(kernels("converting"))!r})
+        lib.product([1, 2], [3, 4])  # before PyTorch is imported
+        import torch
+        from torch._dynamo.convert_frame import input_codes
+        halves = np.float16([1, 2])
+        def function(x):
+            return lib.product(x + 1, [3, 4]), lib.product(halves, halves)
+        print(*(each.tolist() for each in torch.compile(function, backend="eager")(torch.ones(2))))
+        files = {{code().co_filename for code in input_codes.seen if code()}}
+        files -= {{dlspan._frames.__file__}}  # which holds no tensor, and so is only looked at
+        print("<string>" in files, [each for each in files if dlspan.__path__[0] in each])
+    """
+    assert run_python(script).splitlines() == ["[6.0, 8.0] [1.0, 4.0]", "True []"]
 
 
 def test_compiled_calls_convert_lists_of_tensors_and_other_layouts(lib):
