@@ -83,7 +83,8 @@ ROWS = {
         # Later releases of PyTorch bring gigabytes of CUDA libraries to Arm too.
         "numpy nvidia-cuda-cccl nvidia-cuda-runtime torch==2.10.*",
         ARM_TESTS,
-        variables=(("CC", arm.C_COMPILER),),
+        # qemu 7.2 aborts when the child of a process with threads starts one.
+        variables=(("CC", arm.C_COMPILER), ("PYTEST_ADDOPTS", "-k 'not survives_fork'")),
     ),
     "newest": Row("clang++", "python=3.15.*=*_cp315", f"numpy torch polars {MORE_PACKAGES}"),
 }

@@ -1,5 +1,8 @@
-// The C API from C, under the limited API.
+// The C API from C, under the limited API where Python has one.
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <dlspan/python.h>
 #include <stdlib.h>
 
