@@ -51,7 +51,6 @@ def _import(name: str) -> ModuleType:
 
 
 def _own(namespace: object, module: str) -> list[Any]:
-    members = list(vars(namespace).values())
-    members += [each.__func__ for each in members if isinstance(each, classmethod | staticmethod)]
+    members = [getattr(each, "__wrapped__", each) for each in list(vars(namespace).values())]
     defined = [each for each in members if isinstance(each, type | FunctionType)]
     return [each for each in defined if each.__module__ == module]

@@ -1,6 +1,7 @@
 """What the tests share. The frameworks are plain imports, so a missing one is a failure."""
 
 import functools
+import re
 import subprocess
 import sys
 import sysconfig
@@ -48,12 +49,11 @@ def kernels(name):
 
 def run_python(script, **options):
     """The output of a script in a new process, which must exit cleanly and print no error."""
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        # Dynamo would import Triton, which reports leaks at exit where there is no GIL.
-        script = f"import sys; sys.modules['triton'] = None\n{textwrap.dedent(script)}"
     command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    # Dynamo imports Triton, which reports leaks of its own at exit in a free-threaded Python.
+    errors = re.sub(r"(?s)nanobind: leaked .*triton\._C.*", "", result.stderr)
+    assert (result.returncode, errors) == (0, ""), result.stderr
     return result.stdout
 
 
