@@ -49,6 +49,9 @@ struct Home {
 
 /// What `Reader::read` gives besides the description.
 struct Claim {
+  // With the default one, GCC clears it all by `rep stos`, which takes a tenth of a view's time.
+  Claim() noexcept {}  // NOLINT(modernize-use-equals-default)
+
   Keep keep;
   Home home;
   /// For an object that stands for another, whose reader knows no framework: that other one,
