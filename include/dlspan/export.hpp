@@ -58,7 +58,10 @@ DLSPAN_HIDDEN inline DlsLibrary this_library{sizeof(DlsLibrary), DLS_ABI_VERSION
 
 /// Whether a signature has a comparison, '%', '//' or choices. The first release would call each
 /// a mistake, where it should ask for an upgrade.
-[[gnu::cold]] DLSPAN_HIDDEN inline bool has_later_syntax(const char* signature) {
+#if !defined(__clang__) && !defined(__NVCC__)
+[[gnu::optimize("O0")]]  // Optimising it would add 3% to the compile time of a small file.
+#endif
+DLSPAN_HIDDEN inline bool has_later_syntax(const char* signature) {
   char quote = 0;
   char before = 0;  // The last character that was no white space.
   for (const char* at = signature; at != nullptr && *at != 0; ++at) {
