@@ -1,6 +1,7 @@
 // Kernels for the tests of leaks, failed allocations, exit and fork.
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <dlspan/dlspan.hpp>
@@ -72,11 +73,23 @@ void churn(Context& ctx, In x) {
 }
 DLSPAN_EXPORT(churn, "x[n]");
 
+std::atomic<bool> python_has_ended;
+
 /// Keeps the process alive after Python's end, for daemon threads to notice it.
 int linger_at_exit() {
-  return std::atexit([] { usleep(100'000); });
+  return std::atexit([] {
+    python_has_ended = true;
+    usleep(100'000);
+  });
 }
 DLSPAN_EXPORT(linger_at_exit, "");
+
+/// First needs the GIL when there is no interpreter left.
+void outlive_python(Context& ctx) {
+  while (!python_has_ended) usleep(100);
+  const Tensor late = ctx.empty<float>(4);
+}
+DLSPAN_EXPORT(outlive_python, "");
 
 /// With a descriptor in its environment, loading says that it has begun and takes a while.
 [[gnu::constructor]] void load_slowly() {

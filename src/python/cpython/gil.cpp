@@ -35,7 +35,11 @@ namespace dlspan::python {
 
 GilRelease::~GilRelease() { PyEval_RestoreThread(state_); }
 
-GilAcquire::GilAcquire() : state_(PyGILState_Ensure()) {}
+GilAcquire::GilAcquire() {
+  // Once the interpreter has gone, CPython crashes here instead of stopping the thread.
+  while (!can_take_gil()) pause();
+  state_ = PyGILState_Ensure();
+}
 
 bool can_take_gil() noexcept {
   if (Py_IsInitialized() != 0) return true;

@@ -18,7 +18,8 @@ class GilRelease {
   PyThreadState* state_;
 };
 
-/// Runs its scope with the GIL, whether or not the thread had it.
+/// Runs its scope with the GIL, whether or not the thread had it. A thread that can no longer
+/// take it stops for good.
 class GilAcquire {
  public:
   GilAcquire();

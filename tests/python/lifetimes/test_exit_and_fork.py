@@ -49,6 +49,7 @@ def run(*scripts):
 DAEMONS = {
     "kernels": "spin(mixed)",
     "kernel that allocates": "spin(lambda: lib.churn(x))",
+    "kernel that allocates after the end": "spin(lib.outlive_python)",
     "copy": "spin(dlspan.empty(1 << 20, 'float32').copy)",
     "producer's hook": """
         class Slow:
