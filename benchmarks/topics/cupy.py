@@ -26,7 +26,7 @@ NUMPY = "dlspan, of NumPy"
 
 @cache
 def import_cupy() -> ModuleType:
-    """CuPy links its runtime statically, so the few calls to it are redirected before import."""
+    """CuPy's runtime is a static one, so the few calls to it are redirected before import."""
     from cupy_backends.cuda.api import runtime
 
     assert "cupy" not in sys.modules

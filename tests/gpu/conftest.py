@@ -11,9 +11,6 @@ import pytest
 from machine import CONFIG, ON_STANDIN, compile_cuda, scale_kernel, stall, zeros
 
 import dlspan
-from optional_cupy import HAS_CUPY
-
-collect_ignore_glob = ["test_*.py"] if ON_STANDIN and not HAS_CUPY else []
 
 # JAX would take most of the memory from the other frameworks.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -1,8 +1,9 @@
 """Ways to queue y = 2 * x on the stream `work`, where x is any array and y a view."""
 
+import cupy
 import torch
 from cuda_standin import require_torch
-from producers import cupy, double
+from producers import double
 
 import dlspan
 

@@ -4,19 +4,14 @@ Its two devices keep their memory on the host. Work on a stream runs only when a
 needs it, so a missing fence shows as a wrong value. Streams and addresses are plain integers.
 
 Importing this module starts it, as `driver`, for the whole process. That must come before PyTorch
-is imported and before anything needs a driver. PyTorch, CuPy and cuda.core then run on it.
+or CuPy is imported and before anything needs a driver. They and cuda.core then run on it.
 Queued Python callbacks run under the driver's lock, so keep such tests on one thread.
 """
 
 import contextlib
 import ctypes
 import gc
-import mmap
 import os
-import platform
-import re
-import struct
-import subprocess
 import sys
 from ctypes import byref, c_char_p, c_int, c_long, c_size_t, c_uint, c_void_p, py_object
 
@@ -24,7 +19,6 @@ import numpy as np
 import pytest
 
 import dlspan
-from optional_cupy import HAS_CUPY
 
 _HostFunction = ctypes.CFUNCTYPE(None, c_void_p)
 _KernelBody = ctypes.CFUNCTYPE(None, ctypes.POINTER(c_void_p))
@@ -59,8 +53,8 @@ class Standin:
     """The library that DLSPAN_STANDIN_DRIVER names. control.h describes its controls."""
 
     def __init__(self):
-        if "torch" in sys.modules:
-            raise RuntimeError("PyTorch is already bound to the real CUDA runtime")
+        if "torch" in sys.modules or "cupy" in sys.modules:
+            raise RuntimeError("PyTorch or CuPy is already bound to the real CUDA runtime")
         self._library = ctypes.CDLL(os.environ["DLSPAN_STANDIN_DRIVER"], ctypes.RTLD_GLOBAL)
         self._library.standin_calls.restype = c_long
         self._library.standin_live_allocations.restype = c_long
@@ -68,8 +62,7 @@ class Standin:
         self._library.standin_kernel.restype = c_void_p
         self._library.standin_last_launch.restype = Launch
         self._errors = []
-        if HAS_CUPY:
-            _serve_cupy(self._library)
+        _serve_cupy(self._library)
 
     def call(self, symbol, *arguments):
         """Call a driver function by its versioned name. Raise unless it succeeds."""
@@ -261,30 +254,16 @@ class Standin:
 
 
 def _serve_cupy(library):
-    """CuPy links its runtime statically, so each function in it is made to jump to ours."""
-    # The parent packages are empty, so this does not import CuPy.
-    from cupy_backends.cuda.api import runtime
+    """CuPy takes its runtime from the C exports of cuda.bindings, so ours go in their place."""
+    from cuda.bindings import cyruntime
 
-    if platform.machine() != "x86_64":
-        raise RuntimeError("the stand-in can redirect CuPy's runtime only on x86-64")
-    listing = subprocess.check_output(["nm", runtime.__file__], text=True)
-    offsets = {name: int(at, 16) for at, name in re.findall(r"(?m)^(\w+) [tT] (\w+)$", listing)}
-    start = _address(ctypes.CDLL(runtime.__file__).PyInit_runtime) - offsets["PyInit_runtime"]
-    protect = ctypes.CFUNCTYPE(c_int, c_size_t, c_size_t, c_int)(("mprotect", ctypes.CDLL(None)))
-    for name, offset in offsets.items():
-        if name.startswith("cuda") and hasattr(library, name):
-            # movabs rax, the address; jmp rax
-            jump = struct.pack("<2sQ2s", b"\x48\xb8", _address(library[name]), b"\xff\xe0")
-            page, within = divmod(start + offset, mmap.PAGESIZE)
-            access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
-            if protect(page * mmap.PAGESIZE, within + len(jump), access) != 0:
-                raise OSError("CuPy's code cannot be made writable")
-            ctypes.memmove(start + offset, jump, len(jump))
+    api, exports = ctypes.pythonapi, cyruntime.__pyx_capi__
+    get_name = ctypes.PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", api))
+    capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(("PyCapsule_New", api))
+    for name, theirs in exports.items():
+        if hasattr(library, name):
+            exports[name] = capsule(library[name], get_name(theirs), None)
     os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
-
-
-def _address(function):
-    return ctypes.cast(function, c_void_p).value
 
 
 def require_torch():

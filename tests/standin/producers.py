@@ -4,14 +4,12 @@ import contextlib
 import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_int, c_int64, c_uint32, c_void_p, py_object
 
+import cupy
 import numpy as np
 import torch
 from cuda_standin import driver, require_torch
 
 import dlspan
-from optional_cupy import HAS_CUPY, import_cupy
-
-cupy = import_cupy()
 
 SHAPE = (2, 3)
 COUNT = 6
@@ -77,7 +75,7 @@ class Views(Producer):
 
 
 class Cupy(Producer):
-    array_type = cupy.ndarray if HAS_CUPY else None
+    array_type = cupy.ndarray
 
     def __init__(self):
         super().__init__()

@@ -3,10 +3,11 @@
 import gc
 import weakref
 
+import cupy
 import ml_dtypes
 import numpy as np
 import pytest
-from producers import SHAPE, cupy, driver, holds, peek, unordered
+from producers import SHAPE, driver, holds, peek, unordered
 
 import dlspan
 

@@ -8,11 +8,12 @@ import types
 import weakref
 
 import cuda.core
+import cupy
 import ml_dtypes
 import numpy as np
 import pytest
 from cuda.bindings.driver import CUfunction, CUkernel, CUresult
-from producers import CONFIG, COUNT, cupy, double, driver, holds, peek, unordered
+from producers import CONFIG, COUNT, double, driver, holds, peek, unordered
 
 import dlspan
 

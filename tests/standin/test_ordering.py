@@ -7,6 +7,7 @@ import weakref
 from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 
+import cupy
 import numpy as np
 import pytest
 from producers import (
@@ -17,7 +18,6 @@ from producers import (
     Streamless,
     Table,
     Torch,
-    cupy,
     double,
     driver,
     holds,

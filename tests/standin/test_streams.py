@@ -6,6 +6,7 @@ import types
 import weakref
 
 import cuda.core
+import cupy
 import numpy as np
 import pytest
 import torch
@@ -14,7 +15,6 @@ from cuda_standin import require_torch
 from producers import (
     COUNT,
     SHAPE,
-    cupy,
     double,
     driver,
     holds,
@@ -24,7 +24,6 @@ from producers import (
 
 import dlspan
 from consumers import Protocol
-from optional_cupy import needs_cupy
 
 # Choosing a stream
 
@@ -89,7 +88,6 @@ def test_a_stream_protocol_of_another_version_or_that_fails_is_refused():
 # Two devices
 
 
-@needs_cupy
 def test_a_call_makes_its_tensors_device_current_and_then_restores_the_callers(lib):
     with driver.device(0):
         x = unordered(1, device=1)

@@ -3,17 +3,16 @@
 import gc
 import weakref
 
+import cupy
 import ml_dtypes
 import numpy as np
 import pytest
 
 import dlspan
-from dlspan import _core
-from optional_cupy import import_cupy, needs_cupy
+from dlspan import _core, _cupy
 from support import run_python
 
-cupy, _cupy = import_cupy(), import_cupy("dlspan._cupy")
-pytestmark = [pytest.mark.readers, needs_cupy]
+pytestmark = pytest.mark.readers
 
 
 def over(array, device=0, strides=None):

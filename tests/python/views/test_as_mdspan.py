@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import dlspan
 from cuda_headers import HOST_FLAGS
-from optional_cupy import import_cupy, needs_cupy
 from support import ROOT, run_python
 
 LAYOUTS = ["right", "left", "stride", "relaxed"]
@@ -120,7 +119,8 @@ def test_an_mdspan_comes_only_from_a_view():
 
 @pytest.mark.parametrize("rank", [0, 2, 12])
 def test_cupy_finds_the_bytes_where_it_finds_those_of_its_own_mdspan(rank):
-    cupy = import_cupy()
+    import cupy
+
     host = np.zeros((2,) * rank, "float32")
     memory = cupy.cuda.UnownedMemory(host.ctypes.data, host.nbytes, host, 0)
     array = cupy.ndarray(host.shape, host.dtype, cupy.cuda.MemoryPointer(memory, 0))
@@ -132,7 +132,6 @@ def test_cupy_finds_the_bytes_where_it_finds_those_of_its_own_mdspan(rank):
         assert ctypes.string_at(theirs.ptr, 40) == bytes(ours)
 
 
-@needs_cupy
 def test_an_mdspan_imports_no_cupy_but_serves_one_that_comes_later():
     output = run_python("""
         import sys, dlspan
