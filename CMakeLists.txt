@@ -18,6 +18,8 @@ add_compile_options(-Wall -Wextra -fno-plt)
 # The hot loops run over a handful of axes, where unrolling and vectorising only add set-up. Those
 # of the strided copy are the exception.
 add_compile_options("$<$<CONFIG:Release>:-O2;-fno-tree-vectorize>")
+# With less, a change to one function can shift another and cost it a sixth of its speed.
+add_compile_options("$<$<CONFIG:Release>:-falign-functions=32>")
 file(GLOB copy_sources CONFIGURE_DEPENDS src/core/copy/*.cpp)
 set_source_files_properties(${copy_sources} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3;-ftree-vectorize>")
