@@ -19,8 +19,8 @@ CONDA_PLATFORM = "linux-64" if MACHINE == "x86_64" else f"linux-{MACHINE}"
 # The oldest GCC that builds dlspan, since what a newer one puts in the static library needs a newer
 # libstdc++ from whoever links to it.
 TOOLCHAIN = f"gxx_impl_{CONDA_PLATFORM}=12 sysroot_{CONDA_PLATFORM}=2.28 patchelf python auditwheel"
-# Its symbols are all that the platform promises.
-RUNTIME = "libstdcxx-ng=7"
+# Their symbols are all that the platform promises.
+RUNTIME = "libstdcxx-ng=7 libgcc-ng=7"
 
 ON_OLD_SYSTEM = """
 import array, os, sys, dlspan
