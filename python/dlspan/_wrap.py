@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import copy
 import os
 import sys
@@ -149,5 +150,6 @@ def exception_for(kernel: str, kind: bytes, message: bytes) -> BaseException:
     registered = sys.modules["tvm_ffi"].core.ERROR_NAME_TO_TYPE
     found = registered.get(name) or getattr(builtins, name, None)
     if isinstance(found, type) and issubclass(found, BaseException):
-        return found(f"{kernel}(): {text}")
+        with contextlib.suppress(TypeError):  # Some classes need more than a message.
+            return found(f"{kernel}(): {text}")
     return RuntimeError(f"{kernel}(): {name}: {text}")

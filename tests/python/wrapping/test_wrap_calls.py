@@ -279,6 +279,11 @@ def test_errors_keep_their_class_and_message(m, x, error):
     assert (type(caught.value), caught.value.args) == (error, ("f(): no good",))
 
 
+def test_error_whose_class_needs_more_than_a_message_keeps_its_kind_and_message(m, x):
+    with pytest.raises(RuntimeError, match=r"^f\(\): UnicodeDecodeError: no good$"):
+        wrap(m.fail, "x[n], kind: str, message: str", name="f")(x, "UnicodeDecodeError", "no good")
+
+
 def test_error_of_an_unknown_kind_says_which(m, x):
     with pytest.raises(RuntimeError, match=r"wrapped\(\): print: no good"):
         wrap(m.fail, "x[n], kind: str, message: str")(x, "print", "no good")
