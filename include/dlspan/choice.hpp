@@ -8,8 +8,40 @@
 #include <cstdint>
 #include <dlspan/config.hpp>
 #include <dlspan/dtype.hpp>
+#include <dlspan/enum_check.hpp>
 #include <type_traits>
 #include <utility>
+
+namespace dlspan {
+
+/// Through its base, a lookup by argument also finds a DLSPAN_ENUM in the global namespace.
+template <class Enum>
+struct DlspanEnum : DlsEnum {};
+
+/// Names and their values, as a DlsEnum points to them.
+template <int Count, int Letters>
+struct DlspanEnumerators {
+  constexpr DlspanEnumerators() = default;
+
+  /// From the list in a DLSPAN_ENUM, and its text.
+  template <class... Enum>
+  constexpr explicit DlspanEnumerators(const char* text, Enum... each)
+      : count(Count), values{std::int64_t(each)...} {
+    for (; *text != 0; ++text) {
+      if (*text != ' ') names[letters++] = *text == ',' ? '\0' : *text;
+    }
+  }
+
+  int count = 0;
+  int letters = 0;
+  std::int64_t values[Count + 1]{};
+  char names[Letters + 1]{};
+};
+
+template <int Letters, class... Enum>
+DlspanEnumerators(const char (&)[Letters], Enum...) -> DlspanEnumerators<sizeof...(Enum), Letters>;
+
+}  // namespace dlspan
 
 namespace dlspan::detail {
 
@@ -41,12 +73,15 @@ constexpr std::int8_t count_enumerators() {
   }
 }
 
-/// C++ cannot list an enum, so these values are tried: -128 to 1023, then thousands up to 64,000,
-/// then powers of two.
-DLSPAN_HIDDEN inline constexpr int tried_count = 1152 + 63 + 53;
+/// C++ cannot list an enum, so these values are tried: -128 to 1023, thousands up to 64,000, powers
+/// of two, and the largest integers of 16 and 32 bits, with which C libraries end their enums.
+DLSPAN_HIDDEN inline constexpr int tried_count = 1152 + 63 + 53 + 4;
 constexpr std::int64_t tried_value(int index) {
   if (index < 1152) return index - 128;
-  return index < 1215 ? (index - 1150) * std::int64_t{1000} : std::int64_t{1} << (index - 1205);
+  if (index < 1215) return (index - 1150) * std::int64_t{1000};
+  if (index < 1268) return std::int64_t{1} << (index - 1205);
+  const std::int64_t largest[] = {INT16_MAX, UINT16_MAX, INT32_MAX, UINT32_MAX};
+  return largest[index - 1268];
 }
 
 template <class Enum, Enum... Values>
@@ -78,21 +113,13 @@ constexpr std::underlying_type_t<Enum> tried_in(int index) {
   return Integer(beyond == 0 || (beyond == -1 && std::is_signed_v<Integer>) ? value : 0);
 }
 
-template <int Count, int Letters>
-struct Enumerators {
-  int count = 0;
-  int letters = 0;
-  std::int64_t values[Count + 1]{};
-  char names[Letters + 1]{};
-};
-
 /// Reads the compiler's list of `Values` from its end, since one list is far cheaper than a
 /// function for each. GCC has "{(E)-1, E::a}]", Clang "<(E)-1, E::a>]", and nvcc "V = (E)(-1); V =
 /// E::a]". With no room, it only counts.
 template <int Count, int Letters, class Enum, Enum... Values>
 constexpr auto read_enumerators() {
   const char* const text = __PRETTY_FUNCTION__;
-  Enumerators<Count, Letters> found;
+  DlspanEnumerators<Count, Letters> found;
   int at = sizeof __PRETTY_FUNCTION__ - 3;
   if (text[at] == '}' || text[at] == '>') --at;
   int cast_length = 0;  // with the separator before it
@@ -127,17 +154,31 @@ constexpr auto read_enumerators() {
   return found;
 }
 
-template <class Enum, class = std::make_integer_sequence<int, tried_count>>
-struct EnumTable;
-
 template <class Enum, int... Index>
-struct DLSPAN_HIDDEN EnumTable<Enum, std::integer_sequence<int, Index...>> {
-  // An enum in a class template has no enumerators until a name is looked up in it.
-  static_assert(!requires { Enum::dlspan_no_such_name; });
-  template <int Count, int Letters>
-  static constexpr auto read =
-      read_enumerators<Count, Letters, Enum, __builtin_bit_cast(Enum, tried_in<Enum>(Index))...>();
-  static constexpr auto found = read<read<0, 0>.count, read<0, 0>.letters>;
+constexpr auto search_enumerators(std::integer_sequence<int, Index...> /*indices*/) {
+  constexpr int from_zero = count_enumerators<Enum>();
+  constexpr auto size =
+      read_enumerators<0, 0, Enum, __builtin_bit_cast(Enum, tried_in<Enum>(Index))...>();
+  // Choices may go by their place in an enum of 0, 1, 2 and so on, so it must hide no name.
+  if constexpr (from_zero > 0 && from_zero == size.count) {
+    static_assert(check_ends_at<Enum, from_zero - 1>(Enum{}));
+  }
+  return read_enumerators<size.count, size.letters, Enum,
+                          __builtin_bit_cast(Enum, tried_in<Enum>(Index))...>();
+}
+
+template <class Enum>
+constexpr auto find_enumerators() {
+  if constexpr (requires(DlspanEnum<Enum>* tag) { dlspan_enum(tag); }) {
+    return dlspan_enum(static_cast<DlspanEnum<Enum>*>(nullptr));
+  } else {
+    return search_enumerators<Enum>(std::make_integer_sequence<int, tried_count>{});
+  }
+}
+
+template <class Enum>
+struct DLSPAN_HIDDEN EnumTable {
+  static constexpr auto found = find_enumerators<Enum>();
   static constexpr DlsEnum type{sizeof(DlsEnum), std::uint32_t(found.count), found.names,
                                 found.values};
 };
@@ -167,5 +208,14 @@ struct ChoiceParameter<T> {
 };
 
 }  // namespace dlspan::detail
+
+/// Lists the enumerators that choices may name, whatever their values. Put it before the export, in
+/// the enum's own namespace or in the global one; it may stand in a header.
+#define DLSPAN_ENUM(type, ...)                                                       \
+  [[maybe_unused]] constexpr auto dlspan_enum(::dlspan::DlspanEnum<type>* /*tag*/) { \
+    using enum type;                                                                 \
+    return ::dlspan::DlspanEnumerators(#__VA_ARGS__, __VA_ARGS__);                   \
+  }                                                                                  \
+  static_assert(true)
 
 #include <dlspan/macros/end.h>

@@ -140,6 +140,11 @@ DLSPAN_EXPORT_AS("matrix", "by_rows",
 enum class Mode { fast, exact };
 enum Level : short { kLowest = -7, kVeryHigh = 500, kThousands = 12000, kBit = 1 << 14 };
 enum Op { REDUCE_OP_MAX, REDUCE_OP_MIN };
+enum Ended { ENDED_LOW, ENDED_HIGH, ENDED_MAX_ENUM = 0x7fffffff };
+namespace vendor {
+enum class Far : std::int64_t { fast, other, exact = 5001, usual = fast, huge = -123456789012 };
+DLSPAN_ENUM(Far, fast, exact, usual, huge);
+}  // namespace vendor
 enum Fill { kFillEdge, kFillZero };
 template <class A, class B>
 struct Holder {
@@ -147,12 +152,14 @@ struct Holder {
 };
 
 template <class Enum>
-int value_of(std::optional<Enum> choice) {
-  return choice ? int(*choice) : -1;
+std::int64_t value_of(std::optional<Enum> choice) {
+  return choice ? std::int64_t(*choice) : -1;
 }
 DLSPAN_EXPORT_AS("by_name", "mode in ('exact', 'fast') = 'exact'", value_of<Mode>);
 DLSPAN_EXPORT_AS("by_symbol", "mode in ('~', '=')", value_of<Mode>);
 DLSPAN_EXPORT_AS("prefixed", "op in ('min', 'max')", value_of<Op>);
+DLSPAN_EXPORT_AS("ended", "level in ('high', 'low')", value_of<Ended>);
+DLSPAN_EXPORT_AS("listed", "mode in ('fast', 'exact', 'usual', 'huge')", value_of<vendor::Far>);
 DLSPAN_EXPORT_AS("camel", "fill in ('zero', 'fill_edge')", value_of<Fill>);
 DLSPAN_EXPORT_AS("by_style", "level in ('bit', 'very-high', 'lowest', 'thousands')",
                  value_of<Level>);

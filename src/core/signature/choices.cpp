@@ -4,6 +4,7 @@
 #include <dlspan/error.hpp>
 #include <iterator>
 #include <optional>
+#include <utility>
 
 namespace dlspan {
 namespace {
@@ -80,14 +81,16 @@ std::vector<std::int64_t> values_for(const Entry& entry, const DlsType& type,
   texts.reserve(entry.choices.size());
   for (const Name& choice : entry.choices) texts.push_back(choice.text);
   const bool has_places = named == nullptr || goes_by_place(*named, texts);
+  // The build checks that no name was missed only in an enum of 0, 1, 2 and so on.
+  const bool may_hide_names =
+      named != nullptr && type.rank != DLS_ANY_RANK && std::cmp_not_equal(named->count, type.rank);
   std::vector<std::int64_t> values;
   for (const Name& choice : entry.choices) {
     const auto value = named != nullptr ? value_named(*named, choice.text) : std::nullopt;
     const std::int64_t place = std::ssize(values);
-    if (!value && !has_places) {
-      fail_at(choice, "the other choices go by the names in the enum of ", entry.name.text,
-              ", but no enumerator was found for '", choice.text,
-              "'; rename one, or take a string");
+    if (!value && (!has_places || (may_hide_names && could_be_a_name(choice.text)))) {
+      fail_at(choice, "no enumerator was found for '", choice.text, "' in the enum of ",
+              entry.name.text, "; give one that name, or list the names in DLSPAN_ENUM");
     }
     if (!value && type.rank != DLS_ANY_RANK && place >= type.rank) {
       fail_at(choice, "this choice stands for the value ", place, ", which the enum of ",
@@ -153,7 +156,7 @@ std::vector<std::string> doubtful_choices(const Kernel& kernel) {
       warnings.push_back(concat(
           kernel.name, "(): ", parameter.name, ": no enumerator was found for '", choice,
           "', so by its place it stands for ", names_in(*type)[bound - type->values],
-          "; give an enumerator that name and a value of its own below 1024, or take a string"));
+          "; give an enumerator that name, and list it in DLSPAN_ENUM if it shares its value"));
     }
   }
   return warnings;

@@ -16,6 +16,7 @@ struct Options {};
 struct Element {};
 struct Columns : std::vector<float> { enum { IsRowMajor = 0, IsVectorAtCompileTime = 0 }; };
 struct Cube : std::vector<float> { int* shape(); };
+enum class Far { fast, other, exact = 5001 };
 struct Named { const char* name; };
 """
 MISTAKES = {
@@ -27,16 +28,18 @@ MISTAKES = {
     "reads by rows": "auto f(Context& ctx) { return ctx.adopt(Columns{}, 2, 3); }",
     "does not tell": "auto g(Context& ctx) { return ctx.adopt(Cube{}, 2, 3, 4); }",
     "a record's field is": "DLSPAN_RECORD(Named, name); auto h = dlspan::dtype_of<Named>;",
+    "in DLSPAN_ENUM": """void j(Far) {} DLSPAN_EXPORT(j, "mode in ('fast', 'exact')");""",
     "takes_safe_or_same_kind": 'auto i = dlspan::convert("unsafe");',
 }
 
 
 @pytest.fixture(scope="module")
 def errors():
+    """With the headers as the system's, which is how CMake passes them, and hides warnings."""
     command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-fsyntax-only", "-xc++"]
     source = PRELUDE + "\n".join(MISTAKES.values())
     result = subprocess.run(
-        [*command, f"-I{dlspan.include_dir()}", "-"],
+        [*command, f"-isystem{dlspan.include_dir()}", "-"],
         input=source,
         capture_output=True,
         text=True,

@@ -25,6 +25,8 @@ def lib():
         ("prefixed", {"min": 1, "max": 0}),
         ("camel", {"zero": 1, "fill_edge": 0}),
         ("by_style", {"bit": 1 << 14, "very-high": 500, "lowest": -7, "thousands": 12000}),
+        ("ended", {"high": 1, "low": 0}),
+        ("listed", {"fast": 0, "exact": 5001, "usual": 0, "huge": -123456789012}),
         ("in_template", {"left": 200, "right2": 3}),
     ],
 )
@@ -35,10 +37,9 @@ def test_choice_is_the_enumerator_of_its_name(lib, name, values):
 def test_a_name_that_goes_by_its_place_warns():
     source = """
         #include <dlspan/dlspan.hpp>
-        enum class Mode { fast, exact, far = 5000001, usual = fast };
+        enum class Mode { fast, exact, usual = fast };
         int value_of(Mode mode) { return int(mode); }
         DLSPAN_EXPORT_AS("renamed", "mode in ('quick', 'exact')", value_of);
-        DLSPAN_EXPORT_AS("unreached", "mode in ('fast', 'far')", value_of);
         DLSPAN_EXPORT_AS("alias", "mode in ('fast', 'usual')", value_of);
     """
     with pytest.warns(RuntimeWarning) as caught:
@@ -47,11 +48,20 @@ def test_a_name_that_goes_by_its_place_warns():
         f"{name}(): mode: no enumerator was found for '{text}', so by its place it stands for {to}"
         for name, text, to in [
             ("renamed", "quick", "fast"),
-            ("unreached", "far", "exact"),
             ("alias", "usual", "exact"),
         ]
     ]
     assert (lib.renamed("quick"), lib.renamed("exact")) == (0, 1)
+
+
+def test_a_name_that_the_search_missed_never_goes_by_its_place():
+    source = """
+        #include <dlspan/dlspan.hpp>
+        enum class Mode { fast, other, flag = 64, exact = 5001 };
+        DLSPAN_EXPORT_AS("f", "mode in ('fast', 'exact')", [](Mode) {});
+    """
+    with pytest.raises(dlspan.LoadError, match=r"no enumerator was found for 'exact'.*DLSPAN_ENUM"):
+        dlspan.compile(source)
 
 
 def test_choice_goes_by_name_as_a_default_and_when_traced(lib):
