@@ -2,6 +2,7 @@
 
 import ctypes
 import runpy
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -139,21 +140,49 @@ def test_triton_tunes_under_jit():
     assert len(runs) == 2
 
 
-@pytest.mark.slow
-def test_xlas_handler_asks_triton_from_a_thread_without_the_gil(stream):
+@pytest.fixture
+def through_xla(stream):
+    """Calls a kernel of `x` and 5 by XLA's handler, on another thread, and gives its error."""
     source = ROOT / "tests/kernels/xla_standin.cpp"
     xla = dlspan.compile(source, include_dirs=[ROOT / "src"])
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     handler = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(_core.cuda_handler, None)
-    kernel = wrap_bump(tuned_bump(runs := []))
-    identity = _core.enrol(kernel, "bump")
-    x, pool = counting(70), torch.empty(4096, dtype=torch.uint8, device="cuda")
-    torch.cuda.synchronize()
+    pool = torch.empty(4096, dtype=torch.uint8, device="cuda")
+
+    def call(kernel, x):
+        torch.cuda.synchronize()
+        frame = int(stream.handle), handler, _core.enrol(kernel, "bump"), (0, 0, 5), x, pool
+        message, _, live = thread.submit(xla.execute_on, *frame).result(timeout=120)
+        stream.sync()
+        assert live == 0
+        return message
+
     with ThreadPoolExecutor(1) as thread:
-        for _ in range(2):
-            call = int(stream.handle), handler, identity, (0, 0, 5), x, pool
-            message, _, live = thread.submit(xla.execute_on, *call).result(timeout=120)
-            assert (message, live) == ("", 0)
-    stream.sync()
+        yield call
+
+
+@pytest.mark.slow
+def test_xlas_handler_asks_triton_from_a_thread_without_the_gil(through_xla):
+    kernel, x = wrap_bump(tuned_bump(runs := [])), counting(70)
+    assert [through_xla(kernel, x) for _ in range(2)] == ["", ""]
     assert counts_from(x, 10)
     assert len(runs) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["heuristic", "hook"])
+@pytest.mark.parametrize("take", [lambda x: x, dlspan.view], ids=["tensor", "view"])
+def test_no_view_of_xlas_memory_may_be_kept(through_xla, through, take):
+    kept = []
+
+    def keep(arguments):
+        kept.append(take(arguments["x"]))
+        return 32
+
+    if through == "hook":
+        warnings.filterwarnings("ignore", ".*Triton's own")
+        kernel = wrap_bump(tuned_bump([], pre_hook=keep))
+    else:
+        kernel = wrap_bump(triton.heuristics({"BLOCK": keep})(bump_kernel))
+    message = through_xla(kernel, counting(40))
+    assert "kept a view" in message if take is dlspan.view else not message, message

@@ -25,7 +25,9 @@ class TritonCallee::Miss {
     const Ref kind = to_bytes(std::as_bytes(key));
     const auto ask = [&](bool has_tuned) {
       const Lending lending{*this};
-      return call_launcher("ask", values(), kind, to_python(is_known), to_python(has_tuned));
+      Ref reply = call_launcher("ask", values(), kind, to_python(is_known), to_python(has_tuned));
+      check_kept_memory_has_owner();
+      return reply;
     };
     // True asks for tuning, and None for Triton's own launch.
     Ref reply = ask(false);
@@ -64,8 +66,17 @@ class TritonCallee::Miss {
     Miss& miss;
   };
 
+  void check_kept_memory_has_owner() const {
+    const auto is_kept = [](const Loan& loan) { return !loan.owner.expired(); };
+    if (python_caller_of(context_) != nullptr || std::ranges::none_of(loans_, is_kept)) return;
+    PyGC_Collect();
+    if (std::ranges::none_of(loans_, is_kept)) return;
+    fail(DLS_RUNTIME_ERROR, "a heuristic or a hook kept a view of an argument, whose memory XLA ",
+         "reuses after the call; keep a clone");
+  }
+
   void give_away() noexcept {
-    PythonCaller* const caller = python_caller_of(context_);  // XLA's memory has no owner.
+    PythonCaller* const caller = python_caller_of(context_);
     for (const Loan& loan : std::exchange(loans_, {})) {
       const std::shared_ptr<Owned> owner = loan.owner.lock();
       if (caller == nullptr || !owner) continue;
@@ -119,7 +130,8 @@ class TritonCallee::Miss {
     try {
       const Lending lending{*this};
       call_launcher("launch", values(), grid);
-    } catch (const PythonError&) {
+      check_kept_memory_has_owner();
+    } catch (const std::exception&) {
       const ExceptionScope pending;
       finish();
       throw;
