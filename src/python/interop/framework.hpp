@@ -82,6 +82,13 @@ class Framework {
   /// neither its attributes nor its history.
   [[nodiscard]] virtual Ref detach(PyObject* tensor) const { return Ref::borrow(tensor); }
 
+  /// The framework's own view of `part` of a tensor that is `whole`, in the same dtype, for `wrap`
+  /// to give back. It has no history. Null if the framework has no quick way to one.
+  [[nodiscard]] virtual Owned alias(PyObject* /*tensor*/, const TensorRef& /*whole*/,
+                                    const TensorRef& /*part*/) const {
+    return {};
+  }
+
   /// Something that makes the framework refuse to free the tensor's memory while it lives, if
   /// reading the tensor does not. It may be null.
   [[nodiscard]] virtual Ref forbid_resize(PyObject* /*tensor*/) const { return {}; }

@@ -68,28 +68,28 @@ class FfiCallee final : public python::Callee {
 [[gnu::always_inline]] inline int FfiCallee::call_function(DlsContext& context,
                                                            DlsValue* results) const {
   const Checker& checked = python::call_of(context);
-  const int result_count = checked.plan.function->result_count;
   FfiTensors ffi_tensors(context);
   const Environment environment(context);
+  const auto settle = [&]() __attribute__((always_inline)) -> int {
+    if (const Operand* unheld = ffi_tensors.settle()) {
+      if (python::python_caller_of(context) != nullptr) return DLS_RUNTIME_ERROR;  // It said why.
+      fail_kept(checked.kernel.parameters[unheld->rule->parameter].name);
+    }
+    if (environment.has_scratch_out()) fail_kept("a tensor that it allocated");
+    return DLS_OK;
+  };
   OwnedValue returned =
       tvm_ffi::call(function_.object, Arguments(checked, context, ffi_tensors).gather(sources_));
-  if (result_count == 0 && is_output(returned, ffi_tensors)) returned = {};
-  const bool is_undeclared = result_count == 0 && returned.tag != Tag::none;
-  if (is_undeclared && python::python_caller_of(context) == nullptr) python::fail_undeclared();
-
-  if (const Operand* unheld = ffi_tensors.settle()) {
-    if (python::python_caller_of(context) != nullptr) return DLS_RUNTIME_ERROR;  // It has said why.
-    fail_kept(checked.kernel.parameters[unheld->rule->parameter].name);
+  if (checked.plan.results.empty()) {
+    if (is_output(returned, ffi_tensors)) returned = {};
+    if (returned.tag == Tag::none) return settle();
   }
-  if (environment.has_scratch_out()) fail_kept("a tensor that it allocated");
 
-  const Results taker(context, function_.object);
-  if (is_undeclared) {
-    python::python_caller_of(context)->undeclared = taker.untyped(std::move(returned));
-  } else if (result_count != 0) {
-    taker.fill(std::move(returned), results);
-  }
-  return DLS_OK;
+  Results taken(context, function_.object);
+  taken.fill(std::move(returned), results);
+  const int status = settle();
+  if (status == DLS_OK) taken.release();
+  return status;
 }
 
 python::Ref connect(PyObject* /*module*/, const python::Arguments& arguments) {

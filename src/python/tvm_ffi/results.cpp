@@ -9,7 +9,9 @@
 
 #include "core/tensor/allocation.hpp"
 #include "core/tensor/validate.hpp"
+#include "python/cpython/gil.hpp"
 #include "python/interop/convert.hpp"
+#include "python/interop/registry.hpp"
 #include "python/wrap/callee.hpp"
 
 namespace dlspan::tvm_ffi {
@@ -78,6 +80,10 @@ std::string describe_type(const DlsType& type) {
   return concat(to_string(plain), has_rank ? concat(" of rank ", int{type.rank}) : "");
 }
 
+bool lies_in(const ByteRange& part, const ByteRange& whole) {
+  return whole.begin <= part.begin && part.end <= whole.end;
+}
+
 /// A tensor's deleter is code of the function's module, so that goes last.
 struct TensorKeeper {
   OwnedValue function;
@@ -86,72 +92,97 @@ struct TensorKeeper {
 
 }  // namespace
 
+/// One of a tensor, the items of a sequence, and any other value.
 class Results::Untyped final : public python::UntypedResult {
  public:
-  Untyped(const Results& results, OwnedValue value) : results_(results), value_(std::move(value)) {}
-
-  Ref take(const python::PythonCaller& caller) override { return take(std::move(value_), caller); }
-
- private:
-  [[nodiscard]] Ref take(OwnedValue value, const python::PythonCaller& caller) const {
-    if (const auto text = text_in(value)) return python::to_python(*text);
-    if (is_sequence(value)) {
-      python::Stack::check();
-      return python::tuple_of(size_of(value),
-                              [&](auto i) { return take(item_of(value, i), caller); });
+  Untyped(Results& results, OwnedValue value) {
+    if (value.tag == Tag::tensor) {
+      tensor_ = results.take_tensor(std::move(value));
+    } else if (is_sequence(value)) {
+      if (value.tag == Tag::array) python::Stack::check();
+      size_ = size_of(value);
+      items_ = results.call_.arena.take<UntypedResult*>(size_);
+      for (std::int64_t i = 0; i < size_; ++i) items_[i] = results.untyped(item_of(value, i));
+    } else {
+      value_ = std::move(value);
     }
-    switch (value.tag) {
+  }
+
+  Ref take(const python::PythonCaller& caller) override {
+    if (tensor_) {
+      const auto& framework = caller.framework_for(!is_host_accessible(tensor_->tensor.device));
+      framework.receive(tensor_);
+      return caller.wrap(tensor_, framework);
+    }
+    if (items_ != nullptr) {
+      python::Stack::check();
+      return python::tuple_of(size_, [&](auto i) { return items_[i]->take(caller); });
+    }
+    if (const auto text = text_in(value_)) return python::to_python(*text);
+    switch (value_.tag) {
       case Tag::none: return python::none();
-      case Tag::integer: return python::to_python(value.integer);
-      case Tag::boolean: return python::to_python(value.integer != 0);
-      case Tag::real: return python::to_python(value.real);
-      case Tag::dtype: return python::to_python(DType{value.dtype});
-      case Tag::tensor: {
-        Owned tensor = results_.take_tensor(std::move(value));
-        const auto& framework = caller.framework_for(!is_host_accessible(tensor->tensor.device));
-        framework.receive(tensor);
-        return caller.wrap(tensor, framework);
-      }
+      case Tag::integer: return python::to_python(value_.integer);
+      case Tag::boolean: return python::to_python(value_.integer != 0);
+      case Tag::real: return python::to_python(value_.real);
+      case Tag::dtype: return python::to_python(DType{value_.dtype});
       default:
-        fail(DLS_TYPE_ERROR, "it is ", name_of(value.tag), ", but only numbers, strings, dtypes, ",
+        fail(DLS_TYPE_ERROR, "it is ", name_of(value_.tag), ", but only numbers, strings, dtypes, ",
              "tensors and arrays of these come back through wrap; call the function itself");
     }
   }
 
-  Results results_;
+ private:
+  Owned tensor_;
+  UntypedResult** items_ = nullptr;
+  std::int64_t size_ = 0;
   OwnedValue value_;
 };
 
 Results::Results(DlsContext& context, Object* function)
-    : context_(context), call_(python::call_of(context)), function_(function) {}
+    : context_(context),
+      call_(python::call_of(context)),
+      caller_(python::python_caller_of(context)),
+      function_(function) {}
 
-python::UntypedResult* Results::untyped(OwnedValue value) const {
+python::UntypedResult* Results::untyped(OwnedValue value) {
   return &call_.arena.make<Untyped>(*this, std::move(value));
 }
 
-void Results::fill(OwnedValue returned, DlsValue* results) const {
+void Results::fill(OwnedValue returned, DlsValue* results) {
+  const auto take = [&] {
+    if (!call_.plan.results.empty()) return fill_named(std::move(returned), results);
+    if (caller_ == nullptr) python::fail_undeclared();
+    caller_->undeclared = untyped(std::move(returned));
+  };
+  // Once for all the tensors, since each time may mean waiting for another thread.
+  const bool may_have_tensors = returned.tag == Tag::tensor || returned.tag == Tag::array;
+  caller_ != nullptr&& may_have_tensors ? python::with_gil(take) : take();
+}
+
+void Results::release() noexcept {
+  for (Owned& tensor : taken_) std::ignore = tensor.release();
+}
+
+void Results::fill_named(OwnedValue returned, DlsValue* results) {
   const std::vector<DlsType>& types = call_.plan.results;
   const auto count = std::ssize(types);
   if (count > 1 && (!is_sequence(returned) || size_of(returned) != count)) {
     fail(DLS_TYPE_ERROR, "the signature names ", count, " returned values, but the function gave ",
          describe_value(returned));
   }
-  Taken taken;
   for (std::int64_t i = 0; i < count; ++i) {
     OwnedValue value = count > 1 ? item_of(returned, i) : std::exchange(returned, {});
-    const std::optional<DlsValue> result = convert(value, types[i], taken);
+    const std::optional<DlsValue> result = convert(value, types[i]);
     if (!result) {
       fail(DLS_TYPE_ERROR, "the signature has ", call_.kernel.returned_names[i], " as ",
            describe_type(types[i]), ", but the function gave ", describe_value(value));
     }
     results[i] = *result;
   }
-  for (Owned& tensor : taken) std::ignore = tensor.release();
 }
 
 /// Nothing if the value is of another type, and then it is left as it is.
-std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type,
-                                         Taken& taken) const {
+std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type) {
   const auto only_if = [](bool fits, DlsValue result) {
     return fits ? std::optional(result) : std::nullopt;
   };
@@ -178,14 +209,13 @@ std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type,
     }
     case DLS_KIND_TENSOR:
       if (value.tag != Tag::tensor || !has_type(value.as<TensorObject>().tensor, type)) return {};
-      check_layout(describe(*taken.emplace_back(take_tensor(std::move(value)))), type);
-      return DlsValue{.owned = taken.back().get(), .size = 0};
-    default: return is_sequence(value) ? convert_list(value, type, taken) : std::nullopt;
+      check_layout(describe(*taken_.emplace_back(take_tensor(std::move(value)))), type);
+      return DlsValue{.owned = taken_.back().get(), .size = 0};
+    default: return is_sequence(value) ? convert_list(value, type) : std::nullopt;
   }
 }
 
-std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const DlsType& type,
-                                              Taken& taken) const {
+std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const DlsType& type) {
   DlsType item_type = type;
   item_type.kind = type.kind == DLS_KIND_TENSOR_LIST ? DLS_KIND_TENSOR
                    : type.kind == DLS_KIND_REAL_LIST ? DLS_KIND_REAL
@@ -195,7 +225,7 @@ std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const Dls
   auto* items = call_.arena.take<DlsValue>(size);
   for (std::int64_t i = 0; i < size; ++i) {
     OwnedValue item = item_of(value, i);
-    const std::optional<DlsValue> converted = convert(item, item_type, taken);
+    const std::optional<DlsValue> converted = convert(item, item_type);
     if (!converted) {
       fail(DLS_TYPE_ERROR, "the signature has a returned ", describe_type(type), ", but item ", i,
            " is ", describe_value(item));
@@ -213,22 +243,39 @@ std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const Dls
              : DlsValue{.integers = numbers(&DlsValue::integer), .size = size};
 }
 
-Owned Results::take_tensor(OwnedValue value) const {
+Owned Results::take_tensor(OwnedValue value) {
   TensorRef tensor;
   import_tensor(value.as<TensorObject>().tensor, 0, tensor, call_.arena);
   // tvm-ffi has no read-only tensors, so a view of such an argument would come back writable.
   if (!readonly_) readonly_.emplace(call_, true);
   tensor.readonly |= readonly_->meets(byte_range_of(tensor));
-  // A part of an argument is kept as a kernel's is, so that `x = k(x)` makes no chain.
   if (!arguments_) arguments_.emplace(call_);
-  const Operand* argument =
-      tensor.device == cpu && tensor.size() != 0 ? arguments_->around(tensor) : nullptr;
-  if (argument != nullptr && !argument->is_new && python::python_caller_of(context_) != nullptr) {
-    DlsType type{};
-    if (!tensor.readonly) type.flags = DLS_TYPE_WRITABLE;
-    if (Owned kept{context_.keep(&context_, &type, &tensor)}) return kept;
+  if (const Operand* argument = tensor.size() != 0 ? arguments_->around(tensor) : nullptr) {
+    if (Owned part = caller_ != nullptr ? take_part(*argument, tensor) : nullptr) return part;
   }
   return manage(tensor, TensorKeeper{OwnedValue::borrow(function_), std::move(value)});
+}
+
+/// It holds the argument's memory and not the argument, so that `x = k(x)` makes no chain. Null
+/// leaves that to the ffi tensor.
+Owned Results::take_part(const Operand& argument, const TensorRef& part) const {
+  PyObject* object = argument.is_new
+                         ? python::array_of(static_cast<const NewOutput&>(argument)).array.get()
+                         : static_cast<const python::Reading&>(argument).object;
+  const python::Framework& framework = caller_->framework_for(!is_host_accessible(part.device));
+  const python::Reader* reader = object != nullptr ? &python::reader_for(Py_TYPE(object)) : nullptr;
+  // The function may have had a copy, or the tensor may have changed since.
+  if (TensorRef whole; reader != nullptr && reader->framework == &framework &&
+                       reader->borrow(object, whole, call_.arena, false) &&
+                       whole.dtype == part.dtype && whole.device == part.device &&
+                       lies_in(byte_range_of(part), byte_range_of(whole))) {
+    if (Owned view = framework.alias(object, whole, part)) return view;
+  }
+  if (argument.is_new || part.device != cpu) return {};
+  DlsType type{};
+  if (!part.readonly) type.flags = DLS_TYPE_WRITABLE;
+  caller_->may_keep_recorded = true;
+  return Owned(context_.keep(&context_, &type, &part));
 }
 
 }  // namespace dlspan::tvm_ffi

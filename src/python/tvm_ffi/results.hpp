@@ -12,35 +12,38 @@
 
 namespace dlspan::tvm_ffi {
 
-/// Takes over what `function` returned in `call`.
+/// Takes over what `function` returned in a call. It lets go of each ffi tensor that it does not
+/// need, so that an argument which was only returned does not count as kept.
 class Results {
  public:
   Results(DlsContext& context, Object* function);
 
-  /// Fills in the results that the signature names. Throws unless they have the types that it
-  /// gives, and `results` then owns nothing.
-  void fill(OwnedValue returned, DlsValue* results) const;
+  /// Fills in the results that the signature names, or gives a Python caller the value if it names
+  /// none. Throws unless they have the types that it gives. This still owns their tensors.
+  void fill(OwnedValue returned, DlsValue* results);
 
-  /// For a value whose type the signature does not give. It lives in the call's arena.
-  [[nodiscard]] python::UntypedResult* untyped(OwnedValue value) const;
+  /// Leaves the tensors to the results.
+  void release() noexcept;
 
  private:
   class Untyped;
-  /// The tensors among the results, until all of those have passed.
-  using Taken = std::vector<Owned>;
 
-  [[nodiscard]] std::optional<DlsValue> convert(OwnedValue& value, const DlsType& type,
-                                                Taken& taken) const;
-  [[nodiscard]] std::optional<DlsValue> convert_list(const OwnedValue& value, const DlsType& type,
-                                                     Taken& taken) const;
-  [[nodiscard]] Owned take_tensor(OwnedValue value) const;
+  void fill_named(OwnedValue returned, DlsValue* results);
+  [[nodiscard]] std::optional<DlsValue> convert(OwnedValue& value, const DlsType& type);
+  [[nodiscard]] std::optional<DlsValue> convert_list(const OwnedValue& value, const DlsType& type);
+  /// For a value whose type the signature does not give. It lives in the call's arena.
+  [[nodiscard]] python::UntypedResult* untyped(OwnedValue value);
+  [[nodiscard]] Owned take_tensor(OwnedValue value);
+  [[nodiscard]] Owned take_part(const Operand& argument, const TensorRef& part) const;
 
   DlsContext& context_;
   const Call& call_;
+  python::PythonCaller* caller_;  // null in a compiled program
   Object* function_;
+  std::vector<Owned> taken_;
   // Once a tensor is returned.
-  mutable std::optional<ArgumentIndex> arguments_;
-  mutable std::optional<ArgumentIndex> readonly_;
+  std::optional<ArgumentIndex> arguments_;
+  std::optional<ArgumentIndex> readonly_;
 };
 
 }  // namespace dlspan::tvm_ffi

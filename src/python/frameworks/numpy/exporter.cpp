@@ -18,6 +18,15 @@ constexpr std::size_t numpy_alignment = 16;
                                        data, flags, nullptr));
 }
 
+/// An array over memory that `owner` holds.
+Ref array_over(const TensorRef& tensor, void* data, Ref owner) {
+  std::array<npy_intp, DLS_MAX_RANK> strides;
+  for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = byte_stride(tensor, axis);
+  Ref array = new_array(tensor, strides.data(), data, tensor.readonly ? 0 : NPY_ARRAY_WRITEABLE);
+  checked(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.get()), owner.release()));
+  return array;
+}
+
 bool has_dtype(const PyArrayObject_fields& array, DType dtype) {
   if (known_dtype_bits(*array.descr) == bits_of(dtype)) return true;
   auto* descr = reinterpret_cast<PyObject*>(array.descr);
@@ -35,16 +44,17 @@ class NumpyFramework final : public Framework {
   }
 
   [[nodiscard]] Ref wrap(Owned owned, const StreamRef& ready) const override {
+    if (PyObject* array = array_behind(*owned)) return Ref::borrow(array);
     const TensorRef tensor = describe(*owned);
     if (is_cuda_memory(tensor.device)) wait_on_host(ready, tensor.device.id);
-    std::array<npy_intp, DLS_MAX_RANK> strides;
-    for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = byte_stride(tensor, axis);
     // Given a null pointer, NumPy would allocate.
     void* data = tensor.data != nullptr ? tensor.data : owned.get();
-    Ref owner = owner_object(std::move(owned));
-    Ref array = new_array(tensor, strides.data(), data, tensor.readonly ? 0 : NPY_ARRAY_WRITEABLE);
-    checked(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.get()), owner.release()));
-    return array;
+    return array_over(tensor, data, owner_object(std::move(owned)));
+  }
+
+  [[nodiscard]] Owned alias(PyObject* tensor, const TensorRef& /*whole*/,
+                            const TensorRef& part) const override {
+    return stand_in_for(array_over(part, part.data, Ref::borrow(tensor)), part);
   }
 
   // A slice or a buffer of the array holds the array itself. Whoever had it may have changed any of

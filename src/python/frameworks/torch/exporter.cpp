@@ -1,4 +1,5 @@
 #include "core/platform/symbols.hpp"
+#include "core/tensor/overlap.hpp"
 #include "core/tensor/record.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/torch/autograd.hpp"
@@ -14,6 +15,9 @@ namespace dlspan::python {
 namespace {
 
 constinit const Constant tensor_type("torch", "Tensor");
+constinit const Constant plain_detach("torch", "Tensor.detach");
+constinit const Constant as_strided("torch", "Tensor.as_strided");
+constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version("torch_share_version");
@@ -21,6 +25,13 @@ constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
 using StreamGetter = std::int32_t(std::int32_t device, void** stream);
+
+/// Whether no mode and no subclass would take part in making a view of the tensor.
+bool is_left_alone(PyObject* tensor) {
+  constexpr ModeMask meddling =
+      dispatch_mode::tracer | dispatch_mode::stand_in | dispatch_mode::subclass;
+  return reader_for(Py_TYPE(tensor)).active_modes({&tensor, 1}, meddling) == 0;
+}
 
 class TorchFramework final : public Framework {
  public:
@@ -80,6 +91,21 @@ class TorchFramework final : public Framework {
   }
 
   [[nodiscard]] Ref detach(PyObject* tensor) const override { return call(detached, tensor); }
+
+  [[nodiscard]] Owned alias(PyObject* tensor, const TensorRef& whole,
+                            const TensorRef& part) const override {
+    const auto bytes = static_cast<std::int64_t>(part.address() - whole.address());
+    if (part.readonly || has_negative_stride(part) || bytes % itemsize(part.dtype) != 0 ||
+        !is_left_alone(tensor)) {
+      return {};
+    }
+    if (is_same_memory(part, whole)) return stand_in_for(call(plain_detach, tensor), part);
+    const std::int64_t offset =
+        to_integer(call(offset_in_storage, tensor)) + bytes / itemsize(part.dtype);
+    const Ref view = call(as_strided, tensor, to_python(part.extents()), to_python(part.steps()),
+                          to_python(offset));
+    return stand_in_for(call(plain_detach, view), part);
+  }
 
   [[nodiscard]] Owned allocate(const TensorRef& tensor, AllocationSize needed,
                                const StreamRef& /*work*/) const override {
