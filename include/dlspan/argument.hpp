@@ -91,18 +91,30 @@ struct StringArgument {
   std::string text;
 };
 
+/// What this program makes of a function's type. It lasts for good.
+struct FunctionPlan;
+const FunctionPlan* plan_function(const DlsFunction& type);
+
+// This and `dtype_in_program` are hidden, since each module has its own table of records.
+template <class Signature>
+DLSPAN_HIDDEN const FunctionPlan* plan_of() {
+  static const FunctionPlan* const plan =
+      plan_function(*Parameter<Callback<Signature>>::callback());
+  return plan;
+}
+
 /// A function of the program's own, for a callback.
 struct FunctionArgument {
   template <class Return, class... Arguments>
   explicit FunctionArgument(std::function<Return(Arguments...)> given)
-      : type(Parameter<Callback<Return(Arguments...)>>::callback()),
+      : plan(plan_of<Return(Arguments...)>()),
         function(std::make_shared<decltype(given)>(std::move(given))),
         call([](const void* same, const DlsValue* arguments, DlsValue& result) {
           run(*static_cast<const decltype(given)*>(same), arguments, result,
               std::index_sequence_for<Arguments...>{});
         }) {}
 
-  const DlsFunction* type;
+  const FunctionPlan* plan;
   std::shared_ptr<const void> function;
   /// For a complex result, `result.reals` points to room for its parts.
   void (*call)(const void* function, const DlsValue* arguments, DlsValue& result);
@@ -126,14 +138,24 @@ struct FunctionArgument {
   }
 };
 
-/// The dtype by which this program knows the record, or `own` if that is null.
-DType dtype_in_program(DType own, const DlsRecord* record);
+DType register_record(const DlsRecord& record);
+
+/// The dtype by which this program knows the record in T, or `own` if it has none.
+template <class T>
+DLSPAN_HIDDEN DType dtype_in_program(DType own) {
+  if constexpr (requires { requires record_in<T>() == nullptr; }) {
+    return own;
+  } else {
+    static const DType known = register_record(*record_in<T>());
+    return known;
+  }
+}
 
 /// The type of a parameter T, with such a dtype.
 template <class T>
 DlsType type_in_program() {
   DlsType type = Parameter<T>::type;
-  type.dtype = dtype_in_program(type.dtype, record_in<T>());
+  type.dtype = dtype_in_program<T>(type.dtype);
   return type;
 }
 
@@ -149,9 +171,15 @@ struct TensorArgument {
       return;
     }
     is_in_normal_form = true;
-    for (int axis = 0; axis < from.rank; ++axis) {
-      few_axes[axis] = from.shape[axis];
-      few_axes[from.rank + axis] = from.strides[axis];
+    is_small_row_major = true;
+    std::uint64_t size = 1;
+    for (int axis = from.rank - 1; axis >= 0; --axis) {
+      const auto extent = static_cast<std::uint64_t>(few_axes[axis] = from.shape[axis]);
+      const auto stride =
+          static_cast<std::uint64_t>(few_axes[from.rank + axis] = from.strides[axis]);
+      is_small_row_major &= stride == size;
+      size *= extent;
+      is_small_row_major &= ((extent - 1) | (size - 1)) >> 30 == 0;
     }
   }
   explicit TensorArgument(const DlsManagedTensor& from);
@@ -159,7 +187,7 @@ struct TensorArgument {
   template <class T, int Rank, class Layout, Memory Where>
   explicit TensorArgument(const BasicSpan<T, Rank, Layout, Where>& span)
       : TensorArgument(detail::to_dlpack(span, 0), std::is_const_v<T> ? DLS_FLAG_READ_ONLY : 0) {
-    if (const DlsRecord* record = record_in<T>()) tensor.dtype = dtype_in_program({}, record);
+    tensor.dtype = dtype_in_program<T>(tensor.dtype);
     on_calls_device = Where == Memory::device;
   }
 
@@ -167,7 +195,7 @@ struct TensorArgument {
     return tensor.rank <= few ? few_axes : many_axes.get();
   }
 
-  static constexpr int few = 4;
+  static constexpr int few = 5;
 
   DlsTensor tensor;  ///< Of its `shape` and `strides`, only whether they are null counts.
   std::uint64_t flags;
@@ -175,6 +203,8 @@ struct TensorArgument {
   std::shared_ptr<const std::int64_t[]> many_axes;
   bool on_calls_device = false;
   bool is_in_normal_form = false;  ///< It has both kinds of axes, no offset and no padding.
+  /// It also has few axes, and 1 to 2^30 elements. A span's constant rank makes this quick to see.
+  bool is_small_row_major = false;
   std::shared_ptr<const void> owner;
 
  private:
@@ -268,6 +298,7 @@ struct Argument {
   template <class Item, class Range>
   static std::vector<Item> collect(const Range& range) {
     std::vector<Item> items;
+    if constexpr (requires { std::size(range); }) items.reserve(std::size(range));
     // NOLINTNEXTLINE(performance-inefficient-vector-operation): not every range has a size
     for (const auto& item : range) items.emplace_back(item);
     return items;

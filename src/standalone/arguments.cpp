@@ -25,9 +25,7 @@ const DlsTensor& tensor_of(const DlsManagedTensor& managed) {
 
 }  // namespace
 
-DType detail::dtype_in_program(DType own, const DlsRecord* record) {
-  return record != nullptr ? intern_record(*record) : own;
-}
+DType detail::register_record(const DlsRecord& record) { return intern_record(record); }
 
 void TensorArgument::copy_unusual() {
   if (is_padded(tensor.dtype)) flags |= DLS_FLAG_PADDED;
@@ -156,6 +154,25 @@ struct ArgumentList {
   const Kernel& kernel;
 };
 
+/// With room for a few axes.
+struct RoomyTensor : GivenTensor {
+  std::int64_t axes[2 * TensorArgument::few];
+};
+
+/// For an argument in normal form, whose `axes()` are given.
+[[gnu::always_inline]] inline RawTensor raw_tensor_of(const TensorArgument& argument,
+                                                      const std::int64_t* axes, int device) {
+  const DlsTensor& given = argument.tensor;
+  return {given.data,
+          {given.device.type, argument.on_calls_device ? device : given.device.id},
+          bits_of(given.dtype),
+          given.rank,
+          axes,
+          axes + given.rank,
+          0,
+          (argument.flags & DLS_FLAG_READ_ONLY) != 0};
+}
+
 /// For `gather`.
 struct ArgumentSource : NativeSource {
   [[nodiscard]] Given given(int parameter) const {
@@ -181,14 +198,18 @@ struct ArgumentSource : NativeSource {
   [[nodiscard]] Operand& tensor(int parameter, int index) const {
     const TensorArgument& argument =
         index < 0 ? expect<TensorArgument>(*slots[parameter], "a tensor") : list(parameter)[index];
+    GivenTensor& operand = *arena.take<GivenTensor>();
+    operand.owner = &argument.owner;
+    if (argument.is_in_normal_form && is_known(argument.tensor.dtype)) {
+      const RawTensor seen = raw_tensor_of(argument, argument.axes(), device);
+      if (is_plainly_valid(seen) && copy_raw(seen, operand, arena)) return operand;
+    }
     DlsTensor described = argument.tensor;
     auto* axes = const_cast<std::int64_t*>(argument.axes());
     const bool has_axes = described.shape != nullptr && axes != nullptr && described.rank > 0;
     described.shape = has_axes ? axes : nullptr;
     described.strides = has_axes && described.strides != nullptr ? axes + described.rank : nullptr;
     if (argument.on_calls_device) described.device.id = device;
-    GivenTensor& operand = *arena.take<GivenTensor>();
-    operand.owner = &argument.owner;
     import_tensor(described, argument.flags, operand, arena);
     return operand;
   }
@@ -243,50 +264,43 @@ const Plan* foresee(const ArgumentSource& source, const DlsValue* values) {
   return key.recall();
 }
 
-[[gnu::always_inline]] inline RawTensor raw_tensor_of(const TensorArgument& argument, int device) {
-  const DlsTensor& given = argument.tensor;
-  return {given.data,
-          {given.device.type, argument.on_calls_device ? device : given.device.id},
-          bits_of(given.dtype),
-          given.rank,
-          argument.axes(),
-          argument.axes() + given.rank,
-          0,
-          (argument.flags & DLS_FLAG_READ_ONLY) != 0};
-}
-
-/// Apart from the row-major case, which then has the registers to itself.
+/// For a tensor in any layout. It says no to all that is unusual.
 [[gnu::noinline]] bool bind_strided(Checker& call, const TensorRule& rule,
-                                    const TensorArgument& argument, int device,
-                                    std::int64_t* shape) {
+                                    const TensorArgument& argument, int device, Operand& tensor) {
+  if (!argument.is_in_normal_form) return false;
+  const RawTensor seen = raw_tensor_of(argument, argument.axes(), device);
+  if (!is_plainly_valid(seen)) return false;
+  auto* shape = call.arena.take<std::int64_t>(2 * std::size_t(seen.rank));
   // A rule that has a dtype takes no other.
   return (rule.item_bytes != 0 || is_known(argument.tensor.dtype)) &&
-         call.bind(rule, raw_tensor_of(argument, device), operand_of(call.values[rule.parameter]),
-                   shape, shape + argument.tensor.rank);
+         call.bind(rule, seen, tensor, shape, shape + seen.rank);
 }
 
-/// Reads a tensor and binds it in one pass. It says no to all that is unusual.
-[[gnu::always_inline]] inline bool bind_argument(Checker& call, const TensorRule& rule,
-                                                 const TensorArgument& argument, int device) {
-  if (!argument.is_in_normal_form) return false;
-  const RawTensor seen = raw_tensor_of(argument, device);
-  if (!is_plainly_valid(seen)) return false;
-  void* room = call.arena.take<std::int64_t>(sizeof(GivenTensor) / 8 + 2 * std::size_t(seen.rank));
-  GivenTensor& tensor = *static_cast<GivenTensor*>(room);
-  auto* shape = reinterpret_cast<std::int64_t*>(&tensor + 1);
-  tensor.owner = &argument.owner;
-  call.values[rule.parameter] = tensor_value(&tensor);
-  return call.bind_row_major(rule, seen, tensor, shape, shape + seen.rank) ||
-         bind_strided(call, rule, argument, device, shape);
+[[gnu::always_inline]] inline bool bind_row_major(Checker& call, const TensorRule& rule,
+                                                  const TensorArgument& argument, int device,
+                                                  RoomyTensor& tensor) {
+  if (!argument.is_small_row_major) return false;
+  RawTensor seen = raw_tensor_of(argument, argument.few_axes, device);
+  seen.order = RawTensor::Order::row_major;
+  RawTensor first_element = seen;
+  first_element.rank = 0;
+  return is_plainly_valid(first_element) &&
+         call.bind_row_major(rule, seen, tensor, tensor.axes, tensor.axes + TensorArgument::few);
 }
 
-/// Returns the first rule whose argument it does not bind.
+/// Reads and binds the tensors from `rule` on, and returns the first rule that it leaves. The loop
+/// is apart so that it has the registers to itself.
 [[gnu::noinline]] const TensorRule* bind_run(Checker& call, const TensorRule* rule,
-                                             const ArgumentSource& source) {
-  const TensorRule* const end = std::to_address(call.plan.singles().end());
-  for (; rule != end; ++rule) {
+                                             RoomyTensor* room, const ArgumentSource& source) {
+  for (; rule->parameter < std::ssize(source.slots); ++rule, ++room) {
     const TensorArgument* given = source.single(rule->parameter);
-    if (given == nullptr || !bind_argument(call, *rule, *given, source.device)) break;
+    if (given == nullptr) break;
+    room->owner = &given->owner;
+    call.values[rule->parameter] = tensor_value(room);
+    if (bind_row_major(call, *rule, *given, source.device, *room)) [[likely]] {
+      continue;
+    }
+    if (!bind_strided(call, *rule, *given, source.device, *room)) break;
   }
   return rule;
 }
@@ -306,11 +320,14 @@ const Plan* foresee(const ArgumentSource& source, const DlsValue* values) {
   const Plan* plan = kernel.overloaded ? foresee(source, values) : kernel.plans.data();
   if (plan == nullptr) return nullptr;
   Checker& call = new_checker({kernel, *plan, values, source.arena});
-  const TensorRule* const end = std::to_address(plan->singles().end());
-  for (const TensorRule* rule = plan->singles().data();
-       (rule = bind_run(call, rule, source)) != end; ++rule) {
+  const std::span rules = plan->singles();
+  RoomyTensor* const room = source.arena.take<RoomyTensor>(rules.size());
+  const TensorRule* rule = bind_run(call, rules.data(), room, source);
+  while (rule != std::to_address(rules.end())) {
     if (source.given(rule->parameter) == Given::something) return nullptr;
     gatherer.read_tensors_of(rule->parameter);
+    if (++rule != std::to_address(rules.end()))
+      rule = bind_run(call, rule, room + (rule - rules.data()), source);
   }
   gatherer.read_scalars(*plan);
   if (!kernel.sizing_scalars.empty() && !call.bind_scalars()) return nullptr;
@@ -324,19 +341,37 @@ const Plan* foresee(const ArgumentSource& source, const DlsValue* values) {
   return call;
 }
 
-}  // namespace
-
-Checker& check_arguments(const Kernel& kernel, std::span<const Argument> arguments, int device,
-                         Arena& arena) {
+[[gnu::noinline]] void arrange_keywords(const Kernel& kernel, std::span<const Argument> arguments,
+                                        std::span<const Argument*> slots) {
   std::ptrdiff_t unnamed = 0;
   for (const Argument& each : arguments) {
     if (each.name.empty() && &each != &arguments[unnamed++]) {
       fail(DLS_TYPE_ERROR, kernel.name, "() got a positional argument after a keyword");
     }
   }
+  arrange(kernel.name, ArgumentList{arguments, unnamed, kernel}, kernel.positional_count, slots);
+}
+
+/// False unless they all go by position, and the kernel takes that many.
+[[gnu::always_inline]] inline bool arrange_in_order(const Kernel& kernel,
+                                                    std::span<const Argument> arguments,
+                                                    std::span<const Argument*> slots) {
+  if (std::ssize(arguments) > kernel.positional_count) return false;
+  const Argument* next = arguments.data();
+  for (const Argument*& slot : slots) {
+    slot = next != std::to_address(arguments.end()) ? next++ : nullptr;
+    if (slot != nullptr && !slot->name.empty()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Checker& check_arguments(const Kernel& kernel, std::span<const Argument> arguments, int device,
+                         Arena& arena) {
   const std::span slots(arena.take<const Argument*>(kernel.parameter_count),
                         std::size_t(kernel.parameter_count));
-  arrange(kernel.name, ArgumentList{arguments, unnamed, kernel}, kernel.positional_count, slots);
+  if (!arrange_in_order(kernel, arguments, slots)) arrange_keywords(kernel, arguments, slots);
   ArgumentSource source{{}, kernel, slots, device, arena};
   Checker* call = check_while_reading(source);
   return call != nullptr ? *call : check_after_reading(source);

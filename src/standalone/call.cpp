@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <dlspan/call.hpp>
-#include <forward_list>
 
 #include "core/signature/library.hpp"
 #include "standalone/arguments.hpp"
@@ -24,7 +23,7 @@ class PlainCaller final : public Invocation {
   void issue_warning(const std::string& /*message*/) override {}  // Only a context can warn.
 };
 
-/// A caller whose tensors may have owners. That of a new output is its `std::shared_ptr`.
+/// A caller whose tensors may have owners.
 class KeepingCaller final : public PlacedCaller {
  public:
   KeepingCaller(const Checker& call, const Placement& placement, const ObjectLocks& locks,
@@ -64,9 +63,9 @@ class KeepingCaller final : public PlacedCaller {
   }
 
   Owned hold(const Operand& argument, const TensorRef& part) override {
-    const auto& owner = argument.is_new ? *static_cast<const std::shared_ptr<const void>*>(
-                                              static_cast<const NewOutput&>(argument).owner)
-                                        : *static_cast<const GivenTensor&>(argument).owner;
+    const std::shared_ptr<const void> owner =
+        argument.is_new ? dlspan::owner_of(argument)
+                        : *static_cast<const GivenTensor&>(argument).owner;
     const std::string& name = call_->kernel.parameters[argument.rule->parameter].name;
     if (owner.use_count() == 0) {
       fail(DLS_TYPE_ERROR, name, " has no owner to keep; pass it through dlspan::with_owner");
@@ -83,6 +82,26 @@ class KeepingCaller final : public PlacedCaller {
   KeptList kept_;
 };
 
+/// Their owners live in the arena.
+void allocate_outputs(const Checker& call, PlacedCaller& caller) try {
+  for (NewOutput* output = call.new_outputs(); output != nullptr; output = output->next) {
+    output->device = output->rule->on_device ? caller.device : cpu;
+    auto& owner = call.arena.make<SharedTensor>(caller.allocate(*output, output->needed, true));
+    output->data = owner->tensor.data;
+    output->device = owner->tensor.device;
+    output->owner = &owner;
+  }
+} catch (const std::exception&) {
+  const Failure failure = current_failure();
+  fail(failure.status, call.kernel.name, "(): the result: ", failure.message);
+}
+
+DlsValue* run_with_callbacks(Invocation& caller) {
+  LentCallbacks callbacks(caller);
+  lend_callbacks(caller, callbacks);
+  return caller.run([&] { callbacks.close(); });
+}
+
 }  // namespace
 
 Argument::Argument(const LoadedKernel& kernel) : value(kernel.kernel_) {}
@@ -96,32 +115,18 @@ void Results::State::run(const Checker& checked, std::span<const Argument> argum
   plan = &checked.plan;
   const ObjectLocks locks(checked, std::in_place_type<Waiting>);
   KeepingCaller caller(checked, placement, locks, warnings);
-  std::forward_list<std::shared_ptr<const void>> scratch;
-  try {
-    for (NewOutput* output = checked.new_outputs(); output != nullptr; output = output->next) {
-      output->device = output->rule->on_device ? caller.device : cpu;
-      Owned memory = caller.allocate(*output, output->needed, true);
-      output->data = memory->tensor.data;
-      output->device = memory->tensor.device;
-      if (output->rule->parameter >= kernel.first_scratch) {
-        output->owner =
-            &scratch.emplace_front(std::shared_ptr<DlsManagedTensor>(std::move(memory)));
-        continue;
-      }
-      const auto& shared = owners.emplace_back(output, std::move(memory)).second;
-      output->owner = &arena.make<std::shared_ptr<const void>>(shared);
-    }
-  } catch (const std::exception&) {
-    const Failure failure = current_failure();
-    fail(failure.status, kernel.name, "(): the result: ", failure.message);
+  allocate_outputs(checked, caller);
+  DlsValue* returned = plan->has_callbacks ? run_with_callbacks(caller) : caller.run();
+  // The results may last, and scratch must not.
+  for (NewOutput* output = checked.new_outputs(); output != nullptr; output = output->next) {
+    if (output->rule->parameter >= kernel.first_scratch) owner_of(*output).reset();
   }
-  LentCallbacks callbacks(caller);
-  if (plan->has_callbacks) lend_callbacks(caller, callbacks);
-  DlsValue* returned = caller.run([&] { callbacks.close(); });
-  for_each_tensor(plan->results, returned, [&](int, const DlsValue& value) {
-    owners.emplace_back(value.tensor, std::move(returned_tensor(value).owner));
-  });
-  if (plan->has_objects) objects = caller.take_objects(returned, arguments);
+  if (returned != nullptr) tensors = arena.take<const SharedTensor*>(plan->results.size());
+  for (std::size_t i = 0; i < plan->results.size(); ++i) {
+    if (plan->results[i].kind != DLS_KIND_TENSOR || returned[i].size == DLS_ABSENT) continue;
+    tensors[i] = &arena.make<SharedTensor>(std::move(returned_tensor(returned[i]).owner));
+  }
+  if (plan->has_objects && returned != nullptr) objects = caller.take_objects(returned, arguments);
   outputs = checked.values + kernel.input_count;
   values = returned;
 }
@@ -134,12 +139,13 @@ Results LoadedKernel::call(std::span<const Argument> arguments) const {
     state->run(check_arguments(*kernel_, arguments, device, state->arena), arguments, placement_);
     return {kernel_, std::move(state)};
   }
-  Results::State passing;
-  const Checker& checked = check_arguments(*kernel_, arguments, device, passing.arena);
+  Arena arena;
+  const Checker& checked = check_arguments(*kernel_, arguments, device, arena);
   if (checked.plan.is_plain && checked.plan.function->takes_context == 0) {
     PlainCaller(checked).run();
     return {kernel_, nullptr};
   }
+  Results::State passing;
   passing.run(checked, arguments, placement_);
   if (passing.warnings.empty()) return {kernel_, nullptr};
   auto state = std::make_shared<Results::State>();

@@ -9,13 +9,22 @@
 #include "core/signature/callback_plan.hpp"
 
 namespace dlspan {
+
+struct detail::FunctionPlan : Plan {
+  using Plan::Plan;
+};
+
+const detail::FunctionPlan* detail::plan_function(const DlsFunction& type) {
+  return new FunctionPlan(type);
+}
+
 namespace {
 
 /// A function of the program's own.
 class FunctionCallback final : public CallbackTarget {
  public:
   FunctionCallback(const detail::FunctionArgument& function, const Plan& type)
-      : function_(function), own_(*function.type), type_(type) {
+      : function_(function), own_(*function.plan), type_(type) {
     const auto takes = [](const DlsType& given, const DlsType& taken) {
       return holds_tensors(given) ? always_fits(given, taken) : widens(given.kind, taken.kind);
     };
@@ -40,7 +49,7 @@ class FunctionCallback final : public CallbackTarget {
 
  private:
   const detail::FunctionArgument& function_;
-  const Plan own_;
+  const Plan& own_;
   const Plan& type_;
 };
 

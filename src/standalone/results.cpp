@@ -89,12 +89,15 @@ const std::shared_ptr<Instance>& Results::instance(std::size_t index, bool is_op
 }
 
 DlsManagedTensor* Results::share(std::size_t index, const DlsType& wanted) const {
-  const DlsTensor* tensor = value(index, wanted).tensor;
-  for (const auto& [description, owner] : state_->owners) {
-    if (description == tensor) return manage(describe(*owner), owner).release();
+  const DlsValue& found = value(index, wanted);
+  const bool is_output = index < std::size_t(kernel_->output_count());
+  if (is_output && !operand_of(found).is_new) {
+    fail(DLS_TYPE_ERROR, kernel_->name, "(): result ", index,
+         " is the caller's own memory, which no Tensor can own; get it as a span");
   }
-  fail(DLS_TYPE_ERROR, kernel_->name, "(): result ", index,
-       " is the caller's own memory, which no Tensor can own; get it as a span");
+  const SharedTensor& owner =
+      is_output ? owner_of(operand_of(found)) : *state_->tensors[&found - state_->values];
+  return manage(describe(*owner), owner).release();
 }
 
 }  // namespace dlspan

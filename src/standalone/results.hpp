@@ -13,18 +13,24 @@
 
 namespace dlspan {
 
+using SharedTensor = std::shared_ptr<DlsManagedTensor>;
+
+inline SharedTensor& owner_of(const Operand& new_output) {
+  return *static_cast<SharedTensor*>(static_cast<const NewOutput&>(new_output).owner);
+}
+
 struct Results::State {
   // With the default one, the whole arena would be cleared.
   State() {}  // NOLINT(modernize-use-equals-default)
 
-  /// Makes a call that is in the arena.
+  /// Makes the call. If it has results, it must be in the arena.
   void run(const Checker& checked, std::span<const Argument> arguments, const Placement& placement);
 
   const Plan* plan = nullptr;
   const DlsValue* outputs = nullptr;
   const DlsValue* values = nullptr;  ///< That the function returned.
-  /// The call's new tensors, each under the address of its description.
-  std::vector<std::pair<const DlsTensor*, std::shared_ptr<DlsManagedTensor>>> owners;
+  /// By returned value. Only those of single tensors count.
+  const SharedTensor** tensors = nullptr;
   std::vector<std::shared_ptr<Instance>> objects;  ///< By returned value, if any is an object.
   std::vector<std::string> warnings;
   Arena arena;

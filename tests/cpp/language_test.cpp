@@ -170,6 +170,17 @@ TEST(CallFromCpp, PassesChoicesListsAndComplexNumbers) {
             Number(2, 4));
 }
 
+DLSPAN_EXPORT_AS("both", "a in ('reflect', 'wrap'), b in ('wrap', 'reflect')",
+                 [](Text a, Text b) { return concat(a, " ", b); });
+
+TEST(CallFromCpp, BindsAnEnumToEachListOfChoicesAgainAndAgain) {
+  const LoadedKernel both = LoadedLibrary(*dlspan_library())["both"];
+  EXPECT_EQ(both(Mode::wrap, Mode::wrap).get<std::string>(), "wrap wrap");
+  EXPECT_EQ(both(Mode::reflect, Mode::wrap).get<std::string>(), "reflect wrap");
+  EXPECT_EQ(both(Holder<int>::Unused::a, Holder<int>::Unused::a).get<std::string>(),
+            "reflect wrap");
+}
+
 TEST(CallFromCpp, RefusesAsPythonDoes) {
   EXPECT_EQ(refusal("edge"), "repeat(): mode: expected 'reflect' or 'wrap', got 'edge'");
   EXPECT_EQ(refusal(1), "repeat(): mode: expected 'reflect' or 'wrap', got int");

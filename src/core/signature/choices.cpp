@@ -1,6 +1,7 @@
 #include "core/signature/choices.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <dlspan/error.hpp>
 #include <iterator>
 #include <optional>
@@ -103,6 +104,31 @@ std::vector<std::int64_t> values_for(const Entry& entry, const DlsType& type,
   return values;
 }
 
+/// What a list of choices stands for in a caller's enum.
+struct EnumBinding {
+  const DlsEnum* type;
+  std::vector<std::string> choices;
+  std::vector<std::optional<std::int64_t>> values;  ///< By place.
+  const EnumBinding* next;
+};
+
+/// Matching names takes several times as long as a call, so each answer is kept for good.
+const EnumBinding& binding_of(const DlsEnum& type, const std::vector<std::string>& choices) {
+  static constinit std::atomic<const EnumBinding*> newest = nullptr;
+  for (const EnumBinding* each = newest; each != nullptr; each = each->next) {
+    if (each->type == &type && each->choices == choices) return *each;
+  }
+  EnumBinding binding{&type, choices, {}, newest};
+  const bool has_places = goes_by_place(type, choices);
+  for (std::int64_t place = 0; place < std::ssize(choices); ++place) {
+    binding.values.push_back(has_places ? place : value_named(type, choices[place]));
+  }
+  auto* kept = new EnumBinding(std::move(binding));
+  while (!newest.compare_exchange_weak(kept->next, kept)) {
+  }
+  return *kept;
+}
+
 DlsValue value_at(const Param& parameter, std::int64_t place) {
   if (parameter.kind == DLS_KIND_CHOICE)
     return {.integer = parameter.choice_values[place], .size = 0};
@@ -180,16 +206,12 @@ DlsValue value_of_choice(const Param& parameter, std::string_view text) {
 }
 
 DlsValue value_of_choice(const Param& parameter, std::int64_t value, const DlsEnum& type) {
-  const std::vector<std::string>& choices = parameter.choices;
-  const auto is_its_name = [&](const std::string& each) {
-    return value_named(type, each) == value;
-  };
-  std::int64_t place = std::ranges::find_if(choices, is_its_name) - choices.begin();
-  if (place == std::ssize(choices) && goes_by_place(type, choices)) place = value;
-  if (place < 0 || place >= std::ssize(choices)) {
+  const auto& values = binding_of(type, parameter.choices).values;
+  const auto found = std::ranges::find(values, std::optional(value));
+  if (found == values.end()) {
     fail(DLS_VALUE_ERROR, "expected ", spell_choices(parameter), ", got an enum's value ", value);
   }
-  return value_at(parameter, place);
+  return value_at(parameter, found - values.begin());
 }
 
 }  // namespace dlspan
