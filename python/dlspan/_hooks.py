@@ -53,7 +53,7 @@ HOOKS = {
     "warn": "_kernel.warning:warn",
     "tvm_ffi_exception": "_kernel.wrap:exception_for",
     "jax_check_dtype": "jax._exchange:check_dtype",
-    "jax_export_on_host": "jax._exchange:export_on_host",
+    "jax_host_export": "jax._exchange:host_export",
     "jax_from_host_capsule": "jax._exchange:from_host_capsule",
     "jax_from_view": "jax._exchange:from_view",
     "jax_has_host_devices": "jax._exchange:has_host_devices",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -107,35 +108,32 @@ def _find_host_import() -> Callable[[object, int], jax.Array] | None:
     return from_capsule if agrees else None
 
 
-def _find_host_export() -> Callable[[Any], object]:
-    """The function of jaxlib under `__dlpack__`, for an array that is whole and on the host.
+def _find_host_export() -> tuple[object, ...] | None:
+    """The steps under `__dlpack__`, for C++ to take if an array is whole and on the host.
 
-    For any other array the result is None, and the public function does the work.
+    If they are not as expected the result is None, and the public function does the work.
     """
-
-    def export(array: Any) -> object:
-        sharding = array._sharding
-        if type(sharding) is not SingleDeviceSharding and sharding.num_devices != 1:
-            return None
-        # As `__dlpack__` does, since deleting an array that is itself exported aborts the process.
-        # This also raises for a deleted one.
-        shard = array._fully_replicated_shard()
-        return private(shard) if shard.platform() == "cpu" else None
 
     def facts(capsule: object) -> object:
         seen = view(capsule)
         return seen.ptr, seen.shape, seen.strides, seen.dtype, seen.device
 
     try:
-        private = importlib.import_module("jaxlib._jax").buffer_to_dlpack_managed_tensor
+        export = importlib.import_module("jaxlib._jax").buffer_to_dlpack_managed_tensor
         with jax.ensure_compile_time_eval():
-            sample = from_view(empty((2, 3), "bfloat16"))
-            agrees = facts(export(sample)) == facts(sample.__dlpack__())
+            sample: Any = from_view(empty((2, 3), "bfloat16"))
+            sharding_of = operator.attrgetter("_sharding")
+            shard_of, platform_of = type(sample)._fully_replicated_shard, type(sample).platform
+            agrees = (
+                sharding_of(sample) == sample.sharding
+                and platform_of(shard_of(sample)) == "cpu"
+                and facts(export(shard_of(sample))) == facts(sample.__dlpack__())
+            )
     except Exception:
-        agrees = False
-    return export if agrees else lambda _: None
+        return None
+    return (sharding_of, SingleDeviceSharding, shard_of, platform_of, export) if agrees else None
 
 
 from_host_capsule = _find_host_import()
-export_on_host = _find_host_export()
+host_export = _find_host_export()
 has_host_devices = len(_host_devices()) > 1

@@ -7,7 +7,7 @@ namespace dlspan::python {
 namespace {
 
 constinit const Hook export_in_order("jax_export_in_order");
-constinit const Hook export_on_host("jax_export_on_host");
+constinit const Hook host_export("jax_host_export");
 
 /// False for a dtype of ml_dtypes, whose export as a buffer would only fail, and slowly.
 bool may_have_buffer(PyObject* object) {
@@ -23,14 +23,34 @@ bool may_have_buffer(PyObject* object) {
   return to_small_integer(found) < first_user_dtype;
 }
 
+/// A capsule if the array is whole and on the host, or else null. A Python frame for these steps
+/// would be a sixth of the call.
+Ref export_on_host(PyObject* array) {
+  enum Step { sharding_of, single_device, shard_of, platform_of, export_shard };
+  PyObject* const steps = host_export;
+  if (steps == Py_None) return {};
+  const Ref sharding = call(item_of(steps, sharding_of), array);
+  if (as_object(Py_TYPE(sharding.get())) != item_of(steps, single_device) &&
+      to_integer(attribute(sharding, "num_devices")) != 1) {
+    return {};
+  }
+  // As `__dlpack__` does, since deleting an array that is itself exported aborts the process. This
+  // also raises for a deleted one.
+  const Ref shard = call(item_of(steps, shard_of), array);
+  if (to_text(call(item_of(steps, platform_of), shard)) != "cpu") return {};
+  return call(item_of(steps, export_shard), shard);
+}
+
 void read_through_dlpack(PyObject* object, TensorRef& tensor, ImportState& imported,
                          const Request& request, bool has_numpys_dtype) {
   try {
     // The hooks import JAX, which may still be importing itself.
-    const bool may_ask = export_on_host.if_found() != nullptr || imported_type("jax", "Array");
-    if (const Ref capsule = may_ask && !has_numpys_dtype ? call(export_on_host, object) : none();
-        is_given(capsule)) {
-      return read_capsule(capsule, tensor, imported.owner, request.arena);
+    const bool may_ask = host_export.if_found() != nullptr || imported_type("jax", "Array");
+    if (const Ref capsule = may_ask && !has_numpys_dtype ? export_on_host(object) : Ref()) {
+      read_capsule(capsule, tensor, imported.owner, request.arena);
+      // All that its destructor would now do is to raise an exception and clear it.
+      checked(PyCapsule_SetDestructor(capsule, nullptr));
+      return;
     }
     const Device device = to_device(call(attribute(object, "__dlpack_device__")));
     // JAX would take -1 for a handle. Given no stream, it waits for the array on the host.
