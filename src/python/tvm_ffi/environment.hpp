@@ -50,7 +50,10 @@ class Environment {
   [[nodiscard]] bool find_scratch_out() const;
   void take_back_scratch() noexcept;
 
-  static constinit inline thread_local Environment* innermost_of_thread = nullptr;
+  // With this model, one call finds both it and the spare ffi tensors.
+  [[gnu::tls_model(
+      "local-dynamic")]] static constinit inline thread_local Environment* innermost_of_thread =
+      nullptr;
 
   DlsContext& context_;
   Environment*& innermost_;

@@ -81,7 +81,8 @@ class FfiTensors {
   static void destroy(void* object, int ended) noexcept;
   bool give_away(FfiTensor& ffi_tensor) noexcept;
 
-  static constinit inline thread_local FfiTensor* spares_of_thread = nullptr;
+  [[gnu::tls_model(
+      "local-dynamic")]] static constinit inline thread_local FfiTensor* spares_of_thread = nullptr;
 
   DlsContext& context_;
   FfiTensor*& spares_;

@@ -160,7 +160,8 @@ void Results::fill(OwnedValue returned, DlsValue* results) {
 }
 
 void Results::release() noexcept {
-  for (Owned& tensor : taken_) std::ignore = tensor.release();
+  for (Taken* each = taken_; each != nullptr; each = each->next)
+    std::ignore = each->tensor.release();
 }
 
 void Results::fill_named(OwnedValue returned, DlsValue* results) {
@@ -209,8 +210,9 @@ std::optional<DlsValue> Results::convert(OwnedValue& value, const DlsType& type)
     }
     case DLS_KIND_TENSOR:
       if (value.tag != Tag::tensor || !has_type(value.as<TensorObject>().tensor, type)) return {};
-      check_layout(describe(*taken_.emplace_back(take_tensor(std::move(value)))), type);
-      return DlsValue{.owned = taken_.back().get(), .size = 0};
+      taken_ = &call_.arena.make<Taken>(take_tensor(std::move(value)), taken_);
+      check_layout(describe(*taken_->tensor), type);
+      return DlsValue{.owned = taken_->tensor.get(), .size = 0};
     default: return is_sequence(value) ? convert_list(value, type) : std::nullopt;
   }
 }
@@ -243,13 +245,19 @@ std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const Dls
              : DlsValue{.integers = numbers(&DlsValue::integer), .size = size};
 }
 
+void Results::index_arguments() {
+  arguments_.emplace(call_);
+  for_each_tensor(call_.plan.parameters, call_.values, [&](int, const DlsValue& value) {
+    if (operand_of(value).readonly && !readonly_) readonly_.emplace(call_, true);
+  });
+}
+
 Owned Results::take_tensor(OwnedValue value) {
   TensorRef tensor;
   import_tensor(value.as<TensorObject>().tensor, 0, tensor, call_.arena);
   // tvm-ffi has no read-only tensors, so a view of such an argument would come back writable.
-  if (!readonly_) readonly_.emplace(call_, true);
-  tensor.readonly |= readonly_->meets(byte_range_of(tensor));
-  if (!arguments_) arguments_.emplace(call_);
+  if (!arguments_) index_arguments();
+  if (readonly_) tensor.readonly |= readonly_->meets(byte_range_of(tensor));
   if (const Operand* argument = tensor.size() != 0 ? arguments_->around(tensor) : nullptr) {
     if (Owned part = caller_ != nullptr ? take_part(*argument, tensor) : nullptr) return part;
   }

@@ -4,7 +4,7 @@
 #include <dlspan/abi.h>
 
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "core/call/argument_index.hpp"
 #include "python/kernel/results.hpp"
@@ -27,12 +27,20 @@ class Results {
 
  private:
   class Untyped;
+  /// A tensor among the results. The call's arena frees it unless all of those pass.
+  struct Taken {
+    Taken(Owned own, Taken* earlier) : tensor(std::move(own)), next(earlier) {}
+
+    Owned tensor;
+    Taken* next;
+  };
 
   void fill_named(OwnedValue returned, DlsValue* results);
   [[nodiscard]] std::optional<DlsValue> convert(OwnedValue& value, const DlsType& type);
   [[nodiscard]] std::optional<DlsValue> convert_list(const OwnedValue& value, const DlsType& type);
   /// For a value whose type the signature does not give. It lives in the call's arena.
   [[nodiscard]] python::UntypedResult* untyped(OwnedValue value);
+  void index_arguments();
   [[nodiscard]] Owned take_tensor(OwnedValue value);
   [[nodiscard]] Owned take_part(const Operand& argument, const TensorRef& part) const;
 
@@ -40,10 +48,10 @@ class Results {
   const Call& call_;
   python::PythonCaller* caller_;  // null in a compiled program
   Object* function_;
-  std::vector<Owned> taken_;
+  Taken* taken_ = nullptr;
   // Once a tensor is returned.
   std::optional<ArgumentIndex> arguments_;
-  std::optional<ArgumentIndex> readonly_;
+  std::optional<ArgumentIndex> readonly_;  // if any argument is
 };
 
 }  // namespace dlspan::tvm_ffi

@@ -4,6 +4,7 @@
 #include <dlspan/abi.h>
 
 #include <memory>
+#include <typeinfo>
 
 #include "core/call/check.hpp"
 #include "python/kernel/caller.hpp"
@@ -28,7 +29,9 @@ inline const Checker& call_of(DlsContext& context) {
 
 /// Null in a compiled program.
 inline PythonCaller* python_caller_of(DlsContext& context) {
-  return dynamic_cast<PythonCaller*>(&Invocation::behind(context));
+  // The class is final, but GCC's dynamic_cast would still search its bases.
+  Invocation& caller = Invocation::behind(context);
+  return typeid(caller) == typeid(PythonCaller) ? static_cast<PythonCaller*>(&caller) : nullptr;
 }
 
 /// `origin` is an `Origin` of _kernel/wrap.py, which `wrap_signature` has seen.
