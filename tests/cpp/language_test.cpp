@@ -113,7 +113,7 @@ TEST(Choices, FitTheirParameter) {
   EXPECT_TRUE(says(fault("m in ()", takes<Mode>), "expected a quoted string", ")"));
   EXPECT_TRUE(says(fault("m in ('a', 'a')", takes<Text>), "a choice twice", "'a')"));
   EXPECT_TRUE(says(fault("m in ('a', 'b', 'c')", takes<Mode>), "the value 2", "'c')"));
-  EXPECT_TRUE(says(fault("m in ('a', 'b')", takes<Power>), "number its values from 0"));
+  EXPECT_TRUE(says(fault("m in ('a', 'b')", takes<Power>), "no enumerator was found for 'a'"));
   EXPECT_TRUE(says(fault("m in ('a')", takes<int>), "only an enum or a string", "'a')"));
   EXPECT_TRUE(says(fault("m in ('a', 'b') = 'c'", takes<Text>), "must be 'a' or 'b'"));
   EXPECT_TRUE(says(fault("m in ('a') = 0", takes<Mode>), "must be 'a'"));
