@@ -33,6 +33,8 @@ Tensor negate(TensorView x) {
   return y;
 }
 
+Tensor same(Tensor x) { return x; }
+
 void rotate(TensorView q, TensorView k, TensorView v) {
   check_heads<kDLCPU>(q, k, v);
   rotate_floats(last(q), last(k), last(v));
@@ -43,4 +45,5 @@ void rotate(TensorView q, TensorView k, TensorView v) {
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add, add)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate_into, negate_into)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate, negate)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(same, same)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(rotate, rotate)

@@ -245,20 +245,21 @@ std::optional<DlsValue> Results::convert_list(const OwnedValue& value, const Dls
              : DlsValue{.integers = numbers(&DlsValue::integer), .size = size};
 }
 
-void Results::index_arguments() {
-  arguments_.emplace(call_);
+const ArgumentIndex& Results::index_arguments() {
+  if (arguments_) return *arguments_;
   for_each_tensor(call_.plan.parameters, call_.values, [&](int, const DlsValue& value) {
     if (operand_of(value).readonly && !readonly_) readonly_.emplace(call_, true);
   });
+  return arguments_.emplace(call_);
 }
 
 Owned Results::take_tensor(OwnedValue value) {
   TensorRef tensor;
   import_tensor(value.as<TensorObject>().tensor, 0, tensor, call_.arena);
+  const ArgumentIndex& arguments = index_arguments();
   // tvm-ffi has no read-only tensors, so a view of such an argument would come back writable.
-  if (!arguments_) index_arguments();
   if (readonly_) tensor.readonly |= readonly_->meets(byte_range_of(tensor));
-  if (const Operand* argument = tensor.size() != 0 ? arguments_->around(tensor) : nullptr) {
+  if (const Operand* argument = tensor.size() != 0 ? arguments.around(tensor) : nullptr) {
     if (Owned part = caller_ != nullptr ? take_part(*argument, tensor) : nullptr) return part;
   }
   return manage(tensor, TensorKeeper{OwnedValue::borrow(function_), std::move(value)});

@@ -40,7 +40,7 @@ class Results {
   [[nodiscard]] std::optional<DlsValue> convert_list(const OwnedValue& value, const DlsType& type);
   /// For a value whose type the signature does not give. It lives in the call's arena.
   [[nodiscard]] python::UntypedResult* untyped(OwnedValue value);
-  void index_arguments();
+  [[nodiscard]] const ArgumentIndex& index_arguments();
   [[nodiscard]] Owned take_tensor(OwnedValue value);
   [[nodiscard]] Owned take_part(const Operand& argument, const TensorRef& part) const;
 
