@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from dlspan._interop.types import DType
@@ -11,7 +12,9 @@ from dlspan.torch._private import (
     in_dual_level,
     is_copy_on_write,
     is_transformed,
+    is_transforming,
     lazy_clone,
+    mode_count,
     no_hooks,
     no_modes,
 )
@@ -65,21 +68,28 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
 
 def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     """A tensor like `tensor` that has the version counter of `source`."""
+    is_wrapper = type(source).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper:
+        return tensor
+    # Turning the modes off takes longer than all the rest.
+    if not (has_torch_function((source,)) or mode_count() or is_transforming()):
+        return _share_version(source, tensor)
     with no_modes():
-        is_wrapper = type(source).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if is_wrapper:
-            return tensor
-        _borrow_storage(source, tensor)
-        if torch.Tensor.is_inference(source):  # which has no counter
-            return tensor
-        if tensor.is_inference():
-            with torch.inference_mode(False):
-                fields = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape
-                tensor = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
-                    *fields, tensor.stride()
-                )
-        alias = torch.Tensor.detach(source)
-        alias.data = tensor  # This replaces all but the counter.
+        return _share_version(source, tensor)
+
+
+def _share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    _borrow_storage(source, tensor)
+    if torch.Tensor.is_inference(source):  # which has no counter
+        return tensor
+    if tensor.is_inference():
+        with torch.inference_mode(False):
+            fields = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape
+            tensor = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
+                *fields, tensor.stride()
+            )
+    alias = torch.Tensor.detach(source)
+    alias.data = tensor  # This replaces all but the counter.
     return alias
 
 
@@ -88,9 +98,10 @@ def _borrow_storage(source: torch.Tensor, tensor: torch.Tensor) -> None:
 
     The source's storage serves only if no resize can free it, as with those that dlspan makes.
     """
-    storage, own = torch.Tensor.untyped_storage(source), tensor.untyped_storage()
+    storage = torch.Tensor.untyped_storage(source)
     if storage.resizable() or not source.is_cpu:
         return
+    own = tensor.untyped_storage()
     start = own.data_ptr() - storage.data_ptr()
     offset, rest = divmod(start, tensor.element_size())
     if rest == 0 and 0 <= start <= storage.nbytes() - own.nbytes():

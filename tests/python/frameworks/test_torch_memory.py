@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
 
 import dlspan
 from consumers import every_read, every_write
@@ -201,6 +202,23 @@ def test_tensor_from_a_view_shares_the_version_counter(reach, mode):
     assert x[1] == 0
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+class Watching(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        raise AssertionError(f"the mode saw {function}")
+
+
+@pytest.mark.parametrize(
+    "mode", [Watching, torch._subclasses.FakeTensorMode, lambda: torch.device("meta")]
+)
+def test_no_mode_comes_between_a_view_and_its_tensor(mode):
+    x = torch.ones(2)
+    view = dlspan.view(x)
+    with mode():
+        alias = view.to("torch")
+    alias.zero_()
+    assert (type(alias), x.tolist(), x._version) == (torch.Tensor, [0, 0], 1)
 
 
 def test_pytorchs_own_import_is_refused_what_it_would_misuse():
