@@ -53,11 +53,10 @@ class KeepingCaller final : public PlacedCaller {
   /// That of a parameter's object.
   [[nodiscard]] std::shared_ptr<Instance> owner_of(std::int64_t parameter,
                                                    std::span<const Argument> arguments) const {
-    const auto* object_lock =
-        std::ranges::find(locks_, parameter, &ObjectLocks::ObjectLock::parameter);
+    const auto* held = std::ranges::find(locks_, parameter, &ObjectLocks::Held::parameter);
     for (const Argument& argument : arguments) {
       const auto* owner = std::get_if<std::shared_ptr<Instance>>(&argument.value);
-      if (owner != nullptr && owner->get() == object_lock->instance) return *owner;
+      if (owner != nullptr && owner->get() == held->instance) return *owner;
     }
     return nullptr;
   }

@@ -89,6 +89,12 @@ def _probe() -> tuple[int, ...]:
         ),
     )
 
+    ordered = (*samples, plain.view(2, -1), plain.view(2, -1).T)
+    contiguous = _first(
+        range(codes + 4, keys),
+        lambda at: all(field(t, at, ctypes.c_uint8) & 1 == t.is_contiguous() for t in ordered),
+    )
+
     leaf = make()
     empty = [at for at in before_keys if field(leaf, at) == 0]
     leaf.requires_grad_()
@@ -136,7 +142,8 @@ def _probe() -> tuple[int, ...]:
     if in_storage(make(), storage_object) != 0:
         raise UnknownLayoutError
     tensor_fields = (keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter)
-    return (impl, *tensor_fields, data, guarded, storage_object, version, _max_rank(sizes))
+    storage_fields = (data, guarded, storage_object)
+    return (impl, *tensor_fields, contiguous, *storage_fields, version, _max_rank(sizes))
 
 
 class _Integers(ctypes.Structure):

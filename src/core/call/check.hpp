@@ -145,8 +145,9 @@ class Checker : public Call {
     return {kernel.parameters[parameter].shape, operand_of(value_of(parameter))};
   }
 
-  // In check_overlap.cpp.
-  void check_pair(Pair pair) const;
+  // In check_overlap.cpp. `a` is written, and its byte range meets that of `b`.
+  void check_pair(const Operand& a, const Operand& b) const;
+  [[gnu::noinline]] void search_pair(const Operand& a, const Operand& b) const;
   void check_all_overlaps() const;
   [[nodiscard]] bool may_alias(int a, int b) const;
 
@@ -249,7 +250,10 @@ inline bool Checker::bind_group(int group, Extents extents, int parameter) {
 [[gnu::always_inline]] inline bool Checker::bind(const TensorRule& rule, const RawTensor& seen,
                                                  Operand& tensor, std::int64_t* shape,
                                                  std::int64_t* strides) {
-  if (!bind_head(rule, seen, tensor, shape, strides)) return fail_tensor(rule);
+  if (!bind_head(rule, seen, tensor, shape, strides)) [[unlikely]] {
+    fail_tensor(rule);
+    return false;
+  }
   const Outline outline = copy_axes(seen, shape, strides);
   if (outline.is_ragged) return false;
   const std::uintptr_t address = tensor.address();
@@ -263,8 +267,12 @@ inline bool Checker::bind_group(int group, Extents extents, int parameter) {
   } else if (!check_layout(rule, tensor)) {
     return false;
   }
-  for (std::int64_t axis = 0; axis < rule.leading; ++axis) {
-    if (!bind_extent(rule.slots[axis], shape[axis], rule.parameter)) return false;
+  std::int64_t* const known = slots_;
+  const int* const slots = rule.slots;
+  for (std::int64_t axis = 0, leading = rule.leading; axis < leading; ++axis) {
+    if (unify(known[slots[axis]], shape[axis])) continue;
+    fail_extent(rule.parameter, slots[axis]);
+    return false;
   }
   return rule.group < 0 || bind_grouped(rule, tensor);
 }
@@ -276,7 +284,7 @@ inline bool Checker::bind_group(int group, Extents extents, int parameter) {
     const DlsValue& a = all[pair.written];
     const DlsValue& b = all[pair.other];
     if ((a.size | b.size) == 0 && operand_of(a).byte_range.meets(operand_of(b).byte_range)) {
-      check_pair(pair);
+      check_pair(operand_of(a), operand_of(b));
     }
   }
   if (!plan.has_results) return;

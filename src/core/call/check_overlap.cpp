@@ -11,12 +11,20 @@ bool Checker::may_alias(int a, int b) const {
          std::ranges::count(kernel.parameters[b].aliases, a) > 0;
 }
 
-void Checker::check_pair(Pair pair) const {
-  const Operand& a = operand_of(values[pair.written]);
-  const Operand& b = operand_of(values[pair.other]);
-  if (a.data == b.data && may_alias(pair.written, pair.other) && is_same_memory(a, b)) return;
+void Checker::check_pair(const Operand& a, const Operand& b) const {
+  if (a.rule->is_whole_bytes && b.rule->is_whole_bytes &&
+      split_rows(a, a.byte_range, a.rule->item_bytes, b, b.byte_range, b.rule->item_bytes)) {
+    return;
+  }
+  search_pair(a, b);
+}
+
+void Checker::search_pair(const Operand& a, const Operand& b) const {
+  const int written = a.rule->parameter;
+  const int other = b.rule->parameter;
+  if (a.data == b.data && may_alias(written, other) && is_same_memory(a, b)) return;
   if (!overlaps(a, a.byte_range, b, b.byte_range)) return;
-  fail_overlap(label(pair.written), label(pair.other), may_alias(pair.written, pair.other));
+  fail_overlap(label(written), label(other), may_alias(written, other));
 }
 
 void Checker::check_all_overlaps() const {

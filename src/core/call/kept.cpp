@@ -57,10 +57,8 @@ void check_overlap(const Call& call, const ObjectLocks& locks, std::span<const K
     }
   }
   const auto holds = [&](int parameter, const Kept* kept) {
-    const auto* object_lock =
-        std::ranges::find(locks, parameter, &ObjectLocks::ObjectLock::parameter);
-    return std::ranges::count(lists[object_lock - locks.begin()], kept,
-                              &std::shared_ptr<Kept>::get) > 0;
+    const auto* held = std::ranges::find(locks, parameter, &ObjectLocks::Held::parameter);
+    return std::ranges::count(lists[held - locks.begin()], kept, &std::shared_ptr<Kept>::get) > 0;
   };
   // The checker has seen to the arguments, and an object's own tensors met as they were kept.
   const auto found = find_overlap({accesses, count}, [&](std::size_t i, std::size_t j) {
@@ -78,12 +76,12 @@ void check_overlap(const Call& call, const ObjectLocks& locks, std::span<const K
 /// Makes `holder` one of all that the other objects keep.
 void share(Instance& holder, const ObjectLocks& locks) {
   std::unordered_set<const Kept*> known;
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    if (object_lock.instance == &holder || object_lock.instance->kept.is_empty()) continue;
+  for (const ObjectLocks::Held& held : locks) {
+    if (held.instance == &holder || held.instance->kept.is_empty()) continue;
     if (known.empty()) {
       for (const auto& each : holder.kept.live()) known.insert(each.get());
     }
-    for (const auto& each : object_lock.instance->kept.live()) {
+    for (const auto& each : held.instance->kept.live()) {
       if (known.insert(each.get()).second) holder.kept.add(holder, each);
     }
   }
@@ -116,25 +114,24 @@ KeptList KeptSet::live() const {
 
 void check_kept(const Call& call, const ObjectLocks& locks) {
   std::vector<KeptList> lists;
-  for (const ObjectLocks::ObjectLock& object_lock : locks)
-    lists.push_back(object_lock.instance->kept.live());
+  for (const ObjectLocks::Held& held : locks) lists.push_back(held.instance->kept.live());
   check_overlap(call, locks, lists);
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
+  for (const ObjectLocks::Held& held : locks) {
     try {
-      for (const auto& kept : lists[&object_lock - locks.begin()]) kept->prepare();
+      for (const auto& kept : lists[&held - locks.begin()]) kept->prepare();
     } catch (const Error&) {
-      rethrow_error_at(place_of(call.kernel, object_lock.parameter, -1));
+      rethrow_error_at(place_of(call.kernel, held.parameter, -1));
     }
-    if (object_lock.changes) share(*object_lock.instance, locks);
+    if (held.changes()) share(*held.instance, locks);
   }
 }
 
 void add_kept(const Call& call, const ObjectLocks& locks, const std::shared_ptr<Kept>& kept) {
   // With nowhere else to put it, the kernel may have a mutable member.
   const bool any =
-      !call.plan.returns_objects && std::ranges::none_of(locks, &ObjectLocks::ObjectLock::changes);
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    if (any || object_lock.changes) object_lock.instance->kept.add(*object_lock.instance, kept);
+      !call.plan.returns_objects && std::ranges::none_of(locks, &ObjectLocks::Held::changes);
+  for (const ObjectLocks::Held& held : locks) {
+    if (any || held.changes()) held.instance->kept.add(*held.instance, kept);
   }
 }
 

@@ -15,7 +15,7 @@ namespace dlspan {
 /// One call's place in the queue. While an object is awaited, it is taken only from there.
 class ObjectQueue {
  public:
-  using Lock = ObjectLocks::ObjectLock;
+  using Lock = ObjectLocks::Held;
 
   ObjectQueue(const Kernel& kernel, std::span<const Lock> wanted, const ObjectLocks* held)
       : kernel_(kernel), wanted_(wanted), held_(held) {}
@@ -194,7 +194,7 @@ class ObjectQueue {
   std::condition_variable_any woken_;
 };
 
-void ObjectLocks::wait_in_queue(const Kernel& kernel, ObjectLock* wanted, Waiting& waiting) {
+void ObjectLocks::wait_in_queue(const Kernel& kernel, Held* wanted, Waiting& waiting) {
   ObjectQueue place(kernel, {begin_, wanted}, outer());
   while (!place.try_to_take(waiting.others_run())) waiting.pause(ObjectQueue::sleep, &place);
   generation_ = fork_generation;

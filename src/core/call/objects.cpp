@@ -16,10 +16,10 @@ void fail_class(const DlsClass& wanted, const Instance* given, std::string_view 
        given != nullptr ? name_of(given->type) : std::string(type_name));
 }
 
-void ObjectLocks::check_distinct(const Kernel& kernel, const ObjectLock* wanted) const {
-  for (const ObjectLock* later = begin_; later != wanted; ++later) {
-    for (const ObjectLock* first = begin_; first != later; ++first) {
-      if (first->instance != later->instance || !(first->changes || later->changes)) continue;
+void ObjectLocks::check_distinct(const Kernel& kernel, const Held* wanted) const {
+  for (const Held* later = begin_; later != wanted; ++later) {
+    for (const Held* first = begin_; first != later; ++first) {
+      if (first->instance != later->instance || !(first->changes() || later->changes())) continue;
       fail(DLS_VALUE_ERROR, place_of(kernel, later->parameter, -1), " is the same ",
            name_of(later->instance->type), " as ", kernel.parameters[first->parameter].name,
            ", and the kernel changes it; pass another");

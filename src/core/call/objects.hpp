@@ -143,32 +143,42 @@ class Waiting {
 /// has it alone. A call takes all of its objects at once, or waits with none.
 class ObjectLocks {
  public:
-  struct ObjectLock {
+  struct Held {
     Instance* instance;
     std::uint64_t share;  ///< What it adds to the object's users.
     int parameter;
-    bool changes;
+
+    [[nodiscard]] bool changes() const { return share != users::reader; }
   };
 
   /// Replaces each Instance that gathering left among the values with its object. `Caller` is a
   /// Waiting. Throws a RuntimeError if the wait could never end, and as `check_kept` does.
   template <class Caller>
-  [[gnu::always_inline]] ObjectLocks(const Call& call, std::in_place_type_t<Caller> /*caller*/)
-      : ObjectLocks(call.arena.take<ObjectLock>(call.kernel.objects.size()), Caller::is_serial) {
-    ObjectLock* wanted = begin_;
-    for (const int i : call.kernel.objects) {
-      if (call.values[i].size == DLS_ABSENT) continue;
+  [[gnu::always_inline]] ObjectLocks(const Call& call, std::in_place_type_t<Caller> caller)
+      : ObjectLocks(call, caller, call.kernel.objects.size()) {}
+
+  /// The same in fewer steps, where the number of the kernel's `objects` is a constant.
+  template <class Caller>
+  [[gnu::always_inline]] ObjectLocks(const Call& call, std::in_place_type_t<Caller> /*caller*/,
+                                     std::size_t count)
+      : ObjectLocks(count == 1 ? &only_ : call.arena.take<Held>(count), Caller::is_serial) {
+    Held* wanted = count == 1 ? &only_ : begin_;
+    bool has_all = true;
+    for (std::size_t n = 0; n < count; ++n) {
+      const int i = call.kernel.objects[n];
+      DlsValue& value = call.values[i];
+      if (value.size == DLS_ABSENT) continue;
+      Instance& instance = *static_cast<Instance*>(value.object);
       const std::uint64_t share = users::share_of(call.kernel, call.plan, i);
-      *wanted++ = {static_cast<Instance*>(call.values[i].object), share, i, share != users::reader};
+      *wanted++ = {&instance, share, i};
+      has_all = has_all && instance.take(share, Caller::is_serial);
+      if (!has_all) continue;
+      end_ = wanted;
+      lend(instance, value, call.kernel);
     }
-    if (wanted - begin_ > 1) check_distinct(call.kernel, wanted);
-    while (end_ != wanted && end_->instance->take(end_->share, Caller::is_serial)) ++end_;
-    if (end_ != wanted) [[unlikely]] {
+    if (count > 1) check_distinct(call.kernel, wanted);
+    if (!has_all) [[unlikely]] {
       wait<Caller>(call, wanted);
-    }
-    for (const ObjectLock& object_lock : *this) {
-      call.values[object_lock.parameter].object = object_lock.instance->get();
-      keeps_ |= object_lock.instance->kept.matters(call.kernel);
     }
     if (keeps_) [[unlikely]] {
       check_kept(call, *this);
@@ -182,8 +192,8 @@ class ObjectLocks {
   /// False if what the objects keep is of no concern to the call.
   [[nodiscard]] bool keeps() const { return keeps_; }
 
-  [[nodiscard]] const ObjectLock* begin() const { return begin_; }
-  [[nodiscard]] const ObjectLock* end() const { return end_; }
+  [[nodiscard]] const Held* begin() const { return begin_; }
+  [[nodiscard]] const Held* end() const { return end_; }
 
   /// Those of the innermost call that cannot end before this thread goes on, or null.
   static const ObjectLocks* current() { return current_; }
@@ -192,12 +202,13 @@ class ObjectLocks {
   /// one. So a callback on a worker does not wait for that call's objects.
   class Behalf {
    public:
-    explicit Behalf(const ObjectLocks* locks) : before_(std::exchange(current_, locks)) {}
+    explicit Behalf(const ObjectLocks* locks) : before_(std::exchange(*own_current_, locks)) {}
     Behalf(const Behalf&) = delete;
     Behalf& operator=(const Behalf&) = delete;
-    ~Behalf() { current_ = before_; }
+    ~Behalf() { *own_current_ = before_; }
 
    private:
+    const ObjectLocks** own_current_ = &current_;  // A thread-local takes a call to reach.
     const ObjectLocks* before_;
     friend class ObjectLocks;
   };
@@ -206,31 +217,39 @@ class ObjectLocks {
   friend class ObjectQueue;
 
   // After this, the destructor runs even if the other constructor throws.
-  ObjectLocks(ObjectLock* room, bool is_serial) : begin_(room), end_(room), is_serial_(is_serial) {}
+  ObjectLocks(Held* room, bool is_serial) : begin_(room), end_(room), is_serial_(is_serial) {}
 
   [[nodiscard]] const ObjectLocks* outer() const { return innermost_.before_; }
 
+  [[gnu::always_inline]] void lend(const Instance& taken, DlsValue& value, const Kernel& kernel) {
+    value.object = taken.get();
+    if (taken.kept.matters(kernel)) [[unlikely]] {
+      keeps_ = true;
+    }
+  }
+
   [[gnu::always_inline]] void release() noexcept {
-    for (const ObjectLock& each : *this)
-      each.instance->release(each.share, is_serial_, generation_);
+    for (const Held& each : *this) each.instance->release(each.share, is_serial_, generation_);
   }
 
   template <class Caller>
-  [[gnu::noinline, gnu::cold]] void wait(const Call& call, ObjectLock* wanted) {
+  [[gnu::noinline, gnu::cold]] void wait(const Call& call, Held* wanted) {
     release();
     end_ = begin_;
     Caller waiting{call};
     wait_in_queue(call.kernel, wanted, waiting);
+    for (const Held& each : *this) lend(*each.instance, call.values[each.parameter], call.kernel);
   }
 
-  void check_distinct(const Kernel& kernel, const ObjectLock* wanted) const;
+  void check_distinct(const Kernel& kernel, const Held* wanted) const;
   // In object_queue.cpp.
-  void wait_in_queue(const Kernel& kernel, ObjectLock* wanted, Waiting& waiting);
+  void wait_in_queue(const Kernel& kernel, Held* wanted, Waiting& waiting);
 
   static constinit inline thread_local const ObjectLocks* current_ = nullptr;
 
-  ObjectLock* begin_;
-  ObjectLock* end_;
+  Held only_;  // the room for a call that has one object
+  Held* begin_;
+  Held* end_;
   const bool is_serial_;
   bool keeps_ = false;
   std::uint32_t generation_ = fork_generation;

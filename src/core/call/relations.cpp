@@ -5,7 +5,6 @@
 #include "core/call/refusals.hpp"
 #include "core/tensor/limits.hpp"
 #include "core/tensor/order.hpp"
-#include "core/tensor/validate.hpp"
 
 namespace dlspan {
 
@@ -120,7 +119,11 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
   if (!rule.takes_rank(rank)) [[unlikely]] {
     fail_output(parameter, DLS_VALUE_ERROR, concat("its span cannot have rank ", rank));
   }
-  NewOutput& output = *arena.take<NewOutput>();
+  void* room = arena.take<std::int64_t>(sizeof(NewOutput) / 8 + 2 * std::size_t(rank));
+  NewOutput& output = *static_cast<NewOutput*>(room);
+  output.rank = rank;
+  output.shape = reinterpret_cast<std::int64_t*>(&output + 1);
+  output.strides = output.shape + rank;
   output.rule = &rule;
   output.dtype = rule.type->dtype;
   if (!rule.is_typed()) {
@@ -137,7 +140,6 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
   output.byte_offset = 0;
   output.readonly = false;
   output.byte_range = {0, 0, true};
-  make_axes(output, rank, arena);
   for (int i = 0; i < grouped; ++i) output.shape[rule.leading + i] = group[i];
   for (int i = 0; i < rule.named; ++i) {
     const std::int64_t extent = slots_[rule.slots[i]];
@@ -148,7 +150,7 @@ void Checker::lay_out_output(const TensorRule& rule, DlsValue& value) {
     output.shape[i < rule.leading ? i : i + grouped] = extent;
   }
   try {
-    output.needed = rule.takes_row_major && !is_packed(output.dtype)
+    output.needed = rule.takes_row_major && rule.is_whole_bytes
                         ? lay_out_rows(output, *rule.type, {rule.item_bytes, rule.misalignment + 1})
                         : lay_out(output, *rule.type);
   } catch (const Error& error) {

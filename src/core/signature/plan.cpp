@@ -82,6 +82,7 @@ void Plan::add_rule(const ShapeRule& shape, bool output, bool has_like) {
       .output = output,
       .on_device = on_device,
       .has_like = has_like,
+      .is_whole_bytes = typed && !is_packed(type.dtype),
       .takes_row_major = is_simple,
       .takes_unit_stride = is_simple && type.layout != DLS_LAYOUT_CONTIGUOUS,
       .takes_any_strides = is_simple && type.layout == DLS_LAYOUT_STRIDED,
@@ -96,8 +97,11 @@ void Plan::add_rule(const ShapeRule& shape, bool output, bool has_like) {
   }
   uses_device |= on_device;
   has_results |= output;
-  has_objects |= type.kind == DLS_KIND_OBJECT;
-  is_plain = !has_results && !uses_device && !has_objects && !has_callbacks;
+  object_count_ += int{type.kind == DLS_KIND_OBJECT};
+  has_objects |= object_count_ > 0;
+  const bool only_runs = !has_results && !uses_device && !has_callbacks;
+  is_plain = only_runs && !has_objects;
+  is_plain_method = only_runs && object_count_ == 1 && function->takes_context == 0;
 }
 
 }  // namespace dlspan

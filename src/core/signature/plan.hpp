@@ -53,6 +53,7 @@ struct TensorRule {
   bool output;
   bool on_device;
   bool has_like;
+  bool is_whole_bytes;  ///< It has a dtype, and that is not packed.
   // For a tensor that is aligned for its elements, whether it is enough:
   bool takes_row_major;    ///< to be row-major,
   bool takes_unit_stride;  ///< to have a last stride of 1,
@@ -102,10 +103,12 @@ struct Plan {
   bool has_objects = false;      ///< As parameters or results.
   bool returns_objects = false;  ///< New ones.
   bool has_callbacks = false;
-  bool is_wrapped = false;  ///< Its function is dlspan's own, and runs another library's.
-  bool is_plain = true;     ///< It has no results, device, objects or callbacks.
+  bool is_wrapped = false;       ///< Its function is dlspan's own, and runs another library's.
+  bool is_plain = true;          ///< It has no results, device, objects or callbacks.
+  bool is_plain_method = false;  ///< The same but for one object, and it takes no context.
 
  private:
+  int object_count_ = 0;
   std::vector<TensorRule> singles_ = std::vector<TensorRule>(1);
 };
 

@@ -133,19 +133,6 @@ bool is_nested_in_some_order(const TensorRef& tensor) {
   return fits(a, distance, distance) && fits(b, period - 1, period - distance);
 }
 
-/// The usual way to take turns, which needs no loop: the period is the stride of the first axis.
-[[gnu::always_inline]] inline bool split_rows(const TensorRef& a, const ByteRange& first,
-                                              const TensorRef& b, const ByteRange& second) {
-  if (a.rank == 0 || b.rank == 0 || a.shape[0] <= 1 || b.shape[0] <= 1) return false;
-  const std::int64_t row = a.strides[0] * itemsize(a.dtype);
-  if (row <= 0 || row != b.strides[0] * itemsize(b.dtype)) return false;
-  // Where each one's first row ends.
-  const std::uintptr_t a_end = first.end - (a.shape[0] - 1) * row;
-  const std::uintptr_t b_end = second.end - (b.shape[0] - 1) * row;
-  return first.begin < second.begin ? a_end <= second.begin && b_end <= first.begin + row
-                                    : b_end <= first.begin && a_end <= second.begin + row;
-}
-
 [[gnu::noinline]] bool search_overlap(const TensorRef& a, const ByteRange& first,
                                       const TensorRef& b, const ByteRange& second) {
   const auto distance = static_cast<std::int64_t>(second.begin - first.begin);
@@ -171,7 +158,8 @@ bool overlaps(const TensorRef& a, const ByteRange& first, const TensorRef& b,
   if (!first.meets(second)) return false;
   // Packed elements do not lie where their strides say.
   if (is_packed(a.dtype) || is_packed(b.dtype)) return true;
-  return !split_rows(a, first, b, second) && search_overlap(a, first, b, second);
+  return !split_rows(a, first, itemsize(a.dtype), b, second, itemsize(b.dtype)) &&
+         search_overlap(a, first, b, second);
 }
 
 bool overlaps_itself(const TensorRef& tensor) {

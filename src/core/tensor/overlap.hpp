@@ -57,6 +57,21 @@ inline ByteRange byte_range_of(const TensorRef& tensor) {
   return byte_range_of(tensor, itemsize(tensor.dtype));
 }
 
+/// The usual way for slices of one tensor to share no byte: both step alike along their first axis,
+/// and each has its own part of that step. Neither dtype may be packed.
+[[gnu::always_inline]] inline bool split_rows(const TensorRef& a, const ByteRange& first,
+                                              std::int64_t a_item_bytes, const TensorRef& b,
+                                              const ByteRange& second, std::int64_t b_item_bytes) {
+  if (a.rank == 0 || b.rank == 0 || a.shape[0] <= 1 || b.shape[0] <= 1) return false;
+  const std::int64_t row = a.strides[0] * a_item_bytes;
+  if (row <= 0 || row != b.strides[0] * b_item_bytes) return false;
+  // Where each one's first row ends.
+  const std::uintptr_t a_end = first.end - (a.shape[0] - 1) * row;
+  const std::uintptr_t b_end = second.end - (b.shape[0] - 1) * row;
+  return first.begin < second.begin ? a_end <= second.begin && b_end <= first.begin + row
+                                    : b_end <= first.begin && a_end <= second.begin + row;
+}
+
 /// Whether an element of `a` shares a byte with an element of `b`. The problem is NP-hard, so after
 /// a bounded search, which slices of one array never exhaust, the answer is a cautious yes.
 bool overlaps(const TensorRef& a, const ByteRange& first, const TensorRef& b,

@@ -16,7 +16,7 @@ class ModuleSwitch {
       : variables_(module, "__dict__"), name_(name), off_(off) {}
 
   /// Also true if there is no such variable. Only the first call runs Python code.
-  [[nodiscard]] bool is_on() const { return !is_known_off() && look_up(); }
+  [[nodiscard, gnu::always_inline]] bool is_on() const { return !is_known_off() && look_up(); }
 
  private:
   bool look_up() const;

@@ -17,7 +17,7 @@ class NativeReader : public Reader {
     return self().peek(object, seen) && copy_raw(seen, tensor, arena);
   }
 
-  const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
+  const TensorRule* bind(const TensorRule* rule, const Objects& objects, RoomyReading* room,
                          Checker& checker, ModeMask mode_mask) const final {
     if (self().is_thread_in_mode(mode_mask)) [[unlikely]] {
       return rule;
@@ -49,7 +49,7 @@ class NativeReader : public Reader {
   // The loop for row-major tensors is apart so that it has the registers to itself. It hands the
   // first tensor that it cannot take, and those after it, to the other.
   template <bool RowMajor>
-  [[gnu::noinline]] const TensorRule* bind_run(const TensorRule* rule, Objects objects,
+  [[gnu::noinline]] const TensorRule* bind_run(const TensorRule* rule, const Objects& objects,
                                                RoomyReading* room, Checker& checker) const {
     PyObject* object = objects.items[rule->parameter];
     const PyTypeObject* const type = Py_TYPE(object);
@@ -71,7 +71,7 @@ class NativeReader : public Reader {
                                         : checker.arena.take<std::int64_t>(2 * seen.rank);
         if (!checker.bind(*rule, seen, *room, shape, shape + seen.rank)) break;
       }
-      if (!self().admits(object, is_cleared)) [[unlikely]] {
+      if (!self().admits(room->object, is_cleared)) [[unlikely]] {
         break;
       }
       ++room;

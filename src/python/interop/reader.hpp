@@ -104,7 +104,7 @@ class Reader {
   /// that follow it in the plan's `singles`. `room` is parallel to those. It returns the first rule
   /// that it leaves: for another type, because it declines, because the answer is no, or because
   /// a dispatch mode in `mode_mask` may be active.
-  virtual const TensorRule* bind(const TensorRule* rule, Objects objects, RoomyReading* room,
+  virtual const TensorRule* bind(const TensorRule* rule, const Objects& objects, RoomyReading* room,
                                  Checker& checker, ModeMask mode_mask) const;
 
   /// Which dispatch modes in `mode_mask` are active for a call that has these objects. It runs none

@@ -91,8 +91,9 @@ Ref reader_name(PyObject* /*module*/, PyObject* type) {
 
 }  // namespace
 
-const TensorRule* Reader::bind(const TensorRule* rule, Objects /*objects*/, RoomyReading* /*room*/,
-                               Checker& /*checker*/, ModeMask /*mode_mask*/) const {
+const TensorRule* Reader::bind(const TensorRule* rule, const Objects& /*objects*/,
+                               RoomyReading* /*room*/, Checker& /*checker*/,
+                               ModeMask /*mode_mask*/) const {
   return rule;
 }
 

@@ -18,6 +18,27 @@
 namespace dlspan::python {
 namespace {
 
+/// What one call keeps on the stack. Each step takes this alone, and so saves few registers.
+struct CallFrame {
+  [[gnu::always_inline]] CallFrame(PyObject* kernel, Objects objects, const Like& named, Mode how)
+      : self(kernel), like(named), mode(how), source(state().kernel, objects, arena, how) {}
+
+  [[nodiscard]] const KernelState& state() const { return state_of(self); }
+  [[nodiscard]] Gatherer<TensorSource> gatherer() {
+    return {state().kernel, source, values.data(), arena};
+  }
+  [[nodiscard]] Call call(const Plan& plan) { return {state().kernel, plan, values.data(), arena}; }
+
+  PyObject* const self;
+  const Like& like;
+  const Mode mode;
+  const Reader* only_reader = nullptr;  ///< If there is one that has borrowed all the tensors.
+  Arena arena;
+  TensorSource source;
+  std::array<DlsValue, max_parameters> values;
+  std::array<RoomyReading, KernelState::max_bound> room;
+};
+
 Target target_of_like(const Kernel& kernel, PyObject* like) try {
   return Target(like);
 } catch (const std::exception&) {
@@ -30,58 +51,23 @@ Like or_pinned(const KernelState& state, const Like& like) {
   return {state.fallback->like(), state.fallback->pinned()};
 }
 
-void order_cuda_memory(const Checker& call, const Like& like, PythonCaller& caller) try {
+[[gnu::noinline]] void order_each(const Call& call, PythonCaller& caller) {
+  for_each_reading(call, [&](Reading& reading) {
+    if (is_cuda_memory(reading.device)) caller.order(reading);
+  });
+}
+
+[[gnu::always_inline]] inline void order_cuda_memory(const Checker& call, const Like& like,
+                                                     PythonCaller& caller) try {
   if (call.plan.uses_device) {
     if (!caller.work) {
       caller.start_work(call.device() != cpu ? call.device().id : default_device(like.object));
     }
     if (caller.is_on_one_stream() && !call.reads_managed_memory()) return;
   }
-  for_each_reading(call, [&](Reading& reading) {
-    if (is_cuda_memory(reading.device)) caller.order(reading);
-  });
+  order_each(call, caller);
 } catch (const std::exception&) {
   rethrow_at(call.kernel.name + "()");
-}
-
-/// For a tensor that its reader did not bind. Returns whether the checker says yes.
-[[gnu::noinline]] bool read_then_bind(const TensorRule& rule, TensorSource& source, Checker& call) {
-  const DlsValue& value =
-      Gatherer(call.kernel, source, call.values, call.arena).read_tensors_of(rule.parameter);
-  if (value.size != 0) return true;
-  return source.settle(call.plan, operand_of(value)) && call.bind(rule, operand_of(value));
-}
-
-/// `intercepted` leaves the rest of the tensors unread.
-enum class Binding { failed, passed, intercepted };
-
-/// Reads the tensors from `rule` on, and binds each at once.
-[[gnu::noinline]] Binding bind_rest(const TensorRule* rule, TensorSource& source, Checker& call,
-                                    RoomyReading* room, ModeMask mode_mask) {
-  bool is_bound = true;
-  const std::span rules = call.plan.singles();
-  while (rule != std::to_address(rules.end())) {
-    const TensorRule* left = source.bind(rule, room + (rule - rules.data()), call, mode_mask);
-    if (left == rule) {
-      if ((mode_mask & dispatch_mode::all) != 0 &&
-          source.is_intercepted(rule->parameter, mode_mask))
-        return Binding::intercepted;
-      is_bound &= read_then_bind(*left++, source, call);
-    }
-    rule = left;
-  }
-  return is_bound ? Binding::passed : Binding::failed;
-}
-
-[[gnu::always_inline]] inline Binding bind_tensors(TensorSource& source, Checker& call,
-                                                   RoomyReading* room, ModeMask mode_mask) {
-  const TensorRule* left = source.bind(call.plan.singles().data(), room, call, mode_mask);
-  if (left->parameter >= source.objects().count && left->parameter >= call.kernel.input_count)
-      [[likely]] {
-    Gatherer(call.kernel, source, call.values, call.arena).leave_out(left->parameter);
-    return Binding::passed;
-  }
-  return bind_rest(left, source, call, room, mode_mask);
 }
 
 PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode mode);
@@ -122,12 +108,20 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode 
   return result;
 }
 
-[[gnu::always_inline]] inline void mark_written(const Call& call, const TensorSource& source) {
-  if (!source.tracks_writes()) return;
+[[gnu::always_inline]] inline void mark_written(const CallFrame& frame, const Call& call) {
+  if (!frame.source.tracks_writes()) return;
   const void* told = nullptr;
-  for_each_reading(
-      call, [&](const Reading& reading) { told = reading.mark_written(told); },
-      call.kernel.first_written);
+  const Reader* const reader = frame.only_reader;
+  if (reader == nullptr) {
+    return for_each_reading(
+        call, [&](const Reading& reading) { told = reading.mark_written(told); },
+        call.kernel.first_written);
+  }
+  const RoomyReading* reading = frame.room.data();
+  for (const TensorRule* rule = call.plan.singles().data();
+       rule->parameter < frame.source.objects().count; ++rule, ++reading) {
+    if (rule->written) told = reader->mark_written(reading->object, told);
+  }
 }
 
 [[gnu::always_inline]] inline DlsValue* invoke(const KernelState& state, PythonCaller& caller) {
@@ -136,49 +130,43 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode 
 }
 
 /// For a call that has no results, and queues no work.
-[[gnu::always_inline]] inline Ref invoke_plainly(const KernelState& state, const Call& call,
-                                                 const TensorSource& source, const Like& like) {
-  PythonCaller caller(call, like.framework);
-  mark_written(call, source);
-  invoke(state, caller);
+[[gnu::always_inline]] inline Ref invoke_plainly(const CallFrame& frame, const Call& call) {
+  PythonCaller caller(call, frame.like.framework);
+  mark_written(frame, call);
+  invoke(frame.state(), caller);
   return none();
 }
 
-[[gnu::always_inline]] inline Ref invoke_with(PythonCaller& caller, const KernelState& state,
-                                              const Checker& call, const TensorSource& source,
-                                              const Like& like) {
+[[gnu::always_inline]] inline Ref invoke_with(PythonCaller& caller, const CallFrame& frame,
+                                              const Checker& call, const Like& like) {
+  const KernelState& state = frame.state();
   if (call.plan.uses_device || call.reads_managed_memory()) order_cuda_memory(call, like, caller);
-  if (source.has_device_numbers()) upload_numbers(call, caller);
+  if (frame.source.has_device_numbers()) upload_numbers(call, caller);
   if (call.new_outputs() != nullptr) allocate_outputs(call, caller);
-  mark_written(call, source);
+  mark_written(frame, call);
   DlsValue* returned = call.plan.has_callbacks ? run_with_callbacks(caller, state.release_gil)
                                                : invoke(state, caller);
   if (caller.work) caller.work->finish();
-  if (!call.plan.has_results && caller.undeclared == nullptr) return none();
-  return collect_results(state, call, source.objects(), returned, caller);
+  if (caller.undeclared == nullptr) [[likely]] {
+    if (!call.plan.has_results) return none();
+    if (Ref array = take_only_array(state, call)) return array;
+  }
+  return collect_results(state, call, frame.source.objects(), returned, caller);
 }
 
 /// For a call that has results or CUDA memory.
-[[gnu::noinline]] Ref invoke_in_full(const KernelState& state, const Checker& call,
-                                     const TensorSource& source, const Like& like) {
-  PythonCaller caller(call, like.framework);
-  return invoke_with(caller, state, call, source, like);
+[[gnu::noinline]] Ref invoke_in_full(const CallFrame& frame, const Checker& call) {
+  PythonCaller caller(call, frame.like.framework);
+  if (frame.only_reader != nullptr) caller.assume_only(*frame.only_reader, call);
+  return invoke_with(caller, frame, call, frame.like);
 }
 
 /// For a call that has objects or callbacks, or whose library has a `like=`.
-[[gnu::noinline]] Ref invoke_in_setting(const KernelState& state, const Checker& call,
-                                        const TensorSource& source, const Like& given) {
-  const Like like = or_pinned(state, given);
+[[gnu::noinline]] Ref invoke_in_setting(const CallFrame& frame, const Checker& call) {
+  const KernelState& state = frame.state();
+  const Like like = or_pinned(state, frame.like);
   const ObjectLocks locks(call, std::in_place_type<PythonWaiting>);
-  if (locks.keeps()) [[unlikely]] {
-    check_nothing_recorded(locks, call.kernel, source.objects());
-  }
-  // One of two objects may take device memory from the other.
-  if (!call.plan.has_results && !call.plan.uses_device && !call.reads_managed_memory() &&
-      call.plan.function->takes_context == 0 && !call.plan.has_callbacks &&
-      call.kernel.objects.size() < 2) {
-    return invoke_plainly(state, call, source, like);
-  }
+  if (locks.keeps()) check_nothing_recorded(locks, call.kernel, frame.source.objects());
   CallEnvironment environment{like.object};
   bring_objects(call, locks, environment);
   if (state.fallback) state.fallback->complete(environment.frameworks, call);
@@ -186,79 +174,132 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode 
   PythonCaller caller(call, like.framework);
   caller.environment = &environment;
   if (!environment.object_streams.streams.empty()) join_objects(call, locks, caller);
-  return invoke_with(caller, state, call, source, like);
+  return invoke_with(caller, frame, call, like);
 }
 
-[[gnu::always_inline]] inline Ref invoke_checked(const KernelState& state, const Checker& call,
-                                                 const TensorSource& source, const Like& like) {
-  if (!call.plan.is_plain || call.reads_managed_memory()) {
-    return call.plan.has_objects || call.plan.has_callbacks || state.fallback
-               ? invoke_in_setting(state, call, source, like)
-               : invoke_in_full(state, call, source, like);
+[[gnu::always_inline]] inline Ref invoke_checked(const CallFrame& frame, const Checker& call) {
+  const Plan& plan = call.plan;
+  if (!call.reads_managed_memory()) [[likely]] {
+    if (plan.is_plain) return invoke_plainly(frame, call);
+    if (plan.is_plain_method) {
+      const ObjectLocks locks(call, std::in_place_type<PythonWaiting>, 1);
+      if (locks.keeps()) check_nothing_recorded(locks, call.kernel, frame.source.objects());
+      return invoke_plainly(frame, call);
+    }
   }
-  return invoke_plainly(state, call, source, like);
+  return plan.has_objects || plan.has_callbacks || frame.state().fallback
+             ? invoke_in_setting(frame, call)
+             : invoke_in_full(frame, call);
 }
 
-/// For a call whose tensors are read, and may need to be made or copied.
-[[gnu::noinline]] Ref call_resolved(const KernelState& state, TensorSource& source,
-                                    DlsValue* values, Arena& arena, const Like& like) {
-  const Kernel& kernel = state.kernel;
-  if (source.ran_python()) check_labels(kernel, source.objects());
-  Checker call(
-      {kernel,
-       source.resolve({kernel, kernel.plans.front(), values, arena}, or_pinned(state, like)),
-       values, arena});
-  Gatherer(kernel, source, values, arena).read_scalars(call.plan);
-  if (source.ran_python()) source.read_again(call);
-  call.check();
-  return invoke_checked(state, call, source, like);
+/// For a call whose arguments are all read, and have not passed as they were read.
+[[gnu::noinline]] Ref check_and_invoke(CallFrame& frame, Checker& call) {
+  frame.only_reader = nullptr;
+  if (frame.source.ran_python()) frame.source.read_again(call);
+  call.check_afresh();
+  return invoke_checked(frame, call);
 }
 
-[[gnu::always_inline]] inline Ref make_call(PyObject* self, Objects objects, const Like& like,
-                                            Mode mode, Arena& arena) {
-  const KernelState& state = state_of(self);
-  const Kernel& kernel = state.kernel;
-  std::array<DlsValue, max_parameters> values;
-  std::array<RoomyReading, KernelState::max_bound> room;
-  TensorSource source(kernel, objects, arena, mode);
-  const auto gatherer = [&] { return Gatherer(kernel, source, values.data(), arena); };
+/// An argument that has labels is read by Python code.
+void check_any_labels(const CallFrame& frame) {
+  if (frame.source.ran_python()) check_labels(frame.state().kernel, frame.source.objects());
+}
 
+/// For a call whose tensors are all read. `known` is its overload, or null.
+[[gnu::noinline]] Ref call_gathered(CallFrame& frame, const Plan* known) {
+  const KernelState& state = frame.state();
+  const bool resolves = frame.source.may_resolve();
+  if (resolves) {
+    check_any_labels(frame);
+    known =
+        &frame.source.resolve(frame.call(state.kernel.plans.front()), or_pinned(state, frame.like));
+  }
+  Checker call(frame.call(known != nullptr ? *known : frame.gatherer().overload()));
+  frame.gatherer().read_scalars(call.plan);
+  if (!resolves) check_any_labels(frame);
+  return check_and_invoke(frame, call);
+}
+
+/// For a call whose overload shows only once its tensors are read, or that has too many to bind.
+[[gnu::noinline]] Ref gather_and_call(CallFrame& frame) {
+  if ((frame.mode & dispatch_mode::all) != 0) {
+    const Objects objects = frame.source.objects();
+    const Interception seen = find_active_modes(frame.state().kernel, objects, frame.mode);
+    if (seen.active_modes != 0)
+      return hand_over(frame.self, objects, frame.like, frame.mode, &seen);
+  }
+  frame.gatherer().read_tensors();
+  return call_gathered(frame, nullptr);
+}
+
+/// For a tensor that its reader did not bind. Returns whether the checker says yes.
+[[gnu::noinline]] bool read_then_bind(const TensorRule& rule, CallFrame& frame, Checker& call) {
+  const DlsValue& value = frame.gatherer().read_tensors_of(rule.parameter);
+  if (value.size != 0) return true;
+  return frame.source.settle(call.plan, operand_of(value)) && call.bind(rule, operand_of(value));
+}
+
+/// `intercepted` leaves the rest of the tensors unread.
+enum class Binding { failed, passed, intercepted };
+
+/// Reads the tensors from `rule` on, and binds each at once.
+[[gnu::noinline]] Binding bind_rest(const TensorRule* rule, CallFrame& frame, Checker& call) {
+  TensorSource& source = frame.source;
+  frame.only_reader = nullptr;
+  bool is_bound = true;
+  const std::span rules = call.plan.singles();
+  while (rule != std::to_address(rules.end())) {
+    const TensorRule* left = source.bind(source.known_reader(rule->parameter), rule,
+                                         &frame.room[rule - rules.data()], call, frame.mode);
+    if (left == rule) {
+      if ((frame.mode & dispatch_mode::all) != 0 &&
+          source.is_intercepted(rule->parameter, frame.mode))
+        return Binding::intercepted;
+      is_bound &= read_then_bind(*left++, frame, call);
+    }
+    rule = left;
+  }
+  return is_bound ? Binding::passed : Binding::failed;
+}
+
+[[gnu::always_inline]] inline Binding bind_tensors(CallFrame& frame, Checker& call) {
+  TensorSource& source = frame.source;
+  const TensorRule* first = call.plan.singles().data();
+  const Reader* reader = frame.only_reader = source.known_reader(first->parameter);
+  const TensorRule* left = source.bind(reader, first, frame.room.data(), call, frame.mode);
+  if (left->parameter >= source.objects().count && left->parameter >= call.kernel.input_count)
+      [[likely]] {
+    Gatherer(call.kernel, source, frame.values.data(), frame.arena).leave_out(left->parameter);
+    return Binding::passed;
+  }
+  return bind_rest(left, frame, call);
+}
+
+[[gnu::always_inline]] inline Ref make_call(CallFrame& frame) {
   // If the overload is known beforehand, each tensor is checked as it is read.
-  const Plan* plan = state.only_plan;
+  const Plan* plan = frame.state().only_plan;
   if (plan == nullptr) {
-    gatherer().read_dtypes();
-    if (state.binds_as_it_reads) plan = source.foresee(values.data());
+    frame.gatherer().read_dtypes();
+    if (frame.state().binds_as_it_reads) plan = frame.source.foresee(frame.values.data());
+    if (plan == nullptr) return gather_and_call(frame);
   }
-  if (plan == nullptr) {
-    if ((mode & dispatch_mode::all) != 0) {
-      const Interception seen = find_active_modes(kernel, objects, mode);
-      if (seen.active_modes != 0) return hand_over(self, objects, like, mode, &seen);
-    }
-    gatherer().read_tensors();
-    if (source.may_resolve()) return call_resolved(state, source, values.data(), arena, like);
+  Checker call(frame.call(*plan));
+  if (const Binding binding = bind_tensors(frame, call); binding != Binding::passed) [[unlikely]] {
+    return binding == Binding::failed
+               ? call_gathered(frame, &call.plan)
+               : hand_over(frame.self, frame.source.objects(), frame.like, frame.mode);
   }
-  Checker call({kernel, plan != nullptr ? *plan : gatherer().overload(), values.data(), arena});
-  const Binding binding =
-      plan != nullptr ? bind_tensors(source, call, room.data(), mode) : Binding::failed;
-  bool is_bound = binding == Binding::passed;
-  if (!is_bound) [[unlikely]] {
-    if (binding == Binding::intercepted) return hand_over(self, objects, like, mode);
-    if (source.may_resolve()) return call_resolved(state, source, values.data(), arena, like);
+  bool is_bound = true;
+  if (frame.state().has_scalars) {
+    Gatherer(call.kernel, frame.source, frame.values.data(), frame.arena).read_scalars(call.plan);
+    is_bound = call.kernel.sizing_scalars.empty() || call.bind_scalars();
   }
-  if (state.has_scalars) {
-    gatherer().read_scalars(call.plan);
-    is_bound = is_bound && (kernel.sizing_scalars.empty() || call.bind_scalars());
+  if (!is_bound || frame.source.ran_python()) [[unlikely]] {
+    check_any_labels(frame);
+    return check_and_invoke(frame, call);
   }
-  if (is_bound && !source.ran_python()) [[likely]] {
-    call.finish();
-  } else {
-    if (source.ran_python()) {
-      check_labels(kernel, objects);
-      source.read_again(call);
-    }
-    plan != nullptr ? call.check_afresh() : call.check();
-  }
-  return invoke_checked(state, call, source, like);
+  call.finish();
+  return invoke_checked(frame, call);
 }
 
 [[gnu::noinline]] PyObject* call_in_order(PyObject* self, Objects objects, const Like& like,
@@ -266,15 +307,15 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode 
   if (!Stack::has_room()) [[unlikely]] {
     return nullptr;
   }
-  Arena arena;
+  CallFrame frame(self, objects, like, mode);
   try {
-    return make_call(self, objects, like, mode, arena).release();
+    return make_call(frame).release();
   } catch (const std::exception&) {
     raise_current();
   }
   // The arena holds tensors, whose deleters may run Python code.
   const ExceptionScope pending;
-  arena.clean_up();
+  frame.arena.clean_up();
   return nullptr;
 }
 

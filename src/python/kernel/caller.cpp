@@ -52,7 +52,7 @@ DeviceWork& PythonCaller::start_work(int device_id) {
   }
   StreamChoice choice(device_id);
   const Reader* asked = nullptr;
-  find([&](const Reading& reading) __attribute__((always_inline)) {
+  const auto offer = [&](const Reading& reading) __attribute__((always_inline)) {
     if (!reading.rule->on_device) return false;
     if (const ImportState* imported = reading.imported) {
       choice.offer(reading.device, imported->producer);
@@ -61,7 +61,12 @@ DeviceWork& PythonCaller::start_work(int device_id) {
       choice.offer(reading.device, reading.reader->framework->current_stream(device_id));
     }
     return false;
-  });
+  };
+  if (has_one_framework_) {
+    choice.offer({DLS_CUDA, device_id}, frameworks_[1]->current_stream(device_id));
+  } else {
+    find(offer);
+  }
   const Framework* named =
       like_ == nullptr && environment != nullptr ? environment->frameworks[1] : like_;
   const StreamRef* own =
@@ -159,6 +164,29 @@ Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {
   KeptArgument* kept = kept_behind(*tensor);
   return kept != nullptr ? placed.wrap_tracked(std::move(tensor), ready, kept->hand_over())
                          : placed.wrap(std::move(tensor), ready);
+}
+
+const Framework& PythonCaller::find_framework(bool on_device) const {
+  const auto has_framework = [on_device](const Reading& reading) {
+    return reading.is_in(on_device) && reading.framework() != nullptr;
+  };
+  const Reading* found =
+      call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
+  if (found == nullptr) {
+    found = find([&](const Reading& reading) {
+      return has_framework(reading) && reading.framework() != &view_framework();
+    });
+  }
+  if (found != nullptr) return *found->framework();
+  const Framework* fallback =
+      environment != nullptr ? environment->frameworks[int{on_device}] : nullptr;
+  if (fallback != nullptr) return *fallback;
+  // NumPy's, if the call has numbers or lists and no tensor.
+  bool has_constant = false;
+  const Reading* tensor = find([&](const Reading& reading) {
+    return !(has_constant = reading.imported != nullptr && reading.imported->is_constant);
+  });
+  return tensor == nullptr && has_constant && !on_device ? find_numpy() : view_framework();
 }
 
 const Framework& PythonCaller::find_numpy() {

@@ -34,6 +34,16 @@ class PythonCaller final : public Invocation {
 
   [[gnu::always_inline]] ~PythonCaller() = default;
 
+  /// Spares it a look at each tensor, for a call whose tensors were all borrowed by one reader.
+  [[gnu::always_inline]] void assume_only(const Reader& reader, const Checker& call) {
+    if (call.device().type != DLS_CPU) {
+      has_one_framework_ = true;
+      frameworks_[1] = reader.framework;
+    } else if (!call.reads_managed_memory()) {
+      frameworks_[0] = reader.framework;
+    }
+  }
+
   /// Adds tensors that have passed their checks.
   void add(const Call& call);
 
@@ -96,13 +106,14 @@ class PythonCaller final : public Invocation {
     return found;
   }
 
-  [[nodiscard, gnu::always_inline]] const Framework& find_framework(bool on_device) const;
+  [[nodiscard]] const Framework& find_framework(bool on_device) const;
   [[nodiscard]] const Framework& beside_tensors(const Framework& framework) const;
 
   Arena& arena_;
   const Framework* like_ = nullptr;  // if the user named a framework
   Added* added_ = nullptr;
-  bool is_on_one_stream_;  // once work has started
+  bool has_one_framework_ = false;  // on the device, as `assume_only` found
+  bool is_on_one_stream_;           // once work has started
   // Finding one may take a look at each item of a list, and each result asks.
   mutable const Framework* frameworks_[2] = {};
   mutable const Framework* beside_tensors_ = nullptr;
@@ -114,29 +125,6 @@ inline const Framework& PythonCaller::framework_for(bool on_device) const {
   const Framework*& known = frameworks_[int{on_device}];
   if (known == nullptr) known = &find_framework(on_device);
   return *known;
-}
-
-inline const Framework& PythonCaller::find_framework(bool on_device) const {
-  const auto has_framework = [on_device](const Reading& reading) {
-    return reading.is_in(on_device) && reading.framework() != nullptr;
-  };
-  const Reading* found =
-      call_ != nullptr ? find_reading(*call_, has_framework, call_->kernel.input_count) : nullptr;
-  if (found == nullptr) {
-    found = find([&](const Reading& reading) {
-      return has_framework(reading) && reading.framework() != &view_framework();
-    });
-  }
-  if (found != nullptr) return *found->framework();
-  const Framework* fallback =
-      environment != nullptr ? environment->frameworks[int{on_device}] : nullptr;
-  if (fallback != nullptr) return *fallback;
-  // NumPy's, if the call has numbers or lists and no tensor.
-  bool has_constant = false;
-  const Reading* tensor = find([&](const Reading& reading) {
-    return !(has_constant = reading.imported != nullptr && reading.imported->is_constant);
-  });
-  return tensor == nullptr && has_constant && !on_device ? find_numpy() : view_framework();
 }
 
 }  // namespace dlspan::python

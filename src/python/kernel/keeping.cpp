@@ -169,8 +169,8 @@ void KeptArgument::remove_holder() noexcept {
 }
 
 void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Objects objects) {
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    for (const auto& kept : object_lock.instance->kept.live()) {
+  for (const ObjectLocks::Held& held : locks) {
+    for (const auto& kept : held.instance->kept.live()) {
       if (!static_cast<const KeptArgument&>(*kept).is_tracked_output()) continue;
       if (find_active_modes(kernel, objects, dispatch_mode::gradient).active_modes == 0) return;
       fail(DLS_VALUE_ERROR, kernel.name, "(): an argument requires grad, and autograd would not ",

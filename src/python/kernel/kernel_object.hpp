@@ -38,6 +38,10 @@ struct KernelState {
   bool binds_as_it_reads =
       kernel.tensor_lists.empty() && kernel.tensors.size() <= max_bound && !may_convert_ties;
   bool has_scalars = !kernel.scalars.empty();
+  /// A call gives back one tensor that is an output, and has no scratch.
+  bool returns_only_output = kernel.parameter_count == kernel.input_count + 1 &&
+                             kernel.output_count() == 1 && !kernel.parameters.back().is_list() &&
+                             kernel.result_names.empty();
   /// Null unless such a call has nothing to read before its tensors.
   const Plan* only_plan = binds_as_it_reads && !kernel.overloaded && kernel.dtypes.empty()
                               ? kernel.plans.data()

@@ -40,8 +40,8 @@ LentArrays::LentArrays(const PythonCaller& caller)
 }
 
 void LentArrays::add_kept(const ObjectLocks& locks) {
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    for (const auto& kept : object_lock.instance->kept.live()) {
+  for (const ObjectLocks::Held& held : locks) {
+    for (const auto& kept : held.instance->kept.live()) {
       Ref owner = static_cast<const KeptArgument&>(*kept).hold();
       if (!owner || kept->tensor.device != cpu) continue;
       tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept->byte_range,

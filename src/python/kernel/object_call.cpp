@@ -7,14 +7,14 @@
 namespace dlspan::python {
 namespace {
 
-ObjectState& object_of(const ObjectLocks::ObjectLock& object_lock) {
-  return static_cast<ObjectState&>(*object_lock.instance);
+ObjectState& object_of(const ObjectLocks::Held& held) {
+  return static_cast<ObjectState&>(*held.instance);
 }
 
-void check_device(const Kernel& kernel, const ObjectLocks::ObjectLock& object_lock, int device) {
-  const ObjectStreams& own = object_of(object_lock).object_streams;
+void check_device(const Kernel& kernel, const ObjectLocks::Held& held, int device) {
+  const ObjectStreams& own = object_of(held).object_streams;
   if (own.streams.empty() || own.device == device) return;
-  fail(DLS_VALUE_ERROR, place_of(kernel, object_lock.parameter, -1),
+  fail(DLS_VALUE_ERROR, place_of(kernel, held.parameter, -1),
        " has its memory on cuda:", own.device, ", but the call is on cuda:", device);
 }
 
@@ -47,15 +47,14 @@ void PythonWaiting::pause(void (*sleep)(void*), void* data) {
 void bring_objects(const Call& call, const ObjectLocks& locks, CallEnvironment& environment) {
   environment.locks = &locks;
   ObjectStreams& object_streams = environment.object_streams;
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    const ObjectState& object = object_of(object_lock);
+  for (const ObjectLocks::Held& held : locks) {
+    const ObjectState& object = object_of(held);
     const ObjectLock lock(object.object);
     for (const int on_device : {0, 1}) {
       const Framework*& framework = environment.frameworks[on_device];
       if (framework == nullptr) framework = object.frameworks[on_device];
     }
-    if (!object_streams.streams.empty())
-      check_device(call.kernel, object_lock, object_streams.device);
+    if (!object_streams.streams.empty()) check_device(call.kernel, held, object_streams.device);
     object_streams.add(object.object_streams);
   }
 }
@@ -64,9 +63,9 @@ void join_objects(const Checker& call, const ObjectLocks& locks, PythonCaller& c
   if (!call.plan.uses_device && call.plan.function->takes_context == 0) return;
   const ObjectStreams& object_streams = caller.environment->object_streams;
   const int device = call.device() != cpu ? call.device().id : object_streams.device;
-  for (const ObjectLocks::ObjectLock& object_lock : locks) {
-    const ObjectLock lock(object_of(object_lock).object);
-    check_device(call.kernel, object_lock, device);
+  for (const ObjectLocks::Held& held : locks) {
+    const ObjectLock lock(object_of(held).object);
+    check_device(call.kernel, held, device);
   }
   try {
     DeviceWork& work = caller.start_work(device);
@@ -80,10 +79,10 @@ void join_objects(const Checker& call, const ObjectLocks& locks, PythonCaller& c
 }
 
 ChangedObjects::~ChangedObjects() {
-  for (const ObjectLocks::ObjectLock& object_lock : locks_) {
-    if (!object_lock.changes) continue;
-    const ObjectLock lock(object_of(object_lock).object);
-    object_of(object_lock).object_streams.add(object_streams_);
+  for (const ObjectLocks::Held& held : locks_) {
+    if (!held.changes()) continue;
+    const ObjectLock lock(object_of(held).object);
+    object_of(held).object_streams.add(object_streams_);
   }
 }
 

@@ -26,6 +26,14 @@ namespace {
              : view_framework();
 }
 
+/// For an output that its framework cannot make as an array at once.
+[[gnu::noinline]] Owned allocate_to_wrap(const NewOutput& output, const Framework& framework,
+                                         DeviceWork* work, Arena& arena) {
+  framework.check(output);
+  return work != nullptr ? work->allocate(framework, output, output.needed, arena)
+                         : framework.allocate(output, output.needed, {});
+}
+
 Ref take_output(const DlsValue& value, const PythonCaller& caller) {
   NewArray& made = array_of(static_cast<const NewOutput&>(operand_of(value)));
   return made.array ? std::move(made.array) : caller.wrap(made.memory, *made.framework);
@@ -92,28 +100,24 @@ void fail_undeclared() {
 
 void allocate_outputs(const Checker& call, PythonCaller& caller) try {
   for (NewOutput* output = call.new_outputs(); output != nullptr; output = output->next) {
+    auto& made = call.arena.make<NewArray>();
+    output->owner = &made;
     const bool on_device = output->rule->on_device;
-    DeviceWork* const work = on_device && caller.work ? &*caller.work : nullptr;
+    if (on_device) output->device = caller.device;
     const Framework& framework =
         is_record(output->dtype) ? framework_for_records(call.kernel, *output->rule->type, caller)
                                  : caller.framework_for(on_device);
-    auto& made = call.arena.make<NewArray>();
     made.framework = &framework;
-    output->owner = &made;
-    output->device = on_device ? caller.device : cpu;
     if (output->rule->parameter >= call.kernel.first_scratch) [[unlikely]] {
       made.memory = caller.allocate(*output, output->needed, on_device);
-      output->data = made.memory->tensor.data;
-      continue;
+    } else {
+      DeviceWork* const work = on_device && caller.work ? &*caller.work : nullptr;
+      made.array = work != nullptr ? work->create(framework, *output, output->needed)
+                                   : framework.create(*output, output->needed);
+      if (made.array) continue;
+      made.memory = allocate_to_wrap(*output, framework, work, call.arena);
     }
-    made.array = work != nullptr ? work->create(framework, *output, output->needed)
-                                 : framework.create(*output, output->needed);
-    if (!made.array) {
-      framework.check(*output);
-      made.memory = work != nullptr ? work->allocate(framework, *output, output->needed, call.arena)
-                                    : framework.allocate(*output, output->needed, {});
-      output->data = made.memory->tensor.data;
-    }
+    output->data = made.memory->tensor.data;
   }
 } catch (const std::exception&) {
   rethrow_at_result(call.kernel);

@@ -37,4 +37,11 @@ void allocate_outputs(const Checker& call, PythonCaller& caller);
 Ref collect_results(const KernelState& state, const Call& call, Objects objects, DlsValue* returned,
                     const PythonCaller& caller);
 
+/// The same in fewer steps, if all that it gives back is an array that is made already. Else null.
+inline Ref take_only_array(const KernelState& state, const Checker& call) {
+  const NewOutput* output = call.new_outputs();
+  return state.returns_only_output && output != nullptr ? std::move(array_of(*output).array)
+                                                        : Ref();
+}
+
 }  // namespace dlspan::python

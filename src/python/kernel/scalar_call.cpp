@@ -48,7 +48,8 @@ int fixed_count(const Kernel& kernel) {
   return is_fixed ? kernel.parameter_count : 0;
 }
 
-/// The context of a function that takes none. Setting up an Invocation would double a call's time.
+/// The context of a function that takes none. An Invocation would make a property slower than
+/// nanobind's.
 class BareContext : DlsContext {
  public:
   // One by one, since the later fields are never read.

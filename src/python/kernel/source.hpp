@@ -64,13 +64,15 @@ class ObjectSource {
 
   [[gnu::always_inline]] DlsValue scalar(int parameter, const DlsType& type) {
     PyObject* object = objects_.items[parameter];
+    if (type.kind == DLS_KIND_OBJECT) {
+      // The overloads agree on the class.
+      const DlsClass& wanted = *kernel_.plans.front().function->classes[parameter];
+      return {.object = static_cast<Instance*>(&to_instance(object, wanted)), .size = 0};
+    }
     if (DlsValue value; read_plain_scalar(object, type, value)) [[likely]] {
       return value;
     }
-    if (type.kind != DLS_KIND_OBJECT) return read_other(parameter, type);
-    // The overloads agree on the class.
-    Instance& instance = to_instance(object, *kernel_.plans.front().function->classes[parameter]);
-    return {.object = &instance, .size = 0};
+    return read_other(parameter, type);
   }
 
  protected:
@@ -131,10 +133,16 @@ class TensorSource : public ObjectSource {
     return key.recall();
   }
 
-  /// As `Reader::bind`.
-  [[gnu::always_inline]] const TensorRule* bind(const TensorRule* rule, RoomyReading* room,
-                                                Checker& checker, ModeMask mode_mask) {
-    const Reader* reader = known_reader(rule->parameter);
+  /// Null if nothing was passed, or if its type has not been seen lately.
+  [[nodiscard, gnu::always_inline]] const Reader* known_reader(int parameter) const {
+    PyObject* object = objects_[parameter];
+    return object != nullptr ? cached_reader(Py_TYPE(object)) : nullptr;
+  }
+
+  /// As `Reader::bind`. `reader` is the `known_reader` of the rule's parameter.
+  [[gnu::always_inline]] const TensorRule* bind(const Reader* reader, const TensorRule* rule,
+                                                RoomyReading* room, Checker& checker,
+                                                ModeMask mode_mask) {
     if (reader == nullptr) return rule;
     tracks_writes_ |= reader->tracks_writes;
     return reader->bind(rule, objects_, room, checker, mode_mask);
@@ -206,11 +214,6 @@ class TensorSource : public ObjectSource {
     }
     ran_python_ = true;
     return choose_reader(Py_TYPE(object));
-  }
-
-  [[nodiscard, gnu::always_inline]] const Reader* known_reader(int parameter) const {
-    PyObject* object = objects_[parameter];
-    return object != nullptr ? cached_reader(Py_TYPE(object)) : nullptr;
   }
 
   bool has_constants_ = false;

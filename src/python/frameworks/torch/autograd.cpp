@@ -1,20 +1,15 @@
 #include "python/frameworks/torch/autograd.hpp"
 
 #include "python/cpython/errors.hpp"
-#include "python/cpython/module_switch.hpp"
 
 namespace dlspan::python {
 namespace {
 
 constinit const Constant requires_grad("torch", "Tensor.requires_grad");
 constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
-constinit const Hook no_level("torch_no_dual_level");
-constinit const ModuleSwitch dual_level("torch.autograd.forward_ad", "_current_level", no_level);
 constinit const Hook ask_for_tangent("torch_has_tangent");
 
 }  // namespace
-
-bool in_dual_level() { return dual_level.is_on(); }
 
 bool has_tangent(PyObject* tensor) {
   return in_dual_level() && is_true(call(ask_for_tangent, tensor));

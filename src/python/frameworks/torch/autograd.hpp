@@ -1,12 +1,18 @@
 // The writes that autograd would miss.
 #pragma once
 
+#include "python/cpython/module_switch.hpp"
 #include "python/cpython/ref.hpp"
 
 namespace dlspan::python {
 
 /// False proves that no tensor has a tangent. Only the first call runs Python code.
-bool in_dual_level();
+[[gnu::always_inline]] inline bool in_dual_level() {
+  static constinit const Hook no_level("torch_no_dual_level");
+  static constinit const ModuleSwitch level("torch.autograd.forward_ad", "_current_level",
+                                            no_level);
+  return level.is_on();
+}
 
 bool has_tangent(PyObject* tensor);
 

@@ -25,12 +25,15 @@ class TorchKinds {
   [[gnu::always_inline]] const Kind* find(std::uint64_t keys, std::uint32_t codes) {
     // The last one comes first, since the read can go ahead on it before the codes arrive.
     const Kind* kind = last_.load(std::memory_order_acquire);
-    for (std::size_t slot = first_slot(codes); kind->keys != keys || kind->codes != codes; ++slot)
-        [[unlikely]] {
+    if (kind->keys == keys && kind->codes == codes) [[likely]] {
+      return kind;
+    }
+    for (std::size_t slot = first_slot(codes);; ++slot) {
       kind = slots_[slot].load(std::memory_order_acquire);
       if (kind == nullptr) return nullptr;
-      last_.store(kind, std::memory_order_release);
+      if (kind->keys == keys && kind->codes == codes) break;
     }
+    last_.store(kind, std::memory_order_release);
     return kind;
   }
 

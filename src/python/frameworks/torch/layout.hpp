@@ -35,9 +35,10 @@ class TorchLayout {
     return kind != nullptr && peek_as_empty(*kind, impl, seen);
   }
 
-  /// The same, but it also declines a tensor with no memory or with many axes.
+  /// The same, but it also declines a tensor that is not contiguous, or has no memory or many axes.
   [[gnu::always_inline]] bool peek_usual(PyObject* object, RawTensor& seen) const {
     const std::byte* impl = impl_of(object);
+    if ((load<std::uint8_t>(impl, at_.contiguous) & 1) == 0) return false;
     const Kind* kind = kinds_.find(keys_of(impl), codes_of(impl));
     return kind != nullptr && peek_as(*kind, impl, seen, inline_rank);
   }
@@ -96,6 +97,7 @@ class TorchLayout {
   struct Offsets {
     std::int32_t impl;  // in the Python object
     std::int32_t keys, codes, storage, rank, sizes, strides, storage_offset, autograd, counter;
+    std::int32_t contiguous;                     // a byte whose lowest bit says so
     std::int32_t data, guarded, storage_object;  // in the storage
     std::int32_t version;                        // in the version counter
     std::int32_t max_rank;  // `inline_rank`, unless the probe has found where more axes are
