@@ -11,7 +11,7 @@ from pathlib import Path
 from .case import Result, Skip
 from .chart import chart
 from .libraries import PEERS, build_all
-from .report import preamble, section
+from .report import preamble, ranking, section
 from .timing import FULL, QUICK, measure
 
 TOPICS = [
@@ -41,6 +41,7 @@ TOPICS = [
     "jax",
     "jit",
     "cupy",
+    "sweep",
     "gpu",
     "triton_gpu",
     "bandwidth",
@@ -64,6 +65,7 @@ def main() -> int:
     parser.add_argument(
         "--output", type=argparse.FileType("w"), default=sys.stdout, metavar="FILE.md"
     )
+    parser.add_argument("--worst", type=int, default=25, help="the rows of the sweep to print")
     parser.add_argument("--limit", type=float, help="the seconds for a case in its own process")
     parser.add_argument("--build", action="store_true", help="only build the topics' LIBRARIES")
     options = parser.parse_args()
@@ -72,14 +74,15 @@ def main() -> int:
 
     chosen, skipped = {}, {}
     # A topic that is asked for by name needs none of the others' packages.
-    for name in [options.only] if options.only in TOPICS else TOPICS:
+    named = options.only.partition(": ")[0]
+    for name in [named] if named in TOPICS else TOPICS:
         try:
             topic = importlib.import_module(f".topics.{name}", __package__)
             reason = topic.missing() if hasattr(topic, "missing") else None
         except ModuleNotFoundError as error:
             reason = lacking(error)
         if reason:
-            if name == options.only:
+            if name == named:
                 parser.error(f"the topic {name} cannot run: {reason}")
             skipped[f"the topic {name}"] = reason
             continue
@@ -112,7 +115,9 @@ def main() -> int:
             except Exception:
                 write(f'Failed: "{case.title}"\n\n````\n{traceback.format_exc()}````\n')
                 failed = True
-        if results:
+        if results and getattr(topic, "RANKED", False):
+            write(ranking(topic.__doc__ or "", results, options.worst))
+        elif results:
             write(section(topic.__doc__ or "", results))
         headlines += [result for result in results if result.case.headline]
     for name, reason in skipped.items():

@@ -90,6 +90,8 @@ class Case:
     #: Variables to set before any import. With some, the whole case runs in a process of its own.
     #: A function is called for its value, so that it can build what it names.
     environment: Mapping[str, str | Callable[[], object]] = field(default_factory=dict)
+    #: Consecutive cases that give the same name share that process.
+    process: str = ""
     #: The most seconds to spend on rounds, for times that hardly vary.
     seconds: float = math.inf
     #: Whether the table shows the items in a nanosecond, in place of the time of one.

@@ -61,6 +61,27 @@ def section(docstring: str, results: Sequence[Result]) -> str:
     return f"## {docstring.strip()}\n\n{table}"
 
 
+def ranking(docstring: str, results: Sequence[Result], count: int) -> str:
+    """A topic's heading, its notes, and the `count` cases in which dlspan does worst."""
+    rows, missed = [], 0
+    for result in results:
+        target = result.case.targets[0]
+        speedup, rival = result.speedup(target)
+        missed += speedup < (target.speedup or 0)
+        times = [number(result.nanoseconds[name]) for name in (OURS, rival)]
+        rows.append(
+            (1 / speedup, f"| {' | '.join([result.case.title, *times])} | {1 / speedup:.2f} |\n")
+        )
+    rows.sort(reverse=True)
+    return (
+        f"## {docstring.strip()}\n\n"
+        f"Of {len(rows):,} cases, {missed} miss their target, and the median takes "
+        f"{rows[len(rows) // 2][0]:.2f} times its peer's time.\n\n"
+        "| Case | dlspan | Peer | Times as long |\n|---|---:|---:|---:|\n"
+        + "".join(line for _, line in rows[:count])
+    )
+
+
 def _verdict(result: Result, target: Target) -> list[str]:
     if result.nanoseconds.keys().isdisjoint(target.rivals):
         return ["", ", ".join(target.rivals), "", "skipped: not installed"]

@@ -1,6 +1,7 @@
 """Checks a case's contenders, then times them in short interleaved rounds and keeps the minima."""
 
 import faulthandler
+import functools
 import gc
 import math
 import multiprocessing
@@ -37,18 +38,28 @@ QUICK = Effort(seconds=0.15, rounds=1)
 def measure(case: Case, effort: Effort) -> Result:
     if not case.environment:
         return _measure_here(case, effort)
-    variables = {
-        name: str(value()) if callable(value) else value for name, value in case.environment.items()
-    }
-    with (
-        mock.patch.dict(os.environ, variables),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
-    ):
-        return child.submit(_measure_apart, case, effort).result()
+    with mock.patch.dict(os.environ, _variables(case)):
+        if case.process:
+            return _shared_process(case.process).submit(_measure_apart, case, effort).result()
+        with _new_process() as child:
+            return child.submit(_measure_apart, case, effort).result()
+
+
+def _variables(case: Case) -> dict[str, str]:
+    return {k: str(value()) if callable(value) else value for k, value in case.environment.items()}
+
+
+def _new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+@functools.lru_cache(maxsize=1)
+def _shared_process(name: str) -> ProcessPoolExecutor:
+    return _new_process()
 
 
 def _measure_apart(case: Case, effort: Effort) -> Result:
-    """A crash or a hang leaves a traceback, and costs only this case."""
+    """A crash or a hang leaves a traceback, and costs only the cases of this process."""
     faulthandler.enable()
     if effort.limit:
         faulthandler.dump_traceback_later(effort.limit, exit=True)

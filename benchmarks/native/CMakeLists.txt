@@ -113,6 +113,7 @@ foreach(source ${sources})
 endforeach()
 
 target_link_libraries(dlspan_standalone PRIVATE ${DLSPAN_CORE}) # the installed libdlspan_core.a
+target_link_libraries(dlspan_sweep_caller PRIVATE ${DLSPAN_CORE})
 target_link_libraries(c_torch PRIVATE libtorch)
 target_link_libraries(c_cuda PRIVATE libtorch torch_cuda)
 # Where a loop happens to start moves its time by more than the difference being measured.

@@ -32,9 +32,14 @@ void rotate(TensorView q, TensorView k, TensorView v) {
   rotate_floats(last(q), last(k), last(v));
 }
 
+void launch_unchecked(TensorView /*a*/, tvm::ffi::AnyView /*b*/, TensorView y) {
+  idle_launch(stream_of(y));
+}
+
 }  // namespace
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add, add)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate_into, negate_into)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate, negate)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(rotate, rotate)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(launch_unchecked, launch_unchecked)

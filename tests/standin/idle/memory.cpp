@@ -1,4 +1,5 @@
 // Device memory, which is the host's.
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
@@ -87,6 +88,11 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream) {
   std::memmove(on_host(dst), on_host(src), ByteCount);
+  return counted();
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream) {
+  std::fill_n(static_cast<unsigned*>(on_host(dstDevice)), N, ui);
   return counted();
 }
 
