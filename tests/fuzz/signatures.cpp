@@ -223,9 +223,9 @@ void run(std::string_view input) {
                                     types[i].data(), results.data(), nullptr, nullptr, 0, nullptr,
                                     0, nullptr, nullptr, nullptr});
   }
-  const DlsExport entry{sizeof entry,         0,       nullptr, "f",
-                        text.c_str(),         nullptr, "f.cpp", 1,
-                        std::uint32_t(count), pointers};
+  const DlsExport entry{sizeof entry,         0,        nullptr, "f",
+                        text.c_str(),         nullptr,  "f.cpp", 1,
+                        std::uint32_t(count), pointers, 0};
   const DlsExport* exports[] = {&entry};
   std::optional<Kernel> kernel;
   succeeds({DLS_LOAD_ERROR}, [&] { kernel.emplace("f", exports); });

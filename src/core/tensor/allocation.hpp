@@ -47,7 +47,7 @@ AllocationSize lay_out(TensorRef& tensor, const DlsType& type = {});
   for (std::int64_t axis = tensor.rank - 1; axis >= 0; --axis) {
     tensor.strides[axis] = size;
     if (__builtin_mul_overflow(size, tensor.shape[axis], &size) ||
-        std::uint64_t(size - 1) >> 32 != 0) [[unlikely]] {
+        (std::uint64_t(size) - 1) >> 32 != 0) [[unlikely]] {
       return lay_out(tensor, type);
     }
   }

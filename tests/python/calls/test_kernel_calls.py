@@ -279,6 +279,11 @@ def test_allocation_in_a_kernel_fails_cleanly(lib, shape, error, message):
         lib.allocate(*shape)
 
 
+def test_the_least_integer_is_a_negative_extent_like_any_other():
+    with pytest.raises(ValueError, match="negative extent"):
+        kernels("operators").full([-(2**63)], 1.0, np.array(1.0))
+
+
 def test_tensor_that_owns_nothing_is_an_error(lib):
     with pytest.raises(RuntimeError, match="owns nothing"):
         lib.nothing_owned()
