@@ -76,9 +76,20 @@ using SeenBy = std::conditional_t<
                        float, const float>,
     T>;
 
+/// GCC vectorises a test of a byte, but not of a bool that it loads.
+struct LoadedBool {
+  DLSPAN_HOST_DEVICE explicit LoadedBool(const bool& element)
+      : value(reinterpret_cast<const unsigned char&>(element) != 0) {}
+  [[nodiscard]] DLSPAN_HOST_DEVICE bool get() const { return value; }
+
+  bool value;
+};
+
 /// `Presented<Visit, K, T>(element).get()` is what to pass as argument `K`.
 template <class Visit, int K, class T>
-using Presented = HeldElement<T, SeenBy<Visit, K, T>>;
+using Presented = std::conditional_t<std::is_same_v<const T, const bool> &&
+                                         std::is_same_v<BodyParameter<Visit, K>, bool>,
+                                     LoadedBool, HeldElement<T, SeenBy<Visit, K, T>>>;
 
 }  // namespace dlspan::detail
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <complex>
 #include <cstring>
+#include <dlspan/cast.hpp>
 #include <dlspan/error.hpp>
-#include <dlspan/floats.hpp>
 
 #include "core/copy/copy.hpp"
 #include "core/tensor/casts.hpp"
@@ -41,6 +41,17 @@ To cast_one(From value) {
   }
 }
 
+// Inlined among all the other pairs, it would count as cold and not be vectorised.
+template <class From, class To>
+[[gnu::noinline]] void cast_adjacent(const From* from, To* to, std::int64_t count) {
+  if constexpr ((std::is_same_v<From, float> && detail::narrow_float<To>) ||
+                (std::is_same_v<To, float> && detail::narrow_float<From>)) {
+    detail::cast_function<From, To>(detail::best_instructions())(from, to, count);
+  } else {
+    std::transform(from, from + count, to, [](From value) { return cast_one<To>(value); });
+  }
+}
+
 /// Both are dense and aligned, with the same strides. The rare pairs have no loop of their own.
 void cast(const TensorRef& to, const TensorRef& from) {
   const std::int64_t count = from.size();
@@ -48,9 +59,7 @@ void cast(const TensorRef& to, const TensorRef& from) {
     return from.dtype == dtype_of<From> && Targets::any([&]<class To> {
              if constexpr (!std::is_same_v<From, To> && keeps_kind(dtype_of<From>, dtype_of<To>)) {
                if (to.dtype != dtype_of<To>) return false;
-               const auto* first = static_cast<const From*>(from.data);
-               std::transform(first, first + count, static_cast<To*>(to.data),
-                              [](From value) { return cast_one<To>(value); });
+               cast_adjacent(static_cast<const From*>(from.data), static_cast<To*>(to.data), count);
                return true;
              } else {
                return false;
@@ -63,6 +72,18 @@ void cast(const TensorRef& to, const TensorRef& from) {
   }
 }
 
+template <class T>
+[[gnu::noinline]] std::array<Number, 2> extremes_of_adjacent(const T* values, std::int64_t count) {
+  T least = values[0];
+  T greatest = least;
+  for (std::int64_t i = 0; i < count; ++i) {
+    least = std::min(least, values[i]);
+    greatest = std::max(greatest, values[i]);
+  }
+  using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+  return {Number::of(Wide{least}), Number::of(Wide{greatest})};
+}
+
 /// For a dense and aligned tensor of integers that has elements.
 std::array<Number, 2> extremes_of(const TensorRef& tensor) {
   std::array<Number, 2> found;
@@ -70,15 +91,7 @@ std::array<Number, 2> extremes_of(const TensorRef& tensor) {
   const bool has_loop = Sources::any([&]<class T> {
     if constexpr (std::is_integral_v<T>) {
       if (tensor.dtype != dtype_of<T>) return false;
-      const auto* values = static_cast<const T*>(tensor.data);
-      T least = values[0];
-      T greatest = least;
-      for (std::int64_t i = 0; i < count; ++i) {
-        least = std::min(least, values[i]);
-        greatest = std::max(greatest, values[i]);
-      }
-      using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-      found = {Number::of(Wide{least}), Number::of(Wide{greatest})};
+      found = extremes_of_adjacent(static_cast<const T*>(tensor.data), count);
     }
     return std::is_integral_v<T>;
   });
