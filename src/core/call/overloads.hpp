@@ -33,7 +33,7 @@ class OverloadKey {
     // The last choice comes first, since the call can go ahead on it before the hash is known.
     std::uint64_t entry = kernel_.last_overload.load(std::memory_order_relaxed);
     if ((entry ^ hash_) > index_mask) [[unlikely]] {
-      entry = kernel_.known_overloads[hash_ >> 56].load(std::memory_order_relaxed);
+      entry = slot().load(std::memory_order_relaxed);
       if ((entry ^ hash_) > index_mask) return nullptr;
       kernel_.last_overload.store(entry, std::memory_order_relaxed);
     }
@@ -41,14 +41,24 @@ class OverloadKey {
   }
 
   const Plan& remember(std::size_t overload) const {
-    kernel_.known_overloads[hash_ >> 56].store((hash_ & ~index_mask) | overload,
-                                               std::memory_order_relaxed);
+    slot().store((hash_ & ~index_mask) | overload, std::memory_order_relaxed);
     return kernel_.plans[overload];
   }
 
  private:
   static constexpr std::uint64_t index_mask = 0xffff;
   static_assert(max_overloads <= index_mask);
+
+  /// Its own or an empty one among a few, so that two keys that meet do not both miss for good.
+  [[nodiscard]] std::atomic<std::uint64_t>& slot() const {
+    auto& slots = kernel_.known_overloads;
+    for (std::size_t step = 0; step < 8; ++step) {
+      auto& each = slots[((hash_ >> 56) + step) % slots.size()];
+      const std::uint64_t entry = each.load(std::memory_order_relaxed);
+      if ((entry ^ hash_) <= index_mask || entry == 0) return each;
+    }
+    return slots[hash_ >> 56];
+  }
 
   const Kernel& kernel_;
   std::uint64_t hash_ = ~std::uint64_t{0};
