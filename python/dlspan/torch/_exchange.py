@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import torch
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
@@ -18,6 +20,8 @@ from dlspan.torch._private import (
     no_hooks,
     no_modes,
 )
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def explain(tensor: torch.Tensor) -> str | None:
@@ -54,15 +58,21 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return dual.tangent is not None
 
 
+def _unwatched(tensor: torch.Tensor) -> contextlib.AbstractContextManager[None]:
+    """Turning the modes off takes longer than most of what is done without them."""
+    is_watched = has_torch_function((tensor,)) or mode_count() or is_transforming()
+    return no_modes() if is_watched else _AS_IT_IS
+
+
 def storage_to_hold(tensor: torch.Tensor) -> torch.UntypedStorage:
     """A copy-on-write storage leaves its memory at the next write, so another one must hold it."""
-    with no_modes():
+    with _unwatched(tensor):
         return (lazy_clone(tensor.detach()) if _is_lazy(tensor) else tensor).untyped_storage()
 
 
 def detach(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor with the same version counter, whatever the tensor's class."""
-    with no_modes():
+    with _unwatched(tensor):
         return torch.Tensor.detach(tensor)
 
 
@@ -71,10 +81,7 @@ def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     is_wrapper = type(source).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper:
         return tensor
-    # Turning the modes off takes longer than all the rest.
-    if not (has_torch_function((source,)) or mode_count() or is_transforming()):
-        return _share_version(source, tensor)
-    with no_modes():
+    with _unwatched(source):
         return _share_version(source, tensor)
 
 

@@ -13,7 +13,7 @@ import torch
 from dlspan._core import StridedMemoryView, round_number
 from dlspan._frames import hide_from_dynamo
 from dlspan._interop.copies import check_integers
-from dlspan._interop.types import DType
+from dlspan._interop.types import DType, device_pair
 from dlspan._kernel.signature import Type
 from dlspan._process.forking import no_fork
 from dlspan._transforms.adapter import Operands
@@ -21,6 +21,9 @@ from dlspan.torch._layout import empty
 
 _EXAMPLES = {torch.SymBool: True, torch.SymInt: 0, torch.SymFloat: 0.0}
 _WIDEST = {torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
+
+# A tensor's device has its index, so the name never stands for the current one.
+_device_pair = functools.cache(device_pair)
 
 
 def torch_dtype(dtype: object) -> torch.dtype:
@@ -53,7 +56,7 @@ class TorchOperands(Operands):
     def describe(self, value: Any, may_be_number: bool) -> Any:
         if not isinstance(value, torch.Tensor):
             return _EXAMPLES.get(type(value))
-        return value.dtype, None if value.is_meta else value.device
+        return value.dtype, None if value.is_meta else _device_pair(value.device)
 
     def example(self, value: Any) -> Any:
         is_list = isinstance(value, list | tuple)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -19,14 +19,18 @@ import torch
 from dlspan._transforms.vmap import takes_batch
 from dlspan.torch._fake import check
 from dlspan.torch._layout import conform
+from dlspan.torch._memo import Memo, is_traced, kind_of
 from dlspan.torch._operands import tensors_in
 from dlspan.torch._private import (
     OpOverload,
     has_sharding_rule,
     leave_to_dtensor,
     replicates_implicitly,
+    spreading_like,
 )
 from dlspan.torch._schema import Schema, map_tensors
+
+_MOST_SHAPES = 1024
 
 
 def add_default_rule(overload: OpOverload, library: Any, sharding: Sharding) -> bool:
@@ -64,6 +68,7 @@ class Sharding:
         """For a backward, the gradients that it takes."""
         self.sums = False
         """Whether it is the backward of a vectorized kernel, so adds up an output with no `...`."""
+        self.split_for = Memo(functools.partial(Split, self), _kind_with_placements)
 
     @functools.cached_property
     def trailing(self) -> dict[str, int]:
@@ -80,62 +85,12 @@ class Sharding:
     def dispatch(self, cls: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if has_sharding_rule(overload):
             return leave_to_dtensor(overload, args, kwargs)
-        from torch.distributed.tensor import Partial, Replicate, Shard
-
         schema, given = self.schema, self.schema.bind(args, kwargs)
-        layouts = dict(zip(schema.types, check(schema, given).parameters, strict=False))
-        # What is written comes first, as it cannot be moved.
-        names = sorted(schema.tensors, key=lambda name: name not in schema.written)
-        found = [(name, each) for name in names for each in tensors_in([given[name]])]
-        spread = [(name, each) for name, each in found if isinstance(each, cls)]
-        mesh, group = spread[0][1].device_mesh, self.group(given, found)
-        if any(each.device_mesh != mesh for _, each in spread):
-            raise ValueError(f"{schema.kernel.__qualname__}(): its DTensors are on several meshes")
-        axes = [self.axis(spread, dimension, group) for dimension in range(mesh.ndim)]
-
-        def placements(name: str, shape: Any, otherwise: Any) -> tuple[Any, ...]:
-            own = shape[: max(0, len(shape) - self.trailing.get(name, len(shape)))]
-            return tuple(
-                Replicate()
-                if axis is None
-                else Shard(len(own) + axis)
-                if -axis <= len(own) and own[axis] == group[axis]
-                else otherwise
-                for axis in axes
-            )
-
-        def local(tensor: Any, name: str) -> Any:
-            where, wanted = schema.kernel.__qualname__, placements(name, tensor.shape, Replicate())
-            if not isinstance(tensor, cls):
-                if not (tensor.numel() == 1 or self.seeds or replicates_implicitly()):
-                    raise TypeError(f"{where}(): {name} must be a DTensor, as others are")
-                tensor = cls.from_local(tensor, mesh)
-            if tensor.placements == wanted:
-                return tensor.to_local()
-            if name in schema.written:
-                raise NotImplementedError(
-                    f"{where}() changes {name}, so that must be placed as {wanted}; or give its "
-                    "operator a rule with torch.distributed.tensor.experimental.register_sharding"
-                )
-            moved = tensor.detach().redistribute(mesh, wanted)
-            return conform(moved.to_local(), layouts[name].layout)
-
-        def whole(value: Any, name: str) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            if not any(axes):
-                return cls.from_local(value, mesh)
-            shape = list(value.shape)
-            for axis in filter(None, axes if name in self.trailing else ()):
-                shape[axis - self.trailing[name]] = group[axis]
-            strides = torch.empty_permuted(shape, value.dim_order(), device="meta").stride()
-            placed = placements(name, shape, Partial())
-            return cls.from_local(value, mesh, placed, shape=torch.Size(shape), stride=strides)
-
+        split = self.split_for(given)
         with torch.no_grad():
-            given |= {name: map_tensors(local, given[name], name) for name in names}
+            given |= {name: map_tensors(split.local, given[name], name) for name in split.names}
             results = zip(schema.unpack(overload(**given)), schema.results, strict=True)
-            return schema.pack([map_tensors(whole, *each) for each in results])
+            return schema.pack([map_tensors(split.whole, *each) for each in results])
 
     def group(self, given: dict[str, Any], found: list[tuple[str, Any]]) -> tuple[Any, ...]:
         """The sizes of `...`, or none if the call cannot be split."""
@@ -169,3 +124,86 @@ class Sharding:
             if name in self.schema.written:
                 break
         return None
+
+
+def _kind_with_placements(value: Any) -> object:
+    # Meshes of other process groups may be equal. A Split holds its own, so the id stays taken.
+    mesh = getattr(value, "device_mesh", None) if isinstance(value, torch.Tensor) else None
+    return kind_of(value) if mesh is None else (kind_of(value), id(mesh), value.placements)
+
+
+class Split:
+    """How one kind of call is divided among the ranks."""
+
+    def __init__(self, sharding: Sharding, given: dict[str, Any]) -> None:
+        from torch.distributed.tensor import DTensor
+
+        self.sharding, self.schema, self.cls = sharding, sharding.schema, DTensor
+        schema = self.schema
+        self.types = dict(zip(schema.types, check(schema, given).parameters, strict=False))
+        # What is written comes first, as it cannot be moved.
+        self.names = sorted(schema.tensors, key=lambda name: name not in schema.written)
+        found = [(name, each) for name in self.names for each in tensors_in([given[name]])]
+        spread = [(name, each) for name, each in found if isinstance(each, DTensor)]
+        self.mesh, self.group = spread[0][1].device_mesh, sharding.group(given, found)
+        if any(each.device_mesh != self.mesh for _, each in spread):
+            raise ValueError(f"{schema.kernel.__qualname__}(): its DTensors are on several meshes")
+        self.axes = [sharding.axis(spread, i, self.group) for i in range(self.mesh.ndim)]
+        self.spreaders: dict[object, Callable[[torch.Tensor], Any]] = {}
+        self.wanted: Callable[[str, Any], tuple[Any, ...]] = self.placements
+        # A tracer's sizes cannot be keys, and a rank outside the mesh gets empty results.
+        self.remembers = not is_traced() and self.mesh.get_coordinate() is not None
+        if self.remembers:
+            self.wanted = functools.cache(self.placements)
+
+    def placements(self, name: str, shape: Any, *, sums: bool = False) -> tuple[Any, ...]:
+        from torch.distributed.tensor import Partial, Replicate, Shard
+
+        own = shape[: max(0, len(shape) - self.sharding.trailing.get(name, len(shape)))]
+
+        def along(axis: int | None) -> Any:
+            if axis is not None and -axis <= len(own) and own[axis] == self.group[axis]:
+                return Shard(len(own) + axis)
+            return Partial() if sums and axis is not None else Replicate()
+
+        return tuple(map(along, self.axes))
+
+    def local(self, tensor: Any, name: str) -> Any:
+        where, wanted = self.schema.kernel.__qualname__, self.wanted(name, tensor.shape)
+        if not isinstance(tensor, self.cls):
+            if not (tensor.numel() == 1 or self.sharding.seeds or replicates_implicitly()):
+                raise TypeError(f"{where}(): {name} must be a DTensor, as others are")
+            tensor = self.cls.from_local(tensor, self.mesh)
+        if tensor.placements == wanted:
+            return tensor.to_local()
+        if name in self.schema.written:
+            raise NotImplementedError(
+                f"{where}() changes {name}, so that must be placed as {wanted}; or give its "
+                "operator a rule with torch.distributed.tensor.experimental.register_sharding"
+            )
+        moved = tensor.detach().redistribute(self.mesh, wanted)
+        return conform(moved.to_local(), self.types[name].layout)
+
+    def whole(self, value: Any, name: str) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not self.remembers or value.device.type != self.mesh.device_type:
+            return self.spread(value, name)
+        key = name, value.shape, value.stride(), value.dtype
+        if (known := self.spreaders.get(key)) is None:
+            if len(self.spreaders) >= _MOST_SHAPES:  # A returned tensor's may always be new.
+                self.spreaders.clear()
+            known = self.spreaders[key] = spreading_like(self.spread(value, name))
+        return known(value)
+
+    def spread(self, value: torch.Tensor, name: str) -> Any:
+        if not any(self.axes):
+            return self.cls.from_local(value, self.mesh)
+        shape, trailing = list(value.shape), self.sharding.trailing
+        for axis in filter(None, self.axes if name in trailing else ()):
+            shape[axis - trailing[name]] = self.group[axis]
+        strides = torch.empty_permuted(shape, value.dim_order(), device="meta").stride()
+        placed = self.placements(name, shape, sums=True)
+        return self.cls.from_local(
+            value, self.mesh, placed, shape=torch.Size(shape), stride=strides
+        )

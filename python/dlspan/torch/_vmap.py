@@ -15,12 +15,11 @@ from dlspan._kernel.signature import TENSORS, Type
 from dlspan._transforms.vmap import line_up, takes_batch
 from dlspan.torch._fake import check, fake
 from dlspan.torch._layout import conform
+from dlspan.torch._memo import Memo, is_traced, kind_of
 from dlspan.torch._private import (
     OpOverload,
     add_batch_dim,
     current_level,
-    is_tracing,
-    mode_count,
     no_batching,
     unwrap_batched,
 )
@@ -52,6 +51,8 @@ class Batching:
         self.writes_rows = len(schema.types) == len(schema.description.parameters) and all(
             not each.on_device and (not each.writable or _takes_rows(each)) for each in types
         )
+        #: It refuses what a call on one item would.
+        self.overload_for = Memo(lambda each: check(schema, self.example(each)), _kind_of_item)
         # vmap chose the strides.
         modes = GRADIENT | TANGENT | STAND_IN
         self.call_unless_intercepted = schema.implementation(
@@ -102,8 +103,8 @@ class Batching:
         return arguments | {n: map_tensors(unmapped, arguments[n]) for n in self.schema.tensors}
 
     def layouts(self, arguments: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
-        """Of those of these inputs that may be copied. It refuses what a call on one item would."""
-        types = check(self.schema, self.example(arguments)).parameters
+        """Of those of these inputs that may be copied."""
+        types = self.overload_for(arguments).parameters
         return {n: types[self.indices[n]].layout for n in names if n not in self.schema.written}
 
     def call(self, arguments: dict[str, Any], layouts: dict[str, str]) -> Any:
@@ -123,9 +124,8 @@ class Batching:
         if lined_up is None:
             return None
         names = [name for name in schema.tensors if indices[name] in self.joining]
-        layouts = self.layouts(
-            arguments, names
-        )  # The batch could pass for an axis that an item lacks.
+        # With the checks of one item, since the batch could pass for an axis that an item lacks.
+        layouts = self.layouts(arguments, names)
 
         def whole(value: Any, shape: Any) -> Any:
             tensor = (
@@ -139,7 +139,7 @@ class Batching:
         if self.changes_condition and size != 0:
             # The condition is on one item's size, and the kernel may also rely on it for a batch.
             try:
-                check(schema, batch)
+                self.overload_for(batch)
             except ValueError:
                 return None
         return schema.unpack(self.call(batch, layouts))
@@ -169,7 +169,7 @@ class Batching:
 
         flags = {name: x for name, x in arguments.items() if name not in schema.inputs}
         call = functools.partial(self.call_unless_intercepted, **flags)
-        is_direct = not schema.filled and not _is_traced()
+        is_direct = not schema.filled and not is_traced()
         results = [call(*next(rows(lambda _, x: [x[0]]))) if is_direct else NotImplemented]
         if results[0] is not NotImplemented and self.writes_rows:
             return self.fill(results[0], rows(lambda _, x: view(x)[1:]), size)
@@ -201,6 +201,12 @@ class Batching:
         return batches
 
 
+def _kind_of_item(value: Any) -> object:
+    if not isinstance(value, _Mapped):
+        return kind_of(value)
+    return value.tensor.shape[1:], value.tensor.dtype, value.tensor.device
+
+
 def _takes_rows(type_: Type) -> bool:
     """Whether an item of a contiguous batch suits it."""
     return type_.kind == "tensor" and type_.layout != "column_major" and not type_.row_alignment
@@ -208,11 +214,6 @@ def _takes_rows(type_: Type) -> bool:
 
 def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _is_traced() -> bool:
-    """By anything but torch.func, whose levels show in the tensors."""
-    return bool(is_tracing() or mode_count())
 
 
 def _stack(items: Any) -> Any:

@@ -126,9 +126,10 @@ def test_every_rank_has_the_values_of_the_plain_call(functions, name, inputs, pl
         return [y, *(torch.autograd.grad(y, xs, y) if grad else ())]
 
     def work(mesh):
-        found = results([spread(x, mesh, p) for x, (_, p) in zip(values, inputs, strict=True)])
-        assert [each.placements[0] for each in found] == placed
-        assert_close([each.full_tensor() for each in found], expected)
+        for _ in range(2):  # The second call is divided from memory.
+            found = results([spread(x, mesh, p) for x, (_, p) in zip(values, inputs, strict=True)])
+            assert [each.placements[0] for each in found] == placed
+            assert_close([each.full_tensor() for each in found], expected)
 
     expected = results([x.clone() for x in values])
     on_ranks(work)

@@ -1,0 +1,51 @@
+"""Remembers what Python has worked out for a kind of call, which takes longer than most calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from dlspan.torch._private import is_tracing, mode_count
+
+Answer = TypeVar("Answer")
+
+_MOST_KINDS = 256
+
+
+def is_traced() -> bool:
+    """By anything but torch.func, whose levels show in the tensors."""
+    return bool(is_tracing() or mode_count())
+
+
+def kind_of(value: Any) -> object:
+    """All that the checks see of a tensor or a number."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype, value.device
+    return type(value), value
+
+
+class Memo(Generic[Answer]):
+    """`work_out` takes the arguments by name, and may look at no more than `kind` tells."""
+
+    def __init__(
+        self, work_out: Callable[[dict[str, Any]], Answer], kind: Callable[[Any], object]
+    ) -> None:
+        self._work_out, self._kind = work_out, kind
+        self._answers: dict[object, Answer] = {}
+
+    def __call__(self, arguments: dict[str, Any]) -> Answer:
+        if is_traced():  # Sizes may be symbolic.
+            return self._work_out(arguments)
+        kind = self._kind
+        kinds = [
+            (*map(kind, x),) if isinstance(x, (list, tuple)) else kind(x)
+            for x in arguments.values()
+        ]
+        key = *arguments, *kinds
+        if (found := self._answers.get(key)) is None:
+            if len(self._answers) >= _MOST_KINDS:
+                self._answers.clear()
+            found = self._answers[key] = self._work_out(arguments)
+        return found
