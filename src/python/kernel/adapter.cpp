@@ -72,7 +72,8 @@ class AdapterSource : public ObjectSource {
   DlsValue scalar(int parameter, const DlsType& type) {
     PyObject* object = objects_.items[parameter];
     if (DlsValue value; read_plain_scalar(object, type, value)) return value;
-    const Ref example = arena_.make<Ref>(ask(example_name, object));
+    const Ref example =
+        arena_.make<Ref>(is_plain_data(object) ? Ref::borrow(object) : ask(example_name, object));
     is_symbolic_[parameter] = example != object;
     if (example == Py_Ellipsis) return {.tensor = nullptr, .size = DLS_ABSENT};
     return read_scalar(example, kernel_.parameters[parameter], type, arena_);

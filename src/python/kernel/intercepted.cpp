@@ -42,7 +42,8 @@ Interception find_active_modes(const Kernel& kernel, Objects objects, ModeMask m
 }
 
 bool is_only_recorded_or_cast(const Kernel& kernel, Interception interception, Objects objects) {
-  for (int i = kernel.input_count; i < kernel.parameter_count; ++i) {
+  const bool records = (interception.active_modes & dispatch_mode::gradient) != 0;
+  for (int i = kernel.input_count; records && i < kernel.parameter_count; ++i) {
     if (is_given(objects[i]) && !PyBool_Check(objects[i])) return false;
   }
   return (interception.active_modes & ~(dispatch_mode::gradient | dispatch_mode::autocast)) == 0;

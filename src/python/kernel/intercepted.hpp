@@ -15,8 +15,8 @@ struct Interception {
 /// Asks the reader of each tensor, in a list or not. It may run Python code.
 Interception find_active_modes(const Kernel& kernel, Objects objects, ModeMask mode_mask);
 
-/// Whether only autograd or autocast is active, and no output is given. Such a call is resolved,
-/// made directly, and recorded afterwards.
+/// Whether only autograd or autocast is active, and autograd sees no given output. Such a call is
+/// resolved, made directly, and recorded afterwards.
 bool is_only_recorded_or_cast(const Kernel& kernel, Interception interception, Objects objects);
 
 /// Whether resolving would change nothing, if it may not cast.

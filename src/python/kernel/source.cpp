@@ -13,6 +13,14 @@ bool is_plain_number(PyObject* object) {
 
 }  // namespace
 
+bool is_plain_data(PyObject* object) {
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object))
+    return is_plain_number(object) || PyUnicode_CheckExact(object);
+  const ObjectLock lock(object);
+  return std::ranges::all_of(
+      std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)), is_plain_number);
+}
+
 bool read_known_scalar(PyObject* object, const DlsType& type, DlsValue& value) {
   const Reader* reader = cached_reader(Py_TYPE(object));
   Number number;
@@ -40,14 +48,7 @@ DlsValue ObjectSource::read_other(int parameter, const DlsType& type) {
   PyObject* object = objects_.items[parameter];
   if (type.kind == DLS_KIND_CALLBACK) return {.object = object, .size = 0};
   if (DlsValue value; read_known_scalar(object, type, value)) return value;
-  bool is_plain =
-      (is_plain_number(object) || PyUnicode_CheckExact(object)) && type.kind != DLS_KIND_DTYPE;
-  if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
-    const ObjectLock lock(object);
-    is_plain = std::ranges::all_of(
-        std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)),
-        is_plain_number);
-  }
+  const bool is_plain = type.kind != DLS_KIND_DTYPE && is_plain_data(object);
   ran_python_ |= !is_plain;
   // For the next time, if it is one of NumPy's scalars.
   if (Scalar scalar; !is_plain) read_number(object, scalar);

@@ -41,6 +41,9 @@ void for_each_named(const Call& call, const auto& step) {
 /// Takes NumPy's scalars of a type that it has seen. It declines all else, and every failure.
 bool read_known_scalar(PyObject* object, const DlsType& type, DlsValue& value);
 
+/// Whether it is a string, a number or a list of numbers, all of Python's own types.
+bool is_plain_data(PyObject* object);
+
 /// All but the tensors, for any source whose arguments are Python objects.
 class ObjectSource {
  public:
