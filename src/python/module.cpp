@@ -43,7 +43,8 @@ void fill(PyObject* module) {
                          add_tvm_ffi,       add_cuda_wrap,
                          add_triton_wrap,   add_launch,
                          add_frameworks,    add_c_api,
-                         add_thread_counts, add_exit}) {
+                         add_thread_counts, add_exit,
+                         add_value_types}) {
     add(module);
   }
   checked(PyDict_SetItemString(state, "dlspan._core", PyModule_GetDict(module)));

@@ -62,3 +62,8 @@ def dtype_named(name: str) -> Any:
 
 def read_record(data: bytes, dtype: Any) -> Any:
     return numpy().frombuffer(data, dtype.dtype).item()
+
+
+def as_lists(view: Any) -> Any:
+    """Of a copy, since NumPy gives a field that has axes as an array over the same memory."""
+    return view.to("numpy", copy=True).tolist()

@@ -12,7 +12,7 @@ _PADDED, _RECORD, _OPAQUE = 0x80, 0x40, 3
 _PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
-class DType:
+class DType(_core.DTypeBase):
     """An element type of DLPack. It equals its name, and any framework's dtype of that name.
 
     `DType(x)` takes a name, or a dtype or scalar type of NumPy, ml_dtypes, PyTorch, JAX or CuPy.
@@ -20,38 +20,22 @@ class DType:
     the dict that `numpy.dtype` takes.
     """
 
-    __slots__ = ("_word", "name")
-    _word: int
+    __slots__ = ("bits", "code", "itemsize", "lanes", "name", "padded")
     name: str
     """The name, such as "float32"."""
+    code: int
+    """DLPack's type code."""
+    bits: int
+    """The width of one lane, in bits."""
+    lanes: int
+    """The number of values in one element, which is 2 for `float4_e2m1fn_x2`."""
+    padded: bool
+    """Whether a sub-byte element fills a whole byte, as in ml_dtypes."""
+    itemsize: int
+    """The bytes of one element, rounded up."""
 
     def __new__(cls, dtype: object) -> DType:
         return dtype_from_bits(dtype_bits(dtype))
-
-    @property
-    def code(self) -> int:
-        """DLPack's type code."""
-        return _OPAQUE if self._word & _RECORD else self._word & 0xFF & ~_PADDED
-
-    @property
-    def bits(self) -> int:
-        """The width of one lane, in bits."""
-        return 8 if self._word & _RECORD else self._word >> 8 & 0xFF
-
-    @property
-    def lanes(self) -> int:
-        """The number of values in one element, which is 2 for `float4_e2m1fn_x2`."""
-        return self._word >> 16
-
-    @property
-    def padded(self) -> bool:
-        """Whether a sub-byte element fills a whole byte, as in ml_dtypes."""
-        return bool(self._word & _PADDED)
-
-    @property
-    def itemsize(self) -> int:
-        """The bytes of one element, rounded up."""
-        return ((8 if self.padded else self.bits) * self.lanes + 7) // 8
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -61,32 +45,16 @@ class DType:
     @property
     def dtype(self) -> Any:
         """The `numpy.dtype`, which is how `np.dtype(x)` finds it. Some need ml_dtypes."""
-        import numpy as np
+        if not self._word & _RECORD:
+            return _numpy_dtype(self.name)
+        from dlspan._interop.records import record_dtype
 
-        if self._word & _RECORD:
-            from dlspan._interop.records import record_dtype
-
-            return record_dtype(self._word).newbyteorder("|")  # A copy, to any depth.
-        if self.name in np.sctypeDict and self.name not in ("float128", "complex256"):
-            return np.dtype(self.name)
-        try:
-            import ml_dtypes
-        except ImportError:
-            raise TypeError(f"NumPy has no dtype {self.name}; ml_dtypes may add it") from None
-        if not hasattr(ml_dtypes, self.name):
-            raise TypeError(f"neither NumPy nor ml_dtypes has a dtype {self.name}")
-        return np.dtype(getattr(ml_dtypes, self.name))
-
-    def __eq__(self, other: object) -> bool:
-        try:
-            return self._word == _core.bits_of_dtype(other)
-        except (TypeError, ValueError):  # The second is from the hash of a writable memoryview.
-            return NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+        return record_dtype(self._word).newbyteorder("|")  # A copy, to any depth.
 
     def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a DType cannot be changed")
+
+    def __delattr__(self, name: str) -> None:
         raise AttributeError("a DType cannot be changed")
 
     def __reduce__(self) -> tuple[type[DType], tuple[str]]:
@@ -101,10 +69,37 @@ class DType:
 @functools.cache
 def dtype_from_bits(word: int) -> DType:
     """The DType for the 32 bits of the C struct."""
-    dtype = object.__new__(DType)
-    object.__setattr__(dtype, "_word", word)
-    object.__setattr__(dtype, "name", _core.dtype_name(word))
+    name, lanes, padded = _core.dtype_name(word), word >> 16, bool(word & _PADDED)
+    code, bits = (_OPAQUE, 8) if word & _RECORD else (word & 0xFF & ~_PADDED, word >> 8 & 0xFF)
+    itemsize = ((8 if padded else bits) * lanes + 7) // 8
+    dtype = _core.new_dtype(DType, word, name)
+    values = bits, code, itemsize, lanes, name, padded
+    for attribute, value in zip(DType.__slots__, values, strict=True):
+        object.__setattr__(dtype, attribute, value)
     return dtype
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> Any:
+    import numpy as np
+
+    if name in np.sctypeDict and name not in ("float128", "complex256"):
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"NumPy has no dtype {name}; ml_dtypes may add it") from None
+    if not hasattr(ml_dtypes, name):
+        raise TypeError(f"neither NumPy nor ml_dtypes has a dtype {name}")
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def is_dtype(value: object) -> bool:
+    try:
+        dtype_bits(value)
+    except (TypeError, ValueError):  # The second is from the hash of a writable memoryview.
+        return False
+    return True
 
 
 def _parse_dtype(dtype: Any) -> int:
@@ -157,7 +152,7 @@ def _numpy_name(numpy: Any, dtype: object) -> str | None:
 dtype_bits = functools.lru_cache(maxsize=256, typed=True)(_parse_dtype)
 
 
-class Device(tuple[int, int]):
+class Device(_core.DeviceBase):
     """DLPack's pair (type, id). It prints as, and equals, a name such as "cpu" or "cuda:1".
 
     `Device(2, 1)` and `Device("cuda:1")` are the same, and "cuda" names the current device. A
@@ -167,7 +162,7 @@ class Device(tuple[int, int]):
     __slots__ = ()
 
     def __new__(cls, type: int | str, id: int = 0) -> Self:
-        return super().__new__(cls, device_pair(type) if isinstance(type, str) else (type, id))
+        return super().__new__(cls, _pair_named(type) if isinstance(type, str) else (type, id))
 
     @property
     def type(self) -> int:
@@ -183,15 +178,6 @@ class Device(tuple[int, int]):
     def name(self) -> str:
         """A name such as "cpu" or "cuda:1"."""
         return str(self)
-
-    def __eq__(self, other: object) -> bool:
-        return tuple(self) == (_core.parse_device(other) if isinstance(other, str) else other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(tuple(self))
 
     def __getnewargs__(self) -> tuple[int, ...]:
         return tuple(self)
@@ -218,6 +204,8 @@ def as_in_torch(current: int) -> int:
 
 def device_pair(device: Any) -> Device:
     """Takes a name, a (type, id) pair, or a device of PyTorch, CuPy or cuda.core."""
+    if type(device) is Device:
+        return device
     if isinstance(device, tuple | list):
         return Device(*device)
     package = type(device).__module__.partition(".")[0]
@@ -225,7 +213,10 @@ def device_pair(device: Any) -> Device:
         return Device(CUDA, device.id if package == "cupy" else device.device_id)
     if not isinstance(device, str) and package != "torch":
         raise TypeError(f"expected a device such as 'cpu' or 'cuda:0', got {device!r}")
-    pair = _core.parse_device(str(device))
-    if pair is None:
-        raise ValueError(f"{device!r} is no device; the names look like 'cpu' and 'cuda:0'")
-    return Device(*pair)
+    return Device(str(device))
+
+
+def _pair_named(name: str) -> tuple[int, int]:
+    if (pair := _core.parse_device(name)) is None:
+        raise ValueError(f"{name!r} is no device; the names look like 'cpu' and 'cuda:0'")
+    return pair

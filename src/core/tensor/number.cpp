@@ -73,8 +73,17 @@ std::int64_t sign_extend(std::uint64_t word, int count) {
   return static_cast<std::int64_t>(word << (64 - count)) >> (64 - count);
 }
 
+template <class T>
+T load_as(const std::byte* data, std::int64_t first_bit) {
+  T value;
+  std::memcpy(&value, data + (first_bit >> 3), sizeof value);
+  return value;
+}
+
 /// DLPack packs from the low bits up. Only fields of under a byte start inside one.
 std::uint64_t load_bits(const std::byte* data, std::int64_t first, int count) {
+  if (count == 64) return load_as<std::uint64_t>(data, first);
+  if (count == 32) return load_as<std::uint32_t>(data, first);
   const int skipped = static_cast<int>(first & 7);
   std::uint64_t word = 0;
   std::memcpy(&word, data + (first >> 3), (skipped + count + 7) / 8);
@@ -109,6 +118,8 @@ bool has_numbers(DType dtype) {
 
 Number load(const void* data, std::int64_t first_bit, DType dtype) {
   const auto* bytes = static_cast<const std::byte*>(data);
+  if (dtype == dtype_of<float>) return Number::of(double{load_as<float>(bytes, first_bit)});
+  if (dtype == dtype_of<double>) return Number::of(load_as<double>(bytes, first_bit));
   if (is_integral(dtype)) {
     const std::uint64_t word = load_bits(bytes, first_bit, dtype.bits);
     if (dtype.code == DLS_BOOL) return Number::of(word != 0);

@@ -56,12 +56,15 @@ Ref attribute(PyObject* object, const char* name) {
 }
 
 Ref find_attribute(PyObject* object, const char* name) {
-  Ref found = Ref::steal(PyObject_GetAttr(object, Ref::own(PyUnicode_InternFromString(name))));
-  if (!found) {
-    if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw_python_error();
-    PyErr_Clear();
-  }
-  return found;
+  // Unlike PyObject_GetAttr, these make no exception, which takes longer than the search.
+#if PY_VERSION_HEX >= 0x030D0000
+  constexpr auto find = PyObject_GetOptionalAttr;
+#else
+  constexpr auto find = _PyObject_LookupAttr;
+#endif
+  PyObject* found = nullptr;
+  checked(find(object, Ref::own(PyUnicode_InternFromString(name)), &found));
+  return Ref::steal(found);
 }
 
 Ref imported_attribute(PyObject* module, const char* name) {

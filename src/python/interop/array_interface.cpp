@@ -11,22 +11,28 @@
 namespace dlspan::python {
 namespace {
 
+namespace key {
+constinit const Constant data("data"), descr("descr"), mask("mask"), offset("offset"),
+    shape("shape"), stream("stream"), strides("strides"), typestr("typestr");
+}  // namespace key
+
 /// Null if the key is missing or None.
-Ref field(PyObject* interface, const char* key) {
-  const Ref value = call(attribute(interface, "get"), to_python(key));
+Ref field(PyObject* interface, PyObject* name) {
+  static constinit const Constant get("builtins", "dict.get");
+  const Ref value = call(get, interface, name);
   return is_given(value) ? value : Ref();
 }
 
-Ref required_field(PyObject* interface, const char* key) {
-  Ref value = field(interface, key);
-  if (!value) fail(DLS_BUFFER_ERROR, "the array interface has no '", key, "'");
+Ref required_field(PyObject* interface, PyObject* name) {
+  Ref value = field(interface, name);
+  if (!value) fail(DLS_BUFFER_ERROR, "the array interface has no '", to_text(name), "'");
   return value;
 }
 
 DType read_dtype(PyObject* interface) {
   static constinit const Hook bits_of_descr("bits_of_descr");
-  const Ref type = required_field(interface, "typestr");
-  const Ref fields = to_text(type).starts_with("|V") ? field(interface, "descr") : Ref();
+  const Ref type = required_field(interface, key::typestr);
+  const Ref fields = to_text(type).starts_with("|V") ? field(interface, key::descr) : Ref();
   if (!fields) return parse_typestr(to_text(type));
   const DType dtype = dtype_of_word(call(bits_of_descr, fields));
   if (typestr(dtype) != to_text(type))
@@ -39,16 +45,16 @@ void read_geometry(PyObject* interface, TensorRef& tensor, Arena& arena) {
   if (!PyDict_Check(interface)) {
     fail(DLS_BUFFER_ERROR, "an array interface is a dict, not ", type_name(interface));
   }
-  if (field(interface, "mask")) {
+  if (field(interface, key::mask)) {
     fail(DLS_BUFFER_ERROR, "the array has a mask, which would be lost; pass its plain data");
   }
-  const auto shape = to_extents(required_field(interface, "shape"));
+  const auto shape = to_extents(required_field(interface, key::shape));
   check_rank(std::ssize(shape));
   const DType dtype = read_dtype(interface);
   tensor = {{nullptr, cpu, 0, dtype, nullptr, nullptr, 0}, false};
   make_axes(tensor, static_cast<int>(shape.size()), arena);
   std::ranges::copy(shape, tensor.shape);
-  const Ref given = field(interface, "strides");
+  const Ref given = field(interface, key::strides);
   if (!given) return fill_row_major_strides(tensor.extents(), tensor.strides);
   const auto strides = to_extents(given);
   if (strides.size() != shape.size()) {
@@ -94,7 +100,7 @@ void read_method(PyObject* object, PyObject* method, TensorRef& tensor, ImportSt
 void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tensor, Owner& owner,
                           Arena& arena) {
   read_geometry(interface, tensor, arena);
-  const Ref data = field(interface, "data");
+  const Ref data = field(interface, key::data);
   if (data && PyTuple_Check(data.get())) {
     read_pointer(data, tensor);
     // NumPy's scalars make an array for the occasion, which only the dict keeps alive.
@@ -105,7 +111,7 @@ void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tens
     if (PyBuffer_IsContiguous(&buffer, 'A') == 0) {
       fail(DLS_BUFFER_ERROR, "the array interface's data is not one contiguous buffer");
     }
-    const Ref given = field(interface, "offset");
+    const Ref given = field(interface, key::offset);
     const std::int64_t offset = given ? to_integer(given) : 0;
     check_within_buffer(tensor.extents(), tensor.steps(), tensor.dtype, offset, buffer.len);
     tensor.data = static_cast<std::byte*>(buffer.buf) + offset;
@@ -117,7 +123,7 @@ void read_array_interface(PyObject* object, PyObject* interface, TensorRef& tens
 void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, ImportState& imported,
                                Arena& arena) {
   read_geometry(interface, tensor, arena);
-  read_pointer(required_field(interface, "data"), tensor);
+  read_pointer(required_field(interface, key::data), tensor);
   validate(tensor);
   // The interface does not name the device, and an empty array has no address to ask about.
   tensor.device =
@@ -127,7 +133,7 @@ void read_cuda_array_interface(PyObject* interface, TensorRef& tensor, ImportSta
   }
   // Its stream says when the data is ready, but nothing about how the memory is freed.
   imported.producer.needs_hold = true;
-  if (const Ref stream = field(interface, "stream")) {
+  if (const Ref stream = field(interface, key::stream)) {
     if (to_integer(stream) <= 0) {
       fail(DLS_BUFFER_ERROR, "the CUDA array interface does not allow stream ", to_integer(stream));
     }

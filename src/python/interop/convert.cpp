@@ -51,14 +51,6 @@ Ref device_name(PyObject* /*module*/, PyObject* pair) {
   return to_python(to_string(from_pair(pair)));
 }
 
-std::optional<Device> device_named(std::string_view name) {
-  std::optional<Device> device = parse_device(name);
-  if (device && is_cuda_memory(*device) && name.find(':') == std::string_view::npos) {
-    device->id = current_device();
-  }
-  return device;
-}
-
 Ref parse_device_name(PyObject* /*module*/, PyObject* name) {
   const auto device = device_named(to_text(name));
   return device ? make_tuple(to_python(device->type), to_python(device->id)) : none();
@@ -68,10 +60,6 @@ Ref driver_state(PyObject* /*module*/) {
   const cuda::DriverState& state = cuda::driver_state();
   return make_tuple(to_python(state.problem), to_python(state.version),
                     to_python(state.device_count));
-}
-
-Ref bits_of_dtype(PyObject* /*module*/, PyObject* object) {
-  return to_python(bits_of(to_dtype(object)));
 }
 
 [[gnu::noinline]] void remember_dtype(PyObject* object, DType dtype) {
@@ -127,6 +115,14 @@ int current_device() {
   return device == 0 ? 0 : static_cast<int>(to_integer(call(as_in_torch, to_python(device))));
 }
 
+std::optional<Device> device_named(std::string_view name) {
+  std::optional<Device> device = parse_device(name);
+  if (device && is_cuda_memory(*device) && name.find(':') == std::string_view::npos) {
+    device->id = current_device();
+  }
+  return device;
+}
+
 Device to_device(PyObject* object) {
   if (PyUnicode_CheckExact(object)) {
     if (const auto device = device_named(to_text(object))) return *device;
@@ -145,9 +141,8 @@ std::vector<std::int64_t> to_extents(PyObject* object) {
 void add_dtypes_and_devices(PyObject* module) {
   add_functions(module,
                 {method<dtype_name>("dtype_name"), method<intern_fields>("intern_record"),
-                 method<parse_dtype_name>("parse_dtype"), method<bits_of_dtype>("bits_of_dtype"),
-                 method<device_name>("device_name"), method<parse_device_name>("parse_device"),
-                 method<driver_state>("driver_state")});
+                 method<parse_dtype_name>("parse_dtype"), method<device_name>("device_name"),
+                 method<parse_device_name>("parse_device"), method<driver_state>("driver_state")});
 }
 
 }  // namespace dlspan::python

@@ -41,6 +41,9 @@ inline DType cached_dtype(PyObject* object) { return dtype_cache.find(object); }
 /// The CUDA device that "cuda" names: PyTorch's current one, or without PyTorch the driver's.
 int current_device();
 
+/// Nothing if the name is no device's. "cuda" is the current one.
+std::optional<Device> device_named(std::string_view name);
+
 /// Takes a name such as "cuda:1", a (type, id) pair, or a framework's device.
 Device to_device(PyObject* object);
 
@@ -48,5 +51,6 @@ Device to_device(PyObject* object);
 std::vector<std::int64_t> to_extents(PyObject* object);
 
 void add_dtypes_and_devices(PyObject* module);
+void add_value_types(PyObject* module);
 
 }  // namespace dlspan::python

@@ -135,16 +135,27 @@ Ref copy_method(PyObject* self, const Arguments& arguments) {
                    stream.get());
 }
 
-/// What pickling would give, without the pickle unless a subclass or the kind of memory has a say.
+/// Whether neither a subclass nor the kind of memory has a say in what pickling gives.
+bool pickles_plainly(PyObject* self) {
+  const TensorRef& tensor = view_of(self).tensor;
+  return Py_IS_TYPE(self, view_type) && tensor.device == cpu && !is_packed(tensor.dtype);
+}
+
+/// What pickling would give.
 Ref shallow_copy(PyObject* self) {
   static constinit const Hook copy_by_pickling("copy_by_pickling");
-  const TensorRef& tensor = view_of(self).tensor;
-  if (!Py_IS_TYPE(self, view_type) || tensor.device != cpu || is_packed(tensor.dtype)) {
-    return call(copy_by_pickling, self);
-  }
+  if (!pickles_plainly(self)) return call(copy_by_pickling, self);
   Ref made = copy_keeping_major_axis(self, nullptr);
-  view_of(made).tensor.readonly = tensor.readonly;
+  view_of(made).tensor.readonly = view_of(self).tensor.readonly;
   return made;
+}
+
+Ref deep_copy(PyObject* self, PyObject* /*memo*/) { return shallow_copy(self); }
+
+/// With None, `copy.deepcopy` pickles, and follows the cycles in a subclass's attributes.
+Ref deep_copier(PyObject* self) {
+  static PyMethodDef definition = method<deep_copy>("__deepcopy__");
+  return pickles_plainly(self) ? Ref::own(PyCFunction_New(&definition, self)) : none();
 }
 
 Ref reduce(PyObject* self, PyObject* protocol) {
@@ -212,7 +223,8 @@ void add_copy_methods(TypeParts& parts) {
           "so is one to or from pinned memory, and with True every copy is waited for."),
       method<copy_with<false>>("copy_to($self, /, other, stream=None, *, blocking=None)",
                                "Sets any tensor's elements from this view, with broadcasting."),
-      method<shallow_copy>("__copy__($self, /)"), method<reduce>("__reduce_ex__"));
+      method<shallow_copy>("__copy__($self, /)"), property<deep_copier>("__deepcopy__"),
+      method<reduce>("__reduce_ex__"));
 }
 
 }  // namespace dlspan::python

@@ -171,9 +171,6 @@ void check_buffer_request(const TensorRef& tensor, int flags) {
   if (!is_host_accessible(tensor.device)) {
     fail(DLS_BUFFER_ERROR, "memory on ", to_string(tensor.device), " has no Python buffer");
   }
-  if (is_packed(tensor.dtype) || (wants(PyBUF_FORMAT) && buffer_format(tensor.dtype) == nullptr)) {
-    fail(DLS_BUFFER_ERROR, "the buffer protocol has no format for ", to_string(tensor.dtype));
-  }
   if (wants(PyBUF_WRITABLE) && tensor.readonly) fail(DLS_BUFFER_ERROR, "the view is read-only");
   const bool rows = is_row_major(tensor);
   const bool columns = is_column_major(tensor);
@@ -186,6 +183,15 @@ void check_buffer_request(const TensorRef& tensor, int flags) {
 
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   buffer->obj = nullptr;
+  // NumPy asks here first for every dtype, and a C++ exception would take microseconds.
+  const DType dtype = view_of(self).tensor.dtype;
+  if (is_packed(dtype) || ((flags & PyBUF_FORMAT) != 0 && buffer_format(dtype) == nullptr)) {
+    guarded([&] {
+      PyErr_SetObject(PyExc_BufferError,
+                      to_python("the buffer protocol has no format for " + to_string(dtype)));
+    });
+    return -1;
+  }
   return guarded([&] {
     Ref held = without_exporter(self);
     const View& view = view_of(held);

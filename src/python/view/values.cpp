@@ -42,7 +42,11 @@ Ref nested_list(const TensorRef& tensor, int axis, std::int64_t offset) {
   });
 }
 
-Ref to_list(PyObject* self) { return nested_list(readable(self), 0, 0); }
+Ref to_list(PyObject* self) {
+  static constinit const Hook records_as_lists("records_as_lists");
+  const TensorRef& tensor = readable(self);
+  return is_record(tensor.dtype) ? call(records_as_lists, self) : nested_list(tensor, 0, 0);
+}
 
 Ref item(PyObject* self) {
   if (const TensorRef& tensor = view_of(self).tensor; tensor.size() != 1) {

@@ -217,6 +217,19 @@ def test_subclass_pickles_with_its_attributes(duplicate):
     assert (type(view), view.label, bytes(view)) == (Labelled, "mine", b"ab")
 
 
+def test_deep_copy_has_its_own_memory_and_keeps_cycles():
+    x = np.arange(6.0).reshape(2, 3).T
+    first, again = copy.deepcopy([dlspan.view(x)] * 2)
+    assert first is again
+    assert (first.tolist(), first.strides) == (x.tolist(), (1, 3))
+    assert not np.shares_memory(first, x)
+    view = Labelled(b"ab", [])
+    view.label.append(view)
+    made = copy.deepcopy(view)
+    assert made is not view
+    assert made.label[0] is made
+
+
 def test_device_view_does_not_pickle():
     buffer = dlspan.Buffer.from_handle(1 << 20, 8, device="rocm")
     with pytest.raises(TypeError, match="rocm:0"):

@@ -125,6 +125,12 @@ class ScalarReader final : public Reader {
   void read(PyObject* object, TensorRef& tensor, ImportState& imported,
             const Request& request) const override {
     static constinit const Constant as_array("numpy", "asarray");
+    if (dtype_ != DType{}) {
+      tensor = {{object + 1, cpu, 0, dtype_, nullptr, nullptr, 0}, true};
+      make_axes(tensor, 0, request.arena);
+      imported.owner.object = Ref::borrow(object);
+      return;
+    }
     imported.owner.object = call(as_array, object);
     read_public(imported.owner.object, tensor, request.arena);
     tensor.readonly = true;
