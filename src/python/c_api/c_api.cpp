@@ -129,9 +129,9 @@ int without_gil(PyObject* call, const auto& run) {
     const int status = run(caller);
     if (status != DLS_OK) caller.rethrow_interruption();
     return status;
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     const GilAcquire gil;
-    raise_current();
+    raise_current(error);
     return -1;
   }
 }

@@ -57,19 +57,17 @@ PyObject* exception_class(int status) noexcept {
   }
 }
 
-void raise_current() noexcept {
-  try {
-    throw;
-  } catch (const PythonError&) {
-    return;
-  } catch (const DetachedError& error) {
-    restore_exception(Ref::borrow(error.raised->get()));
-  } catch (...) {
-    const auto [status, message] = current_failure();
-    const auto size = static_cast<Py_ssize_t>(std::strlen(message));
-    const Ref text = Ref::steal(PyUnicode_DecodeUTF8(message, size, "backslashreplace"));
-    if (text) PyErr_SetObject(exception_class(status), text);
-  }
+// The usual kinds are told apart without throwing again, which takes microseconds.
+void raise_current(const std::exception& error) noexcept {
+  if (dynamic_cast<const PythonError*>(&error) != nullptr) return;
+  if (const auto* detached = dynamic_cast<const DetachedError*>(&error))
+    return restore_exception(Ref::borrow(detached->raised->get()));
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  const auto [status, message] =
+      ours != nullptr ? Failure{ours->status(), ours->what()} : current_failure();
+  const auto size = static_cast<Py_ssize_t>(std::strlen(message));
+  const Ref text = Ref::steal(PyUnicode_DecodeUTF8(message, size, "backslashreplace"));
+  if (text) PyErr_SetObject(exception_class(status), text);
 }
 
 Ref take_exception() noexcept {

@@ -14,7 +14,7 @@ namespace dlspan::python {
 PyObject* exception_class(int status) noexcept;
 
 /// Sets the Python exception for the C++ one that is being handled.
-void raise_current() noexcept;
+void raise_current(const std::exception& error) noexcept;
 
 /// A function's result as C takes it: an owner gives up its pointer, and no result is 0.
 [[gnu::always_inline]] inline auto result_for_c(const auto& body) {
@@ -35,8 +35,8 @@ void raise_current() noexcept;
     if (Stack::has_room()) [[likely]] {
       return result_for_c(body);
     }
-  } catch (const std::exception&) {
-    raise_current();
+  } catch (const std::exception& error) {
+    raise_current(error);
   }
   if constexpr (std::is_pointer_v<Result>) {
     return Result{nullptr};

@@ -310,8 +310,8 @@ enum class Binding { failed, passed, intercepted };
   CallFrame frame(self, objects, like, mode);
   try {
     return make_call(frame).release();
-  } catch (const std::exception&) {
-    raise_current();
+  } catch (const std::exception& error) {
+    raise_current(error);
   }
   // The arena holds tensors, whose deleters may run Python code.
   const ExceptionScope pending;

@@ -135,9 +135,9 @@ bool TensorSource::start_constant(Reading& reading) {
   return has_constants_ = reading.imported->is_constant = true;
 }
 
-void TensorSource::read_copy(Reading& reading) {
+void TensorSource::read_copy(Reading& reading, const std::exception& error) {
   if ((copies_ & mode::relayouts) == 0 || reading.rule->written) throw;
-  raise_current();
+  raise_current(error);
   if (PyErr_ExceptionMatches(PyExc_BufferError) == 0) throw_python_error();
   Ref refusal = take_exception();
   ran_python_ = true;

@@ -146,8 +146,8 @@ PyObject* call_on_object(PyObject* self, PyObject* const* objects, std::size_t c
   try {
     const Release release{*instance, share};
     BareContext().run(state, *plan.function, values, result);
-  } catch (const std::exception&) {
-    raise_current();
+  } catch (const std::exception& error) {
+    raise_current(error);
     return nullptr;
   }
   if (!plan.has_results || result.size == DLS_ABSENT) return none().release();
@@ -222,8 +222,8 @@ PyObject* construct_briefly(PyObject* constructor, PyTypeObject* type, PyObject*
       return blank.object.release();
     }
     fail(DLS_RUNTIME_ERROR, kernel.name, "(): the result: the function gave a null object");
-  } catch (const std::exception&) {
-    raise_current();
+  } catch (const std::exception& error) {
+    raise_current(error);
     return nullptr;
   }
 }

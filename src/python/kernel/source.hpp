@@ -164,8 +164,8 @@ class TensorSource : public ObjectSource {
       if (!borrow(reading) && !start_constant(reading)) [[unlikely]] {
         hold(reading);
       }
-    } catch (const std::exception&) {
-      read_copy(reading);
+    } catch (const std::exception& error) {
+      read_copy(reading, error);
     }
     return reading;
   }
@@ -209,7 +209,7 @@ class TensorSource : public ObjectSource {
   void make_constant(Reading& reading, DType dtype, const DlsType& type);
   void copy_if_needed(Reading& reading, DType dtype, const TensorRule& rule);
   /// For one whose refusal is being handled. It rethrows that, unless a copy can be read.
-  [[gnu::cold]] void read_copy(Reading& reading);
+  [[gnu::cold]] void read_copy(Reading& reading, const std::exception& error);
 
   [[gnu::always_inline]] const Reader& reader_of(PyObject* object) {
     if (const Reader* reader = cached_reader(Py_TYPE(object))) [[likely]] {

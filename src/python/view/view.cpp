@@ -23,9 +23,9 @@ View::~View() {
   try {
     producer_.stream = thread_.resolve(producer_.stream);
     give_back({tensor.device.id, stream().handle.value_or(nullptr)}, producer_, exporter, owner);
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     const ExceptionScope pending;
-    raise_current();
+    raise_current(error);
     PyErr_WriteUnraisable(as_object(view_type));
   }
 }
