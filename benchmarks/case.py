@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 OURS = "dlspan"
+#: The same, releasing the GIL as it does unless it is told otherwise.
+DEFAULT = "dlspan by default"
 FLOOR = "C"
 
 

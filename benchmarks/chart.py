@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from html import escape
 
-from .case import FLOOR, OURS, Result
+from .case import DEFAULT, FLOOR, OURS, Result
 from .report import number
 
 WIDTH, MARGIN, BARS_LEFT, LONGEST_BAR, LINE = 720, 16, 150, 480, 20
-COLOURS = {OURS: "#0969da", FLOOR: "#d0d7de"}
+COLOURS = {OURS: "#0969da", DEFAULT: "#54aeff", FLOOR: "#d0d7de"}
 PEER_COLOUR = "#8c959f"
 
 
@@ -18,7 +18,7 @@ def chart(results: Sequence[Result]) -> str:
     for result in results:
         y += LINE
         shapes.append(_text(MARGIN, y - 6, result.case.title, 'font-weight="bold"'))
-        shown = {OURS, FLOOR}.union(*(target.rivals for target in result.case.targets))
+        shown = {OURS, DEFAULT, FLOOR}.union(*(target.rivals for target in result.case.targets))
         bars = sorted((time, name) for name, time in result.nanoseconds.items() if name in shown)
         for time, name in bars:
             length = round(LONGEST_BAR * time / bars[-1][0])

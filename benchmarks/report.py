@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .case import FLOOR, OURS, Result, Target
+from .case import DEFAULT, FLOOR, OURS, Result, Target
 from .libraries import compiler, run
 
 PACKAGES = [
@@ -42,7 +42,7 @@ def preamble() -> str:
 def section(docstring: str, results: Sequence[Result]) -> str:
     """A topic's heading, its notes and its table. A case has a line for each of its targets."""
     names = list(dict.fromkeys(name for result in results for name in result.nanoseconds))
-    names.sort(key=lambda name: (name != OURS, name == FLOOR))
+    names.sort(key=lambda name: (name != OURS, name != DEFAULT, name == FLOOR))
     header = ["Case", *names, "Speed-up", "Against", "Target", "Result"]
     rows = [header, ["---", *["---:"] * (len(names) + 1), "---", "---:", "---"]]
     for result in results:

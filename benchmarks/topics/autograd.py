@@ -1,9 +1,11 @@
 """Autograd
 
-Nanoseconds for each call of a chain of 30, forward and backward. "Function" is a hand-written
-`torch.autograd.Function` on the same kernels, which saves only what its backward takes. The cases
-that say "recorded" time one forward call. Their "baseline" is the same function with a backward
-and no `#`.
+Nanoseconds. The training step is forward, backward and SGD of 8 residual blocks of RMSNorm and a
+matrix product, on 16 rows of 64, with the GIL released. "Forward and backward" is for each call of
+a chain of 30. "Function" is a hand-written `torch.autograd.Function` on the same kernels, which
+saves only what its backward takes, and "custom_op" the same with `torch.library.custom_op`. The
+cases that say "recorded" time one forward call. Their "baseline" is the same function with a
+backward and no `#`.
 """
 
 from collections.abc import Callable
@@ -14,12 +16,13 @@ import torch
 from torch import Tensor
 
 from ..arrays import SMALL
-from ..case import OURS, Call, Case, Trial, within
+from ..case import OURS, Call, Case, Trial, versus, within
 from ..libraries import dlspan_kernel
 
 DEPTH = 30
 FACTOR = 1.125
 EPS = 1e-5
+BLOCKS, BATCH, WIDTH = 8, 16, 64
 
 Model = Callable[..., Tensor]
 
@@ -65,9 +68,12 @@ def scaling() -> Trial:
     return training(models, partial(chain, torch.mul), weights(SMALL))
 
 
-def norm() -> Trial:
-    forward, backward = (dlspan_kernel("autograd", name) for name in ("norm", "norm_backward"))
-    declared = dlspan_kernel("autograd", "declared_norm")
+def norm_layers(*, release_gil: bool) -> dict[str, Model]:
+    """RMSNorm of `x` with the weights `w`, in each way to give the kernels a gradient."""
+    forward, backward, declared = (
+        dlspan_kernel("autograd", name, release_gil=release_gil)
+        for name in ("norm", "norm_backward", "declared_norm")
+    )
 
     class Norm(torch.autograd.Function):
         @staticmethod
@@ -82,20 +88,60 @@ def norm() -> Trial:
             grad_x, grad_w = backward(grad_y, x, w, rstd)
             return grad_x, grad_w, None
 
-    def ours(x: Tensor, w: Tensor) -> Tensor:
-        for _ in range(DEPTH):
-            x, _rstd = declared(x, w, EPS)
-        return x
+    schema = "(Tensor x, Tensor w, float eps) -> (Tensor, Tensor)"
+    operator = torch.library.custom_op(
+        "autograd::norm",
+        lambda x, w, eps: tuple(forward(x, w, eps)),
+        mutates_args=(),
+        schema=schema,
+    )
+    operator.register_autograd(
+        lambda ctx, grad_y, _: (*backward(grad_y, *ctx.saved_tensors), None),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2], output[1]),
+    )
+    return {
+        OURS: lambda x, w: declared(x, w, EPS)[0],
+        "Function": lambda x, w: Norm.apply(x, w, EPS),
+        "custom_op": lambda x, w: operator(x, w, EPS)[0],
+    }
 
+
+def torch_norm(x: Tensor, w: Tensor) -> Tensor:
+    return torch.rms_norm(x, w.shape, w, EPS)
+
+
+def norm() -> Trial:
     def chain(layer: Model, x: Tensor, w: Tensor) -> Tensor:
         for _ in range(DEPTH):
-            x = layer(x, w, EPS)
+            x = layer(x, w)
         return x
 
-    reference = partial(chain, lambda x, w, eps: torch.rms_norm(x, w.shape, w, eps))
-    x = weights(2, SMALL)
+    models: dict[str, Model] = {
+        name: partial(chain, each) for name, each in norm_layers(release_gil=False).items()
+    }
     w = torch.linspace(0.95, 1.05, SMALL, requires_grad=True)
-    return training({OURS: ours, "Function": partial(chain, Norm.apply)}, reference, x, w)
+    return training(models, partial(chain, torch_norm), weights(2, SMALL), w)
+
+
+def training_step() -> Trial:
+    """Each step starts from the same parameters, so that all can be compared."""
+    x, target = torch.rand(BATCH, WIDTH), torch.rand(BATCH, WIDTH)
+    blocks = [(weights(WIDTH), weights(WIDTH, WIDTH)) for _ in range(BLOCKS)]
+    parameters = [each for block in blocks for each in block]
+
+    def step(layer: Model) -> Any:
+        y = x
+        for w, matrix in blocks:
+            y = y + layer(y, w) @ matrix
+        gradients = torch.autograd.grad(torch.nn.functional.mse_loss(y, target), parameters)
+        with torch.no_grad():
+            return torch._foreach_add(parameters, gradients, alpha=-1e-4)
+
+    def check(call: Call) -> None:
+        torch.testing.assert_close(call(), step(torch_norm), rtol=1e-3, atol=1e-3)
+
+    layers = norm_layers(release_gil=True)
+    return Trial({name: Call(step, [each]) for name, each in layers.items()}, check)
 
 
 def broadcast(b: Tensor | float) -> Trial:
@@ -133,6 +179,7 @@ AS_BASELINE = [within(1.25, "baseline")]
 AS_WITH_BACKWARD = [within(1, "baseline")]
 
 CASES = [
+    Case("a training step", training_step, [*AS_FUNCTION, versus("custom_op")], headline=True),
     Case("forward and backward", scaling, AS_FUNCTION),
     Case("forward and backward, with a saved statistic", norm, AS_FUNCTION),
     Case(

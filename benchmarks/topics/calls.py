@@ -1,10 +1,10 @@
 """Kernel calls
 
 Nanoseconds a call, on float32 vectors of four elements. Every contender checks dtype, rank, layout
-and length, and keeps the GIL unless the case says otherwise. "pybind11" takes `array_t`;
-"pybind11 untyped" takes `py::array` and checks the dtype by hand. "Cython" uses NumPy's C API, and
-checks all by hand. "tvm-ffi wrapped" allocates its result with `empty_like` in a Python wrapper.
-"C" is hand-written for one tensor type.
+and length, and keeps the GIL unless the case says otherwise; "dlspan by default" releases it.
+"pybind11" takes `array_t`; "pybind11 untyped" takes `py::array` and checks the dtype by hand.
+"Cython" uses NumPy's C API, and checks all by hand. "tvm-ffi wrapped" allocates its result with
+`empty_like` in a Python wrapper. "C" is hand-written for one tensor type.
 q, k and v are slices of one 64 x 48 x 128 tensor, and the kernel touches one element of each.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ..arrays import SMALL, Wrap, addition, as_foreign, as_numpy, as_torch, floats, packed_heads
-from ..case import FLOOR, OURS, Call, Case, Trial, faster, versus, within
+from ..case import DEFAULT, FLOOR, OURS, Call, Case, Trial, faster, versus, within
 from ..libraries import dlspan_kernel, extension, tvm_ffi_kernel
 
 Functions = dict[str, Callable[..., Any]]
@@ -37,6 +37,7 @@ def add_numpy() -> Trial:
         "nanobind": extension("nanobind_calls").add,
         "pybind11": extension("pybind11_calls").add,
         "pybind11 untyped": extension("pybind11_calls").add_untyped,
+        DEFAULT: dlspan_kernel("calls", "add", release_gil=True),
         "Cython": extension("cython_calls").add,
         FLOOR: extension("c_numpy").add,
     }
@@ -52,6 +53,7 @@ def add_torch() -> Trial:
     others = {
         "nanobind": extension("nanobind_calls").add,
         "PyTorch extension": extension("torch_calls").add,
+        DEFAULT: dlspan_kernel("calls", "add", release_gil=True),
         FLOOR: extension("c_torch").add,
     }
     return add(as_torch, others)
@@ -106,6 +108,7 @@ def negate(wrap: Wrap, empty_like: Callable[[Any], Any], others: Functions) -> T
         np.testing.assert_array_equal(np.asarray(y), -values, strict=True)
 
     functions = {OURS: dlspan_kernel("calls", "negate"), "tvm-ffi wrapped": wrapped, **others}
+    functions[DEFAULT] = dlspan_kernel("calls", "negate", release_gil=True)
     return Trial({name: Call(function, [x]) for name, function in functions.items()}, check)
 
 

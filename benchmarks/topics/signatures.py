@@ -14,7 +14,7 @@ import numpy as np
 from tvm_ffi.utils.kwargs_wrapper import make_kwargs_wrapper
 
 from ..arrays import SMALL, addition, as_numpy, as_torch, floats
-from ..case import OURS, Call, Case, Trial, faster, versus, within
+from ..case import DEFAULT, OURS, Call, Case, Trial, faster, versus, within
 from ..libraries import dlspan_kernel, tvm_ffi_kernel
 
 RATE = 0.125
@@ -68,6 +68,9 @@ def eight_tensors() -> Trial:
     )
     calls = {
         OURS: Call(dlspan_kernel("signatures", "decode"), args, {"offset": 32}),
+        DEFAULT: Call(
+            dlspan_kernel("signatures", "decode", release_gil=True), args, {"offset": 32}
+        ),
         "tvm-ffi": Call(wrapper, args, {"offset": 32}),
         "tvm-ffi positional": Call(positional, [*args, 32]),
     }

@@ -14,7 +14,10 @@ PUBLIC = {
     if not name.startswith("__")
 }
 # These have a descriptor in place of `__doc__`, and their docstring in the source or the stub.
-DOCUMENTED_ELSEWHERE = {"dlspan.Kernel", "dlspan.DType.name"}
+DOCUMENTED_ELSEWHERE = {
+    "dlspan.Kernel",
+    *(f"dlspan.DType.{x}" for x in PUBLIC["dlspan.DType"].__slots__),
+}
 
 
 def test_python_page_lists_every_public_name():
