@@ -4,6 +4,7 @@
 #include <dlspan/macros/begin.h>
 
 #include <dlspan/abi.h>
+#include <dlspan/macros/each.h>
 
 #include <cstdint>
 #include <dlspan/config.hpp>
@@ -23,13 +24,11 @@ template <int Count, int Letters>
 struct DlspanEnumerators {
   constexpr DlspanEnumerators() = default;
 
-  /// From the list in a DLSPAN_ENUM, and its text.
+  /// From a DLSPAN_ENUM.
   template <class... Enum>
   constexpr explicit DlspanEnumerators(const char* text, Enum... each)
       : count(Count), values{std::int64_t(each)...} {
-    for (; *text != 0; ++text) {
-      if (*text != ' ') names[letters++] = *text == ',' ? '\0' : *text;
-    }
+    for (; letters < Letters; ++letters) names[letters] = text[letters];
   }
 
   int count = 0;
@@ -209,13 +208,17 @@ struct ChoiceParameter<T> {
 
 }  // namespace dlspan::detail
 
-/// Lists the enumerators that choices may name, whatever their values. Put it before the export, in
-/// the enum's own namespace or in the global one; it may stand in a header.
-#define DLSPAN_ENUM(type, ...)                                                       \
-  [[maybe_unused]] constexpr auto dlspan_enum(::dlspan::DlspanEnum<type>* /*tag*/) { \
-    using enum type;                                                                 \
-    return ::dlspan::DlspanEnumerators(#__VA_ARGS__, __VA_ARGS__);                   \
-  }                                                                                  \
+#define DLSPAN_DETAIL_NAME(name) #name "\0"
+#define DLSPAN_DETAIL_VALUE(name) , DlspanListed::name
+
+/// Lists up to 256 enumerators that choices may name, whatever their values. Put it before the
+/// export, in the enum's own namespace or in the global one; it may stand in a header.
+#define DLSPAN_ENUM(type, ...)                                                                    \
+  [[maybe_unused]] constexpr auto dlspan_enum(::dlspan::DlspanEnum<type>* /*tag*/) {              \
+    using DlspanListed = type;                                                                    \
+    return ::dlspan::DlspanEnumerators(DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_NAME, __VA_ARGS__)        \
+                                           DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_VALUE, __VA_ARGS__)); \
+  }                                                                                               \
   static_assert(true)
 
 #include <dlspan/macros/end.h>

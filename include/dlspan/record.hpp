@@ -4,6 +4,7 @@
 #include <dlspan/macros/begin.h>
 
 #include <dlspan/abi.h>
+#include <dlspan/macros/each.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -104,34 +105,17 @@ using DlspanFieldOf = DlspanField<std::remove_cv_t<Member>>;
 
 }  // namespace dlspan
 
-// Each scan of the list turns one more name into a field.
-#define DLSPAN_DETAIL_SCAN(...) \
-  DLSPAN_DETAIL_SCAN_64(        \
-      DLSPAN_DETAIL_SCAN_64(DLSPAN_DETAIL_SCAN_64(DLSPAN_DETAIL_SCAN_64(__VA_ARGS__))))
-#define DLSPAN_DETAIL_SCAN_64(...) \
-  DLSPAN_DETAIL_SCAN_16(           \
-      DLSPAN_DETAIL_SCAN_16(DLSPAN_DETAIL_SCAN_16(DLSPAN_DETAIL_SCAN_16(__VA_ARGS__))))
-#define DLSPAN_DETAIL_SCAN_16(...) \
-  DLSPAN_DETAIL_SCAN_4(            \
-      DLSPAN_DETAIL_SCAN_4(DLSPAN_DETAIL_SCAN_4(DLSPAN_DETAIL_SCAN_4(__VA_ARGS__))))
-#define DLSPAN_DETAIL_SCAN_4(...) \
-  DLSPAN_DETAIL_SCAN_1(           \
-      DLSPAN_DETAIL_SCAN_1(DLSPAN_DETAIL_SCAN_1(DLSPAN_DETAIL_SCAN_1(__VA_ARGS__))))
-#define DLSPAN_DETAIL_SCAN_1(...) __VA_ARGS__
-#define DLSPAN_DETAIL_PARENTHESES ()
-#define DLSPAN_DETAIL_MORE_FIELDS() DLSPAN_DETAIL_FIELDS
-#define DLSPAN_DETAIL_FIELDS(name, ...)                                                            \
-  , ::dlspan::DlspanFieldOf<decltype(DlspanStruct::name)>::dlspan_at(#name,                        \
-                                                                     offsetof(DlspanStruct, name)) \
-        __VA_OPT__(DLSPAN_DETAIL_MORE_FIELDS DLSPAN_DETAIL_PARENTHESES(__VA_ARGS__))
+#define DLSPAN_DETAIL_FIELD(name)                                           \
+  , ::dlspan::DlspanFieldOf<decltype(DlspanStruct::name)>::dlspan_at(#name, \
+                                                                     offsetof(DlspanStruct, name))
 
 /// Makes a struct an element, with up to 256 of its members as fields. Put it before the first span
 /// of the struct, in the struct's own namespace or in the global one; it may stand in a header.
-#define DLSPAN_RECORD(type, ...)                                                                \
-  [[maybe_unused]] constexpr auto dlspan_record(::dlspan::DlspanRecord<type>* /*tag*/) {        \
-    using DlspanStruct = type;                                                                  \
-    return ::dlspan::DlspanFields(#type DLSPAN_DETAIL_SCAN(DLSPAN_DETAIL_FIELDS(__VA_ARGS__))); \
-  }                                                                                             \
+#define DLSPAN_RECORD(type, ...)                                                               \
+  [[maybe_unused]] constexpr auto dlspan_record(::dlspan::DlspanRecord<type>* /*tag*/) {       \
+    using DlspanStruct = type;                                                                 \
+    return ::dlspan::DlspanFields(#type DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_FIELD, __VA_ARGS__)); \
+  }                                                                                            \
   static_assert(true)
 
 #include <dlspan/macros/end.h>

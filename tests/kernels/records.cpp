@@ -143,8 +143,13 @@ enum Op { REDUCE_OP_MAX, REDUCE_OP_MIN };
 enum Ended { ENDED_LOW, ENDED_HIGH, ENDED_MAX_ENUM = 0x7fffffff };
 namespace vendor {
 enum class Far : std::int64_t { fast, other, exact = 5001, usual = fast, huge = -123456789012 };
-DLSPAN_ENUM(Far, fast, exact, usual, huge);
+#define COMMON_NAMES fast, exact
+DLSPAN_ENUM(Far, COMMON_NAMES, usual, huge);
 }  // namespace vendor
+using Unnamed = enum { C_NEAR, C_FAR = 70001 };
+DLSPAN_ENUM(Unnamed, C_NEAR, C_FAR);
+enum Pad { PAD_ZERO, PAD_EDGE, NUM_PADS };
+enum class Version { v1_0, v2_0 };
 enum Fill { kFillEdge, kFillZero };
 template <class A, class B>
 struct Holder {
@@ -160,6 +165,9 @@ DLSPAN_EXPORT_AS("by_symbol", "mode in ('~', '=')", value_of<Mode>);
 DLSPAN_EXPORT_AS("prefixed", "op in ('min', 'max')", value_of<Op>);
 DLSPAN_EXPORT_AS("ended", "level in ('high', 'low')", value_of<Ended>);
 DLSPAN_EXPORT_AS("listed", "mode in ('fast', 'exact', 'usual', 'huge')", value_of<vendor::Far>);
+DLSPAN_EXPORT_AS("unnamed", "mode in ('far', 'near')", value_of<Unnamed>);
+DLSPAN_EXPORT_AS("counted", "pad in ('edge', 'zero')", value_of<Pad>);
+DLSPAN_EXPORT_AS("dotted", "version in ('v2.0', 'v1.0')", value_of<Version>);
 DLSPAN_EXPORT_AS("camel", "fill in ('zero', 'fill_edge')", value_of<Fill>);
 DLSPAN_EXPORT_AS("by_style", "level in ('bit', 'very-high', 'lowest', 'thousands')",
                  value_of<Level>);

@@ -17,7 +17,7 @@ std::string loosely(std::string_view name) {
   if (name.size() > 2 && name[0] == 'k' && is_capital(name[1])) name.remove_prefix(1);
   std::string letters;
   for (const char each : name) {
-    if (each != '_' && each != '-' && each != ' ')
+    if (std::string_view("_-./ ").find(each) == std::string_view::npos)
       letters += is_capital(each) ? char(each | 32) : each;
   }
   return letters;
@@ -31,32 +31,37 @@ std::vector<std::string_view> names_in(const DlsEnum& type) {
   return names;
 }
 
-/// The length of the words that start all the names, such as "MODE_" or "Mode".
-std::size_t shared_prefix(std::span<const std::string_view> names) {
-  const auto is_shared = [&](std::size_t length) {
-    return std::ranges::all_of(names, [&](std::string_view name) {
-      return name.size() > length && name.starts_with(names[0].substr(0, length)) &&
-             (name[length - 1] == '_' ||
-              (is_capital(name[length]) && !is_capital(name[length - 1])));
-    });
-  };
-  std::size_t length = names.size() > 1 ? names[0].size() : 0;
-  while (length != 0 && !is_shared(length)) --length;
-  return length;
+/// Whether `name` is `wanted`, loosely, once it has lost any words that start `sharers` of the
+/// names, such as "MODE_" or "Mode".
+bool is_alike(std::string_view name, std::string_view wanted,
+              std::span<const std::string_view> names, std::int64_t sharers) {
+  for (std::size_t length = 1; length < name.size(); ++length) {
+    const auto starts_alike = [&](std::string_view other) {
+      return other.size() > length && other.starts_with(name.substr(0, length)) &&
+             (other[length - 1] == '_' ||
+              (is_capital(other[length]) && !is_capital(other[length - 1])));
+    };
+    if (starts_alike(name) && loosely(name.substr(length)) == wanted &&
+        std::ranges::count_if(names, starts_alike) >= std::max<std::int64_t>(sharers, 2)) {
+      return true;
+    }
+  }
+  return loosely(name) == wanted;
 }
 
 /// The enumerator of exactly that name, or else the only one that differs in case, separators and
-/// the prefix that all of them have.
+/// a prefix. All have that prefix, or else all but one, such as a count at the end.
 std::optional<std::int64_t> value_named(const DlsEnum& type, std::string_view choice) {
   const std::vector<std::string_view> names = names_in(type);
   if (const auto same = std::ranges::find(names, choice); same != names.end())
     return type.values[same - names.begin()];
-  const std::size_t prefix = shared_prefix(names);
   const std::string wanted = loosely(choice);
   std::vector<std::int64_t> alike;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (loosely(names[i]) == wanted || loosely(names[i].substr(prefix)) == wanted)
-      alike.push_back(type.values[i]);
+  for (int others = 0; others < 2 && alike.empty(); ++others) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (is_alike(names[i], wanted, names, std::ssize(names) - others))
+        alike.push_back(type.values[i]);
+    }
   }
   return alike.size() == 1 ? std::optional(alike.front()) : std::nullopt;
 }
@@ -94,10 +99,11 @@ std::vector<std::int64_t> values_for(const Entry& entry, const DlsType& type,
               entry.name.text, "; give one that name, or list the names in DLSPAN_ENUM");
     }
     if (!value && type.rank != DLS_ANY_RANK && place >= type.rank) {
-      fail_at(choice, "this choice stands for the value ", place, ", which the enum of ",
-              entry.name.text,
-              " lacks; name the choices like its enumerators, number its values from 0, or take a "
-              "string");
+      fail_at(
+          choice, "this choice stands for the value ", place, ", which the enum of ",
+          entry.name.text,
+          " lacks; name the choices like its enumerators and list those in DLSPAN_ENUM, or take a "
+          "string");
     }
     values.push_back(value.value_or(place));
   }

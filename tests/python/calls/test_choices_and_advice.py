@@ -27,6 +27,9 @@ def lib():
         ("by_style", {"bit": 1 << 14, "very-high": 500, "lowest": -7, "thousands": 12000}),
         ("ended", {"high": 1, "low": 0}),
         ("listed", {"fast": 0, "exact": 5001, "usual": 0, "huge": -123456789012}),
+        ("unnamed", {"far": 70001, "near": 0}),
+        ("counted", {"edge": 1, "zero": 0}),
+        ("dotted", {"v2.0": 1, "v1.0": 0}),
         ("in_template", {"left": 200, "right2": 3}),
     ],
 )
