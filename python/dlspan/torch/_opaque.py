@@ -52,7 +52,8 @@ class Opaque:
         types = [t for each in description.overloads for t in each.parameters if t.writable]
         types += [t for each in description.overloads for t in each.results]
         # A wrapped function may return anything where its signature is silent.
-        is_open = any(t.kind == "untyped" for t in types) or (kernel.path is None and not types)
+        is_silent = kernel.path is None and not description.overloads[0].results
+        is_open = is_silent or any(t.kind == "untyped" for t in types)
         dtypes = [t.dtype for t in types if t.kind in TENSORS]
         returned = {t.kind for each in description.overloads for t in each.results}
         lists = returned | {type_.kind for _, type_ in pairs}

@@ -10,6 +10,7 @@ import tvm_ffi
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dlspan import wrap
+from support import OLD_NUMPY
 
 RETURNS = ["", "-> y", "-> y: tensor strided"]
 PARTS = {
@@ -22,6 +23,8 @@ PARTS = {
 
 
 def returning(part, signature):
+    if OLD_NUMPY:
+        pytest.skip("its from_dlpack gives a read-only array, which it cannot export")
     return wrap(tvm_ffi.convert(lambda x: tvm_ffi.from_dlpack(part(np.from_dlpack(x)))), signature)
 
 
@@ -47,6 +50,26 @@ def test_write_to_a_returned_torch_argument_is_seen_by_autograd(part):
     returning(part, "x[m, n]: float32")(x).add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_returned_array_holds_what_lends_its_memory():
+    same = returning(lambda x: x, "x[n]: float32")
+    lender = torch.arange(100_000.0)
+    result = same(lender.numpy())
+    lender.share_memory_().zero_()
+    assert result[-1] == 99_999
+    lender = bytearray(8)
+    result = same(np.ndarray(2, "float32", lender))
+    with pytest.raises(BufferError):
+        lender.clear()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_undeclared_list_beside_an_output_drops_no_gradient(dtype):
+    function = wrap(tvm_ffi.convert(lambda x, y: [x]), f"x[n]: float32 -> y[n]: {dtype}")
+    result = function(torch.ones(3, requires_grad=True)).result[0]
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        result.sum().backward()
 
 
 def test_recorded_call_leaves_the_arguments_that_it_returns_as_they_were(m):

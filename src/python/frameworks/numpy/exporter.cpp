@@ -54,6 +54,7 @@ class NumpyFramework final : public Framework {
 
   [[nodiscard]] Owned alias(PyObject* tensor, const TensorRef& /*whole*/,
                             const TensorRef& part) const override {
+    if (lender_of(tensor) != nullptr) return {};  // The array alone would not hold the memory.
     return stand_in_for(array_over(part, part.data, Ref::borrow(tensor)), part);
   }
 

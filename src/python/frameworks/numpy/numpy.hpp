@@ -12,4 +12,7 @@ const Framework& numpy_framework();
 /// The last array in the chain of bases, borrowed. Anything but an array gives itself.
 PyObject* root_array(PyObject* array);
 
+/// The object that an array's memory belongs to, if that might move or free it. Else null.
+PyObject* lender_of(PyObject* array);
+
 }  // namespace dlspan::python

@@ -39,8 +39,8 @@ void read_public(PyObject* object, TensorRef& tensor, Arena& arena) {
 /// An array holds the object whose memory it has, but that does not keep a torch tensor from moving
 /// or an mmap from being closed. A view of that object does.
 [[gnu::noinline]] void hold_lender(PyObject* array, ImportState& imported, const Request& request) {
-  PyObject* lender = fields_of(root_array(array)).base;
-  if (lender == nullptr || PyCapsule_CheckExact(lender)) return;
+  PyObject* lender = lender_of(array);
+  if (lender == nullptr) return;
   if (!request.lasts) {
     imported.borrower = array;
     return;
@@ -158,6 +158,11 @@ PyObject* root_array(PyObject* array) {
     array = base;
   }
   return array;
+}
+
+PyObject* lender_of(PyObject* array) {
+  PyObject* base = fields_of(root_array(array)).base;
+  return base != nullptr && !PyCapsule_CheckExact(base) ? base : nullptr;
 }
 
 const Reader* numpy_reader(PyTypeObject* type) {
