@@ -24,6 +24,7 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # What the oldest row of `make test-matrix` lacks.
 OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # DLPack 1.0, so read-only tensors
 OLD_TORCH = torch.__version__ < "2.9"  # DLPack 1.0, and float8 in it
+LATEST_TORCH = torch.__version__ >= "2.16"
 OLD_JAX = jax.__version_info__ < (0, 10)  # the adapter, and tensors that are not row-major
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import dlspan
 from dlspan.torch import register
-from support import OLD_TORCH, compiled, kernels, rand
+from support import LATEST_TORCH, compiled, kernels, rand
 
 NATIVE = ["pure", "native_list", "native_write", "unseeded", "with_seeded"]
 FORMS = ["function", "method", "returned", "list", "write", "write_list", "given", *NATIVE]
@@ -73,7 +73,7 @@ def test_compiled_and_under_torch_func(form):
         torch.func.jvp(form, (rand(4),), (rand(4),))
 
 
-@pytest.mark.skipif(OLD_TORCH, reason="its compiled autograd takes no None for a gradient")
+@pytest.mark.skipif(not LATEST_TORCH, reason="its compiled autograd cannot add a gradient of None")
 @pytest.mark.parametrize("form", ["function", "native_write", "with_seeded"], indirect=True)
 def test_compiled_autograd(form):
     check(with_compiled_autograd, form)

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import dlspan
 from dlspan.torch import register
-from support import OLD_TORCH, compiled, kernels, rand, run_python
+from support import LATEST_TORCH, OLD_TORCH, compiled, kernels, rand, run_python
 
 
 class Plain(torch.Tensor):
@@ -27,7 +27,7 @@ class Rescaling(torch.Tensor):
 def test_subclass_gets_what_the_operator_gives_in_every_mode(lib, cls, expected, grad):
     x = torch.full((1,), 2.0, requires_grad=grad).as_subclass(cls)
     calls = [register(lib.cube), lib.cube, lambda x: lib.cube(x=x)]
-    if cls is Plain or not OLD_TORCH:  # Its Dynamo cannot trace that `as_subclass`.
+    if LATEST_TORCH:  # 2.14 gives a subclass to no custom operator in a graph.
         calls.append(compiled(lambda x: lib.cube(x)))
     calls += [torch.no_grad()(lambda x: lib.cube(x)), torch.inference_mode()(lambda x: lib.cube(x))]
     calls += [torch.autocast("cpu")(lambda x: lib.scale(torch.full((1,), 4.0), x))]
