@@ -106,12 +106,12 @@ def transformed(job: Job, wrap: Wrap, multiply: Function, transform: Function) -
 
 
 def torch_mapped(job: Job) -> Trial:
-    return transformed(job, as_torch, _custom_operator(), torch.vmap)
+    return transformed(job, as_torch, custom_operator(), torch.vmap)
 
 
 def torch_compiled(job: Job) -> Trial:
     torch.compiler.reset()
-    return transformed(job, as_torch, _custom_operator(), partial(torch.compile, fullgraph=True))
+    return transformed(job, as_torch, custom_operator(), partial(torch.compile, fullgraph=True))
 
 
 def on_dtensors(job: Job) -> Trial:
@@ -119,7 +119,7 @@ def on_dtensors(job: Job) -> Trial:
     from torch.distributed.tensor import DTensor, Shard
 
     operands = job.operands(lambda x: DTensor.from_local(as_torch(x), _mesh(), [Shard(0)]))
-    calls = {OURS: job.call(operands), PEER: Call(job.feature.peer(_custom_operator()), operands)}
+    calls = {OURS: job.call(operands), PEER: Call(job.feature.peer(custom_operator()), operands)}
 
     def local(call: Call) -> Any:
         return tree_map_only(DTensor, DTensor.to_local, call())
@@ -134,7 +134,7 @@ def _mesh() -> Any:
     from torch.distributed.tensor.experimental import register_sharding
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    _custom_operator()
+    custom_operator()
     rule = [([Shard(0)], [Shard(0), Shard(0)])]
     register_sharding(torch.ops.sweep.multiply.default)(lambda a, b: rule)
     distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
@@ -142,7 +142,7 @@ def _mesh() -> Any:
 
 
 @functools.cache
-def _custom_operator() -> Function:
+def custom_operator() -> Function:
     for name, second in [("multiply", "Tensor"), ("multiply.number", "float")]:
         torch.library.define(f"sweep::{name}", f"(Tensor a, {second} b) -> Tensor")
         torch.library.impl(f"sweep::{name}", "CompositeExplicitAutograd", torch.mul)

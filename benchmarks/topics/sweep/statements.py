@@ -16,7 +16,7 @@ from ...arrays import floats
 from ...case import OURS, Call, Trial
 from ...idle import IDLE
 from ...libraries import dlspan_kernel, extension, tvm_ffi_kernel
-from .calls import SHAPES, Shape, case
+from .calls import SHAPES, Shape, case, custom_operator
 from .features import PEER
 
 #: `x` is a matrix, `t` a torch tensor over it and `v` a view of it. `y` and `w` are another pair,
@@ -67,6 +67,7 @@ ANY_SIZE = [
     ("converts(x, row)", "np.multiply(x, row, dtype='float32')"),
     ("converts(x, doubles)", "np.multiply(x, doubles, dtype='float32')"),
     ("converts(x, halves)", "np.multiply(x, halves)"),
+    ("converts(x, bytes8)", "np.multiply(x, bytes8)"),
     ("converts(x, longs)", "np.multiply(x, longs, dtype='float32')"),
     ("converts(x, swapped)", "np.multiply(x, swapped)"),
     ("library.same(x)", "np.from_dlpack(tvm_ffi.from_dlpack(x))"),
@@ -124,6 +125,12 @@ SMALL = [
     ("dlspan.empty((3, 7), 'float32').shape", "np.empty((3, 7), 'float32').shape"),
     ("dlspan.empty((3, 7), torch.float32).shape", "torch.empty((3, 7), dtype=torch.float32).shape"),
     ("host.allocate(84).size", "torch.UntypedStorage(84).size()"),
+    ("library.numbers(x, x, scalars, ())", "library.numbers(x, x, np.array(scalars), ())"),
+    ("plain(meta, meta).shape", "custom(meta, meta).shape"),
+    ("plain(tensor_subclass, t)", "custom(tensor_subclass, t)"),
+    ("record_view.dtype.names", "records.dtype.names"),
+    ("record_view[1, 2].item()", "records[1, 2].item()"),
+    ("record_view.to('numpy')['b']", "np.asarray(record_memory)['b']"),
     ("library.plain is None", "np.multiply is None"),
     ("refuses(plain, x, flat)", "refuses(np.multiply, x, flat)"),
     ("refuses(overloads, x, swapped.view('i2'))", "refuses(np.bitwise_and, x, x)"),
@@ -148,6 +155,10 @@ ON_DEVICE = [
 
 
 class Subclass(np.ndarray[Any, Any]):
+    pass
+
+
+class TensorSubclass(torch.Tensor):
     pass
 
 
@@ -183,6 +194,7 @@ def enter(context: Any) -> None:
 @functools.cache
 def on_host(shape: Shape) -> dict[str, Any]:
     import jax
+    import ml_dtypes
     import pandas as pd
     import pyarrow.compute
     import tvm_ffi
@@ -218,6 +230,11 @@ def on_host(shape: Shape) -> dict[str, Any]:
         "c_api": extension("c_api"),
         "spans": extension("nanobind_spans"),
         "nanobind": extension("nanobind_calls"),
+        "bytes8": x.astype(ml_dtypes.float8_e4m3fn),
+        "scalars": list(np.arange(100)),
+        "meta": torch.empty(shape, device="meta"),
+        "tensor_subclass": torch.from_numpy(x).as_subclass(TensorSubclass),
+        "custom": custom_operator(),
         "tvm_ffi": tvm_ffi,
         "tvm_add": tvm_add,
         "wrapped": dlspan.wrap(tvm_add, signature),

@@ -40,7 +40,7 @@ class DType(_core.DTypeBase):
     @property
     def names(self) -> tuple[str, ...] | None:
         """The fields of a structured dtype, by offset. None for any other."""
-        return tuple(self.dtype.names) if self._word & _RECORD else None
+        return _field_names(self) if self._word & _RECORD else None
 
     @property
     def dtype(self) -> Any:
@@ -77,6 +77,11 @@ def dtype_from_bits(word: int) -> DType:
     for attribute, value in zip(DType.__slots__, values, strict=True):
         object.__setattr__(dtype, attribute, value)
     return dtype
+
+
+@functools.cache
+def _field_names(dtype: DType) -> tuple[str, ...]:
+    return tuple(dtype.dtype.names)
 
 
 @functools.cache
@@ -161,8 +166,10 @@ class Device(_core.DeviceBase):
 
     __slots__ = ()
 
-    def __new__(cls, type: int | str, id: int = 0) -> Self:
-        return super().__new__(cls, _pair_named(type) if isinstance(type, str) else (type, id))
+    def __new__(cls, type: Any, id: int = 0) -> Self:
+        if isinstance(type, str):
+            return super().__new__(cls, _pair_named(type))
+        return super().__new__(cls, (type, id) if hasattr(type, "__index__") else device_pair(type))
 
     @property
     def type(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from dlspan._kernel.signature import Description
 from dlspan.torch._private import is_tracing, mode_count
 
 Answer = TypeVar("Answer")
@@ -26,13 +27,30 @@ def kind_of(value: Any) -> object:
     return type(value), value
 
 
+def _unchecked_numbers(description: Description) -> set[str]:
+    """Those on which no extent and no condition depends, such as a learning rate."""
+    plan, types = description.plan, description.overloads[0].parameters
+    leaves = [leaf for _, term in plan.derived_defaults for leaf in term.leaves()]
+    leaves += plan.measures("argument", "real_argument")
+    read = {each.source for each in leaves if each.operation.endswith("argument")}
+    return {
+        each.name
+        for i, each in enumerate(description.parameters)
+        if types[i].kind in ("int", "float") and plan.rules[i].value_slot is None and i not in read
+    }
+
+
 class Memo(Generic[Answer]):
     """`work_out` takes the arguments by name, and may look at no more than `kind` tells."""
 
     def __init__(
-        self, work_out: Callable[[dict[str, Any]], Answer], kind: Callable[[Any], object]
+        self,
+        description: Description,
+        work_out: Callable[[dict[str, Any]], Answer],
+        kind: Callable[[Any], object],
     ) -> None:
         self._work_out, self._kind = work_out, kind
+        self._unchecked = _unchecked_numbers(description)
         self._answers: dict[object, Answer] = {}
 
     def __call__(self, arguments: dict[str, Any]) -> Answer:
@@ -41,7 +59,8 @@ class Memo(Generic[Answer]):
         kind = self._kind
         kinds = [
             (*map(kind, x),) if isinstance(x, (list, tuple)) else kind(x)
-            for x in arguments.values()
+            for name, x in arguments.items()
+            if name not in self._unchecked
         ]
         key = *arguments, *kinds
         if (found := self._answers.get(key)) is None:

@@ -68,7 +68,9 @@ class Sharding:
         """For a backward, the gradients that it takes."""
         self.sums = False
         """Whether it is the backward of a vectorized kernel, so adds up an output with no `...`."""
-        self.split_for = Memo(functools.partial(Split, self), _kind_with_placements)
+        self.split_for = Memo(
+            schema.description, functools.partial(Split, self), _kind_with_placements
+        )
 
     @functools.cached_property
     def trailing(self) -> dict[str, int]:

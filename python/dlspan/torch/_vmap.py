@@ -52,7 +52,9 @@ class Batching:
             not each.on_device and (not each.writable or _takes_rows(each)) for each in types
         )
         #: It refuses what a call on one item would.
-        self.overload_for = Memo(lambda each: check(schema, self.example(each)), _kind_of_item)
+        self.overload_for = Memo(
+            schema.description, lambda each: check(schema, self.example(each)), _kind_of_item
+        )
         # vmap chose the strides.
         modes = GRADIENT | TANGENT | STAND_IN
         self.call_unless_intercepted = schema.implementation(

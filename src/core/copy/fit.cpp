@@ -5,7 +5,9 @@
 #include <complex>
 #include <cstring>
 #include <dlspan/cast.hpp>
+#include <dlspan/dispatch.hpp>
 #include <dlspan/error.hpp>
+#include <numeric>
 
 #include "core/copy/copy.hpp"
 #include "core/tensor/casts.hpp"
@@ -52,6 +54,11 @@ template <class From, class To>
   }
 }
 
+void cast_each(const void* from, DType given, std::byte* to, DType dtype, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i)
+    store(load(from, i * storage_bits(given), given), to + i * itemsize(dtype), dtype);
+}
+
 /// Both are dense and aligned, with the same strides. The rare pairs have no loop of their own.
 void cast(const TensorRef& to, const TensorRef& from) {
   const std::int64_t count = from.size();
@@ -66,10 +73,22 @@ void cast(const TensorRef& to, const TensorRef& from) {
              }
            });
   });
-  for (std::int64_t i = 0; !has_loop && i < count; ++i) {
-    store(load(from.data, i * storage_bits(from.dtype), from.dtype),
-          static_cast<std::byte*>(to.data) + i * itemsize(to.dtype), to.dtype);
-  }
+  if (has_loop) return;
+  const auto* source = static_cast<const std::uint8_t*>(from.data);
+  auto* target = static_cast<std::byte*>(to.data);
+  if (itemsize(from.dtype) != 1 || count <= 256)
+    return cast_each(source, from.dtype, target, to.dtype, count);
+  // A byte has few values, so each is cast once.
+  std::array<std::uint8_t, 256> codes;
+  std::iota(codes.begin(), codes.end(), 0);
+  std::array<std::byte, 256 * number_bytes> table;
+  cast_each(codes.data(), from.dtype, table.data(), to.dtype, 256);
+  dispatch(
+      [&]<int Bytes> {
+        for (std::int64_t i = 0; i < count; ++i)
+          std::memcpy(target + i * Bytes, &table[std::size_t{source[i]} * Bytes], Bytes);
+      },
+      one_of<1, 2, 4, 8, 16>(int(itemsize(to.dtype))));
 }
 
 template <class T>

@@ -84,6 +84,8 @@ T load_as(const std::byte* data, std::int64_t first_bit) {
 std::uint64_t load_bits(const std::byte* data, std::int64_t first, int count) {
   if (count == 64) return load_as<std::uint64_t>(data, first);
   if (count == 32) return load_as<std::uint32_t>(data, first);
+  if (count == 16) return load_as<std::uint16_t>(data, first);
+  if (count == 8) return load_as<std::uint8_t>(data, first);
   const int skipped = static_cast<int>(first & 7);
   std::uint64_t word = 0;
   std::memcpy(&word, data + (first >> 3), (skipped + count + 7) / 8);

@@ -29,7 +29,8 @@ Ref word_of(PyObject* self) { return to_python(bits_of(dtype_in(self).dtype)); }
 Py_hash_t hash_dtype(PyObject* self) { return dtype_in(self).hash; }
 
 Ref compare_dtype(PyObject* self, PyObject* other, int operation) {
-  if (operation != Py_EQ && operation != Py_NE) return Ref::borrow(Py_NotImplemented);
+  if ((operation != Py_EQ && operation != Py_NE) || other == Py_None)
+    return Ref::borrow(Py_NotImplemented);
   DType theirs = Py_IS_TYPE(other, Py_TYPE(self)) ? dtype_in(other).dtype : cached_dtype(other);
   if (theirs == DType{}) {
     static constinit const Hook is_dtype("is_dtype");
@@ -40,7 +41,8 @@ Ref compare_dtype(PyObject* self, PyObject* other, int operation) {
 }
 
 Ref compare_device(PyObject* self, PyObject* other, int operation) {
-  if (!PyUnicode_Check(other) || (operation != Py_EQ && operation != Py_NE))
+  if (!PyUnicode_Check(other) || !PyUnicode_IS_ASCII(other) ||
+      (operation != Py_EQ && operation != Py_NE))
     return Ref::own(PyTuple_Type.tp_richcompare(self, other, operation));
   const std::optional<Device> named = device_named(to_text(other));
   const bool is_same = named && named->type == to_integer(item_of(self, 0)) &&

@@ -11,6 +11,7 @@
 #include "core/signature/choices.hpp"
 #include "python/interop/convert.hpp"
 #include "python/interop/registry.hpp"
+#include "python/kernel/numbers.hpp"
 #include "python/memory/resource.hpp"
 
 namespace dlspan::python {
@@ -57,17 +58,16 @@ Ref number_in(PyObject* object) {
 /// Tensors of one element convert to numbers too, but that would copy, and on a GPU block.
 /// NumPy's scalars have `__dlpack__` from 2.6 on, and are numbers all the same.
 bool is_array(PyObject* object) {
+  if (Scalar scalar; read_number(object, scalar)) return false;
   return PyObject_HasAttrString(as_object(Py_TYPE(object)), "__dlpack__") != 0 &&
          !is_numpy(object, "generic");
 }
 
 /// NumPy's dates, durations, strings, records and complex numbers all convert to a float too.
 bool is_numpy_but_not_real(PyObject* object) {
-  if (!is_numpy(object, "generic") || is_numpy(object, "floating")) return false;
-  if (is_numpy(object, "integer")) return is_numpy(object, "timedelta64");
-  // That leaves ml_dtypes' types, which have our names.
-  const auto dtype = parse_dtype(to_text(Ref::own(PyType_GetName(Py_TYPE(object)))));
-  return !dtype || is_complex(*dtype) || dtype->code == DLS_BOOL;
+  if (Scalar scalar; read_number(object, scalar) && scalar.dtype != DType{})
+    return scalar.number.kind == NumberKind::boolean || scalar.number.kind == NumberKind::complex;
+  return is_numpy(object, "generic") && !is_numpy(object, "floating");
 }
 
 std::int64_t read_integer(PyObject* object, DType dtype) {

@@ -101,6 +101,13 @@ def test_casts_are_those_that_numpy_calls_safe(lib, dtype):
                 kernel(x)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "int4", "uint4"])
+def test_every_value_of_a_byte_is_cast_as_ml_dtypes_does(lib, name):
+    dtype = getattr(ml_dtypes, name)
+    x = (np.arange(600) % (256 if "8" in name else 16)).astype("uint8").view(dtype).reshape(2, -1)
+    np.testing.assert_array_equal(lib.twice32(x), 2 * x.astype("float32"))
+
+
 def test_narrow_floats_widen_but_nothing_becomes_one(lib):
     np.testing.assert_array_equal(lib.twice32(table(ml_dtypes.bfloat16)), 2 * table())
     with pytest.raises(TypeError, match="does not cast safely to bfloat16"):

@@ -62,12 +62,20 @@ def test_no_dtype_evicts_another():
     # Behind this cache is another, by value, which these spellings would overflow.
     dtypes = [type("Float", (np.float32,), {}) for _ in range(300)]
     ours = dlspan.DType("float32")
-    assert set(functions_run_by(lambda: all(map(ours.__eq__, dtypes)))) == {"<lambda>", "__eq__"}
+    assert set(functions_run_by(lambda: all(map(ours.__eq__, dtypes)))) == {"<lambda>"}
 
 
-@pytest.mark.parametrize("other", [None, "junk", [], memoryview(bytearray(1)), np.ones(1).tolist])
+@pytest.mark.parametrize(
+    "other", [None, "junk", "\ud800", [], memoryview(bytearray(1)), np.ones(1).tolist]
+)
 def test_dtype_differs_from_what_is_no_dtype(other):
     assert dlspan.DType("float32") != other
+    assert dlspan.Device("cpu") != other
+
+
+@pytest.mark.parametrize("device", [dlspan.Device("cuda:1"), torch.device("cuda:1"), (2, 1)])
+def test_device_is_made_of_any_device(device):
+    assert dlspan.Device(device).name == "cuda:1"
 
 
 @pytest.mark.readers
@@ -129,4 +137,4 @@ def test_host_memory_of_dlspan_or_of_cpp_needs_no_python():
 
 @pytest.mark.skipif(OLD_JAX, reason="its private function may differ")
 def test_jax_array_of_bfloat16_skips_the_public_export():
-    assert functions_run_by(dlspan.view, jnp.ones(2, jnp.bfloat16)) == ["export"]
+    assert functions_run_by(dlspan.view, jnp.ones(2, jnp.bfloat16)) == []
