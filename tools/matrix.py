@@ -54,6 +54,8 @@ class Row(NamedTuple):
     tests: str = TESTS
     left_out: str = LEFT_OUT
     variables: tuple[tuple[str, str], ...] = ()
+    #: Tests that need a process of their own.
+    apart: str = ""
 
 
 ROWS = {
@@ -67,7 +69,9 @@ ROWS = {
         "g++",
         "python=3.12 numpy pytorch-cpu=2.10",
         f"paddlepaddle polars {MORE_PACKAGES} {USERS_PACKAGES}",
-        f"{TESTS} ../matrix/test_paddle.py {USERS_TESTS}",
+        f"{TESTS} {USERS_TESTS}",
+        # Paddle's OpenMP hangs if threadpoolctl asks it anything while conda's is loaded.
+        apart="../matrix/test_paddle.py",
     ),
     "tvm": Row(
         "clang++",
@@ -145,10 +149,12 @@ def test(run: Shell, row: Row, python: Path, site: Path, kernels: Path) -> None:
         "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
         **dict(row.variables),
     }
-    pytest = [python, "-m", "pytest", "-q", "--tb=short", "--durations=10", *tests_of(row)]
-    run(*pytest, "-m", "", **variables)
+    pytest = [python, "-m", "pytest", "-q", "--tb=short", "--durations=10"]
+    run(*pytest, *tests_of(row), "-m", "", **variables)
+    if row.apart:
+        run(*pytest, *tests_of(row._replace(tests=row.apart)), **variables)
     if row.compiler != arm.COMPILER:  # The public protocols know nothing of the processor.
-        run(*pytest, "-m", "readers", **variables, DLSPAN_NATIVE_READERS="0")
+        run(*pytest, *tests_of(row), "-m", "readers", **variables, DLSPAN_NATIVE_READERS="0")
 
 
 def run_row(run: Shell, name: str, folder: Path, jobs: int) -> None:
