@@ -97,10 +97,11 @@ def test_a_signal_ends_a_call_whose_callback_is_a_builtin(lib):
         raise TimeoutError
 
     before, counter = signal.signal(signal.SIGALRM, interrupt), itertools.count()
+    # The first callback starts the timer, so that it cannot go off before the call.
+    steps = itertools.chain(map(signal.setitimer, [signal.ITIMER_REAL], [0.02]), counter)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
         with pytest.raises(TimeoutError):
-            lib.count_if(10**8, functools.partial(next, map(bool, counter)))
+            lib.count_if(10**8, functools.partial(next, map(bool, steps)))
     finally:
         signal.signal(signal.SIGALRM, before)
     assert next(counter) < 10**8

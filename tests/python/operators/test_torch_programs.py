@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import dlspan
 from dlspan.torch import register
-from support import LATEST_TORCH, OLD_TORCH, compiled, kernels, rand, run_python
+from support import LATEST_TORCH, compiled, kernels, rand, run_python
 
 
 class Plain(torch.Tensor):
@@ -92,7 +92,7 @@ def test_stored_programs_need_only_the_library_at_any_path(tmp_path):
     module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: scope["model"](x)})
     torch.export.save(torch.export.export(module(), (scope["x"],)), tmp_path / "model.pt2")
     script = MODEL.format(str(shutil.copy(kernels("declared"), tmp_path / "moved.so")))
-    if hasattr(torch.compiler, "load_compiled_function") and not OLD_TORCH:
+    if torch.__version__ >= "2.14":  # 2.10 would import the function's module.
         # An earlier test's backward in Python may have turned the cache off.
         cache = torch._functorch.config.patch(enable_autograd_cache=True)
         with cache, torch._dynamo.config.patch(enable_aot_compile=True):
