@@ -26,7 +26,7 @@ struct VectorOf {
 
 /// Any strides, and items of exactly `Item` bytes.
 template <int Item>
-struct Strided {
+struct StridedRun {
   template <int Width>
   [[gnu::always_inline]] static void run(std::byte* to, const std::byte* from, Block block) {
     const auto [inner, outer, item_bytes] = block;
@@ -161,7 +161,7 @@ struct Transpose {
     if (inner.extent < count || outer.extent < side) {
       if constexpr (Width > 16) return run<16>(to, from, block);
       if (inner.extent < outer.extent) std::swap(block.inner, block.outer);
-      return Strided<Item>::template run<Width>(to, from, block);
+      return StridedRun<Item>::template run<Width>(to, from, block);
     }
     // Writing rows in order is faster, but it returns to each line of the source several times.
     std::pair slow{outer, side};
@@ -217,7 +217,7 @@ BlockCopy rows_of(const CopyAxis& inner, Instructions set) {
       if (inner.from == 4 * Item) return compiled_for<Stepped<Item, 4>>(set);
     }
   }
-  return portably<Strided<Item>>;
+  return portably<StridedRun<Item>>;
 }
 
 /// Whether `channels`, one `step` to the pixel, leave no gaps and have a routine of their own.
@@ -251,7 +251,7 @@ BlockCopy select_rows(const Block& block, Instructions set) {
     case 2: return rows_of<2>(block.inner, set);
     case 4: return rows_of<4>(block.inner, set);
     case 8: return rows_of<8>(block.inner, set);
-    case 16: return portably<Strided<16>>;
+    case 16: return portably<StridedRun<16>>;
     default: break;
   }
   if (block.item_bytes < 4) return portably<StridedInTwoParts<2>>;
