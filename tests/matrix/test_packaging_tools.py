@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from pathlib import Path
 
@@ -72,6 +73,7 @@ def test_editable_install_rebuilds_an_edited_kernel(tmp_path):
     )
     install = "-m pip install --no-deps --no-build-isolation --target installed --editable source"
     run(sys.executable, *install.split(), *(f"-C{each}" for each in settings), cwd=tmp_path)
+    time.sleep(1.1)  # CMake installs no file that is within a second of the old one.
     with (source / "src/peaks.cpp").open("a") as file:
         file.write('DLSPAN_EXPORT_AS("answer", "", [] { return 42; });\n')
     use = "import site; site.addsitedir('installed'); import smoothing; print(smoothing.answer())"

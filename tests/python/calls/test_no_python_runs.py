@@ -100,7 +100,9 @@ def test_tensor_with_many_axes_or_no_elements_is_read_natively(make):
     for _ in ("first sight", "known kind"):
         view = dlspan.view(x)
         assert (view.shape, view.dtype) == (x.shape, x.dtype)
-        assert not x.numel() or (view.ptr, view.strides) == (x.data_ptr(), x.stride())
+        steps = zip(x.shape, view.strides, x.stride(), strict=True)
+        is_same = view.ptr == x.data_ptr() and all(n == 1 or a == b for n, a, b in steps)
+        assert is_same or not x.numel()
     with Recording():
         probes.clear(x)
     assert (not calls) == dlspan._core.native_readers
