@@ -73,7 +73,7 @@ DLSPAN_EXPORT_AS("Bag.push", "self, item", &Bag::push,
                  "Adds an item.\n\nReturns\n-------\nBag\n    The same bag.");
 DLSPAN_EXPORT_AS("Bag.empty", "", [] { return Bag{}; });
 DLSPAN_EXPORT_AS("fuller", "a, b", [](const Bag& a, const Bag& b) -> const Bag& {
-  static const Bag neither;
+  static const Bag neither{};
   return a.sum() == b.sum() ? neither : a.sum() > b.sum() ? a : b;
 });
 DLSPAN_EXPORT_AS("Bag.__iadd__", "self, item", [](Bag& self, double item) { self.push(item); });
