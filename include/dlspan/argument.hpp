@@ -143,7 +143,7 @@ DType register_record(const DlsRecord& record);
 /// The dtype by which this program knows the record in T, or `own` if it has none.
 template <class T>
 DLSPAN_HIDDEN DType dtype_in_program(DType own) {
-  if constexpr (requires { requires record_in<T>() == nullptr; }) {
+  if constexpr (!holds_record<T>) {
     return own;
   } else {
     static const DType known = register_record(*record_in<T>());

@@ -133,7 +133,7 @@ struct Annotation<Span, std::index_sequence<I...>> {
 
 template <class Span>
 const DlsSignature& signature_of() {
-  static_assert(record_in<Span>() == nullptr, "only a DLSPAN_EXPORT takes a span of records");
+  static_assert(!holds_record<Span>, "only a DLSPAN_EXPORT takes a span of records");
   static constinit std::atomic<const DlsSignature*> declared;
   return once(declared, [] {
     constexpr DlsType type = Parameter<Span>::type;

@@ -60,6 +60,10 @@ constexpr const DlsRecord* record_in() {
   }
 }
 
+/// Whether that is not null. Under GCC's sanitizers, comparing an address gives no constant.
+template <class T>
+concept holds_record = !requires { requires std::bool_constant<!record_in<T>()>::value; };
+
 }  // namespace detail
 
 template <detail::record T>
