@@ -65,8 +65,8 @@ enum {
   DLS_KIND_RESOURCE = 8,  ///< Only as a result.
   // Each of the rest needs the feature of the same name.
   DLS_KIND_OBJECT = 9,
-  /// Only as a parameter: the place of a string among its choices in the signature. Its rank is the
-  /// most choices that the function knows, or DLS_ANY_RANK.
+  /// Only as a parameter: the place of a string among its choices in the signature, unless the
+  /// function has `enums`. Its rank is the most places that the function knows, or DLS_ANY_RANK.
   DLS_KIND_CHOICE = 10,
   DLS_KIND_REAL_LIST = 11,
   DLS_KIND_COMPLEX = 12,
@@ -281,8 +281,9 @@ typedef struct DlsFunction {
   /// With DLS_FEATURE_RECORD: the element of each parameter and then of each result, or null where
   /// that is no record.
   const DlsRecord* const* records;
-  /// May be null. For each parameter, the enum of a choice, or null. A choice that is named like an
-  /// enumerator then arrives as that one's value.
+  /// May be null. For each parameter, the enum of a choice, or null. A choice then arrives as the
+  /// value of the enumerator of its name. Only a symbol, such as "+", may still arrive as its
+  /// place.
   const DlsEnum* const* enums;
 } DlsFunction;
 

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <dlspan/config.hpp>
 #include <dlspan/dtype.hpp>
-#include <dlspan/enum_check.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -19,26 +18,30 @@ namespace dlspan {
 template <class Enum>
 struct DlspanEnum : DlsEnum {};
 
+/// One item of a DLSPAN_ENUM, which the macro spells `DlspanEnumerator{"a"} * Enum::a = "choice"`.
+struct DlspanEnumerator {
+  template <class Enum>
+  constexpr DlspanEnumerator operator*(Enum enumerator) const {
+    return {name, std::int64_t(enumerator)};
+  }
+
+  constexpr DlspanEnumerator& operator=(const char* choice) {
+    name = choice;
+    return *this;
+  }
+
+  const char* name;
+  std::int64_t value = 0;
+};
+
 /// Names and their values, as a DlsEnum points to them.
 template <int Count, int Letters>
 struct DlspanEnumerators {
-  constexpr DlspanEnumerators() = default;
-
-  /// From a DLSPAN_ENUM.
-  template <class... Enum>
-  constexpr explicit DlspanEnumerators(const char* text, Enum... each)
-      : count(Count), values{std::int64_t(each)...} {
-    for (; letters < Letters; ++letters) names[letters] = text[letters];
-  }
-
   int count = 0;
   int letters = 0;
   std::int64_t values[Count + 1]{};
   char names[Letters + 1]{};
 };
-
-template <int Letters, class... Enum>
-DlspanEnumerators(const char (&)[Letters], Enum...) -> DlspanEnumerators<sizeof...(Enum), Letters>;
 
 }  // namespace dlspan
 
@@ -47,30 +50,9 @@ namespace dlspan::detail {
 template <class T>
 concept choice = std::is_enum_v<T> && !element<T>;
 
-/// The compiler prints any other value as a cast, which ends in a number.
-template <class Enum, Enum Value>
-constexpr bool is_enumerator() {
-  const char* const text = __PRETTY_FUNCTION__;
-  int at = sizeof __PRETTY_FUNCTION__ - 3;  // before its ']'
-  while (text[at] >= '0' && text[at] <= '9') --at;
-  return text[at] != ')' && text[at] != ' ';
-}
-
-/// How many of 0, 1, 2 and so on are enumerators, or DLS_ANY_RANK if they are too many to count.
-template <class Enum, int Count = 0>
-constexpr std::int8_t count_enumerators() {
-  // An enum in a class template has no enumerators until a name is looked up in it.
-  static_assert(!requires { Enum::dlspan_no_such_name; });
-  // A static_cast beyond an unscoped enum's range would be no constant.
-  constexpr Enum value = __builtin_bit_cast(Enum, std::underlying_type_t<Enum>(Count));
-  if constexpr (Count == INT8_MAX) {
-    return DLS_ANY_RANK;
-  } else if constexpr (is_enumerator<Enum, value>()) {
-    return count_enumerators<Enum, Count + 1>();
-  } else {
-    return Count;
-  }
-}
+/// Always true. An enum in a class template has no enumerators until a name is looked up in it.
+template <class Enum>
+concept instantiate_enumerators = !requires { Enum::dlspan_no_such_name; };
 
 /// C++ cannot list an enum, so these values are tried: -128 to 1023, thousands up to 64,000, powers
 /// of two, and the largest integers of 16 and 32 bits, with which C libraries end their enums.
@@ -155,15 +137,23 @@ constexpr auto read_enumerators() {
 
 template <class Enum, int... Index>
 constexpr auto search_enumerators(std::integer_sequence<int, Index...> /*indices*/) {
-  constexpr int from_zero = count_enumerators<Enum>();
+  static_assert(instantiate_enumerators<Enum>);
   constexpr auto size =
       read_enumerators<0, 0, Enum, __builtin_bit_cast(Enum, tried_in<Enum>(Index))...>();
-  // Choices may go by their place in an enum of 0, 1, 2 and so on, so it must hide no name.
-  if constexpr (from_zero > 0 && from_zero == size.count) {
-    static_assert(check_ends_at<Enum, from_zero - 1>(Enum{}));
-  }
   return read_enumerators<size.count, size.letters, Enum,
                           __builtin_bit_cast(Enum, tried_in<Enum>(Index))...>();
+}
+
+/// For DLSPAN_ENUM, whose text has `Letters` letters, and so room for the names.
+template <int Letters, int Count>
+constexpr auto list_enumerators(const DlspanEnumerator (&items)[Count]) {
+  DlspanEnumerators<Count, Letters> listed;
+  for (const DlspanEnumerator& item : items) {
+    for (const char* next = item.name; *next != 0; ++next) listed.names[listed.letters++] = *next;
+    listed.letters += 1;
+    listed.values[listed.count++] = item.value;
+  }
+  return listed;
 }
 
 template <class Enum>
@@ -202,23 +192,25 @@ struct ChoiceParameter {};
 
 template <choice T>
 struct ChoiceParameter<T> {
-  static constexpr DlsType type{DLS_KIND_CHOICE, 0, 0, count_enumerators<T>(), {}, 0, 0};
+  static constexpr DlsType type{DLS_KIND_CHOICE, 0, 0, DLS_ANY_RANK, {}, 0, 0};
   static T from(const DlsValue& value) { return static_cast<T>(value.integer); }
 };
 
 }  // namespace dlspan::detail
 
-#define DLSPAN_DETAIL_NAME(name) #name "\0"
-#define DLSPAN_DETAIL_VALUE(name) , DlspanListed::name
+#define DLSPAN_DETAIL_NAME(item) #item " "
+#define DLSPAN_DETAIL_ENUMERATOR(item) ::dlspan::DlspanEnumerator{#item} * DlspanListed::item,
 
-/// Lists up to 256 enumerators that choices may name, whatever their values. Put it before the
-/// export, in the enum's own namespace or in the global one; it may stand in a header.
-#define DLSPAN_ENUM(type, ...)                                                                    \
-  [[maybe_unused]] constexpr auto dlspan_enum(::dlspan::DlspanEnum<type>* /*tag*/) {              \
-    using DlspanListed = type;                                                                    \
-    return ::dlspan::DlspanEnumerators(DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_NAME, __VA_ARGS__)        \
-                                           DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_VALUE, __VA_ARGS__)); \
-  }                                                                                               \
+/// Lists up to 256 enumerators that choices may name, whatever their values. `euclidean = "l2"`
+/// gives one to a choice of another name. Put it before the export, in the enum's own namespace or
+/// in the global one; it may stand in a header.
+#define DLSPAN_ENUM(type, ...)                                                       \
+  [[maybe_unused]] constexpr auto dlspan_enum(::dlspan::DlspanEnum<type>* /*tag*/) { \
+    using DlspanListed = type;                                                       \
+    return ::dlspan::detail::list_enumerators<sizeof(                                \
+        DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_NAME, __VA_ARGS__))>(                       \
+        {DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_ENUMERATOR, __VA_ARGS__)});                \
+  }                                                                                  \
   static_assert(true)
 
 #include <dlspan/macros/end.h>

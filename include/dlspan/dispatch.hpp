@@ -30,6 +30,30 @@ constexpr OneOf<false, true> as_one_of(Bool value) {
   return {static_cast<std::int64_t>(value)};
 }
 
+/// The compiler prints any other value as a cast, which ends in a number.
+template <class Enum, Enum Value>
+constexpr bool is_enumerator() {
+  const char* const text = __PRETTY_FUNCTION__;
+  int at = sizeof __PRETTY_FUNCTION__ - 3;  // before its ']'
+  while (text[at] >= '0' && text[at] <= '9') --at;
+  return text[at] != ')' && text[at] != ' ';
+}
+
+/// How many of 0, 1, 2 and so on are enumerators, or 0 if they are too many to count.
+template <class Enum, int Count = 0>
+constexpr int count_enumerators() {
+  static_assert(instantiate_enumerators<Enum>);
+  // A static_cast beyond an unscoped enum's range would be no constant.
+  constexpr Enum value = __builtin_bit_cast(Enum, std::underlying_type_t<Enum>(Count));
+  if constexpr (Count == INT8_MAX) {
+    return 0;
+  } else if constexpr (is_enumerator<Enum, value>()) {
+    return count_enumerators<Enum, Count + 1>();
+  } else {
+    return Count;
+  }
+}
+
 template <class Enum, int... Place>
 OneOf<static_cast<Enum>(Place)...> enumerators(std::integer_sequence<int, Place...> places);
 
@@ -38,8 +62,7 @@ constexpr auto as_one_of(Enum value) {
   constexpr int count = count_enumerators<Enum>();
   static_assert(count > 0,
                 "these enumerators are not 0, 1, 2 and so on; list them in dlspan::one_of");
-  using Listed =
-      decltype(enumerators<Enum>(std::make_integer_sequence<int, (count > 0) * count>{}));
+  using Listed = decltype(enumerators<Enum>(std::make_integer_sequence<int, count>{}));
   return Listed{static_cast<std::int64_t>(value)};
 }
 

@@ -16,6 +16,7 @@ using Number = std::complex<double>;
 using Text = std::string_view;
 enum class Mode { reflect, wrap };
 enum class Power { one = 1, two = 2 };
+DLSPAN_ENUM(Power, one = "wrap", two);
 
 template <class T>
 struct Holder {
@@ -107,17 +108,19 @@ TEST(Scratch, IsAPlainOutputAtTheEnd) {
 }
 
 TEST(Choices, FitTheirParameter) {
-  EXPECT_EQ(fault("m: str in ('a', \"b\",) = 'b'", takes<Mode>), "");
+  EXPECT_EQ(fault("m: str in ('wrap', \"reflect\",) = 'wrap'", takes<Mode>), "");
   EXPECT_EQ(fault("m in ('a', 'b')", takes<Holder<int>::Unused>), "");
   EXPECT_TRUE(says(fault("m", takes<Mode>), "name its values in order", "m"));
   EXPECT_TRUE(says(fault("m in ()", takes<Mode>), "expected a quoted string", ")"));
   EXPECT_TRUE(says(fault("m in ('a', 'a')", takes<Text>), "a choice twice", "'a')"));
-  EXPECT_TRUE(says(fault("m in ('a', 'b', 'c')", takes<Mode>), "the value 2", "'c')"));
+  EXPECT_TRUE(says(fault("m in ('+', '-', '*')", takes<Mode>), "no enumerator was found", "'*')"));
+  EXPECT_TRUE(says(fault("m in ('wrap', '+')", takes<Mode>), "no enumerator was found for '+'"));
+  EXPECT_TRUE(says(fault("m in ('größe')", takes<Mode>), "no enumerator was found"));
   EXPECT_TRUE(says(fault("m in ('a', 'b')", takes<Power>), "no enumerator was found for 'a'"));
   EXPECT_TRUE(says(fault("m in ('a')", takes<int>), "only an enum or a string", "'a')"));
   EXPECT_TRUE(says(fault("m in ('a', 'b') = 'c'", takes<Text>), "must be 'a' or 'b'"));
-  EXPECT_TRUE(says(fault("m in ('a') = 0", takes<Mode>), "must be 'a'"));
-  EXPECT_TRUE(says(fault("m in ('a') -> y[m]", takes<Mode, Out>), "cannot be an extent"));
+  EXPECT_TRUE(says(fault("m in ('wrap') = 0", takes<Mode>), "must be 'wrap'"));
+  EXPECT_TRUE(says(fault("m in ('wrap') -> y[m]", takes<Mode, Out>), "cannot be an extent"));
 }
 
 TEST(Numbers, FitTheirParameter) {
@@ -177,8 +180,8 @@ TEST(CallFromCpp, BindsAnEnumToEachListOfChoicesAgainAndAgain) {
   const LoadedKernel both = LoadedLibrary(*dlspan_library())["both"];
   EXPECT_EQ(both(Mode::wrap, Mode::wrap).get<std::string>(), "wrap wrap");
   EXPECT_EQ(both(Mode::reflect, Mode::wrap).get<std::string>(), "reflect wrap");
-  EXPECT_EQ(both(Holder<int>::Unused::a, Holder<int>::Unused::a).get<std::string>(),
-            "reflect wrap");
+  EXPECT_EQ(both(Power::one, Power::one).get<std::string>(), "wrap wrap");
+  EXPECT_THROW(both(Holder<int>::Unused::a, Mode::wrap), Error);
 }
 
 TEST(CallFromCpp, RefusesAsPythonDoes) {

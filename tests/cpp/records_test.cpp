@@ -24,6 +24,7 @@ DLSPAN_RECORD(Swapped, value, id);
 enum class Pace { slow = 10, quick = 20 };
 enum class OwnPace { slow, quick };
 enum class Aliased { quick, idle, slow = quick };
+enum class Hidden { first, second, slow = first, quick = second };
 
 DLSPAN_EXPORT_AS("next_ids", "x[n] -> y[n]", [](Span<const Sample, 1> x, Span<Sample, 1> y) {
   dlspan::for_each([](const Sample& a, Sample& b) { b = {a.value, a.id + 1}; }, x, y);
@@ -49,6 +50,7 @@ TEST(CallFromCpp, ACallersEnumGoesByName) {
   EXPECT_EQ(pace("quick").get<int>(), 20);
   EXPECT_THROW(pace(Pace(1)), dlspan::Error);
   EXPECT_THROW(pace(Aliased::idle), dlspan::Error);
+  EXPECT_THROW(pace(Hidden::slow), dlspan::Error);
 }
 
 }  // namespace

@@ -148,6 +148,8 @@ DLSPAN_ENUM(Far, COMMON_NAMES, usual, huge);
 }  // namespace vendor
 using Unnamed = enum { C_NEAR, C_FAR = 70001 };
 DLSPAN_ENUM(Unnamed, C_NEAR, C_FAR);
+enum class Metric { euclidean, sum, cosine, inner_product = 7 };
+DLSPAN_ENUM(Metric, inner_product = "ip", euclidean, euclidean = "l2", sum = "+", cosine);
 enum Pad { PAD_ZERO, PAD_EDGE, NUM_PADS };
 enum class Version { v1_0, v2_0 };
 enum Fill { kFillEdge, kFillZero };
@@ -165,6 +167,7 @@ DLSPAN_EXPORT_AS("by_symbol", "mode in ('~', '=')", value_of<Mode>);
 DLSPAN_EXPORT_AS("prefixed", "op in ('min', 'max')", value_of<Op>);
 DLSPAN_EXPORT_AS("ended", "level in ('high', 'low')", value_of<Ended>);
 DLSPAN_EXPORT_AS("listed", "mode in ('fast', 'exact', 'usual', 'huge')", value_of<vendor::Far>);
+DLSPAN_EXPORT_AS("renamed", "metric in ('ip', '+', 'l2', 'Cosine', 'euclidean')", value_of<Metric>);
 DLSPAN_EXPORT_AS("unnamed", "mode in ('far', 'near')", value_of<Unnamed>);
 DLSPAN_EXPORT_AS("counted", "pad in ('edge', 'zero')", value_of<Pad>);
 DLSPAN_EXPORT_AS("dotted", "version in ('v2.0', 'v1.0')", value_of<Version>);

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <dlspan/error.hpp>
 #include <iterator>
+#include <numeric>
 #include <optional>
-#include <utility>
 
 namespace dlspan {
 namespace {
@@ -66,55 +66,57 @@ std::optional<std::int64_t> value_named(const DlsEnum& type, std::string_view ch
   return alike.size() == 1 ? std::optional(alike.front()) : std::nullopt;
 }
 
-/// False for a choice such as "+", which only its place can bind.
-bool could_be_a_name(std::string_view choice) {
+/// Whether no enumerator can be named like the choice, as for "+". The byte E2 starts Unicode's
+/// arrows and mathematical signs.
+bool is_symbol(std::string_view choice) {
   const std::string letters = loosely(choice);
-  return !letters.empty() &&
-         letters.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") == std::string::npos;
+  return letters.empty() ||
+         letters.find_first_of("!\"#$%&'()*+,:;<=>?@[\\]^`{|}~\xE2") != std::string::npos;
 }
 
-/// Whether no name contradicts numbering the choices from 0. Beside choices that name enumerators,
-/// another name may be an alias, which no search finds.
-bool goes_by_place(const DlsEnum& type, std::span<const std::string> choices) {
-  bool has_names = false;
-  bool has_strangers = false;
+/// What each choice stands for, if anything. Only a symbol goes by its place, and only if the names
+/// are at theirs. A name that is not found may be an alias, which no search finds.
+std::vector<std::optional<std::int64_t>> bind(const DlsEnum& type,
+                                              std::span<const std::string> choices) {
+  std::vector<std::optional<std::int64_t>> values;
+  bool has_places = true;
   for (std::int64_t place = 0; place < std::ssize(choices); ++place) {
-    const std::string& choice = choices[place];
-    const auto value = value_named(type, choice);
-    if (value.value_or(place) != place) return false;
-    has_names |= value.has_value();
-    has_strangers |= !value && could_be_a_name(choice);
+    values.push_back(value_named(type, choices[place]));
+    has_places &= values.back().value_or(place) == place;
   }
-  return !has_names || !has_strangers;
+  for (std::int64_t place = 0; has_places && place < std::ssize(choices); ++place) {
+    if (is_symbol(choices[place]) && std::count(type.values, type.values + type.count, place) != 0)
+      values[place] = place;
+  }
+  return values;
 }
 
-std::vector<std::int64_t> values_for(const Entry& entry, const DlsType& type,
-                                     const DlsEnum* named) {
+std::vector<std::int64_t> values_for(const Entry& entry, const DlsEnum& type) {
   std::vector<std::string> texts;
   texts.reserve(entry.choices.size());
   for (const Name& choice : entry.choices) texts.push_back(choice.text);
-  const bool has_places = named == nullptr || goes_by_place(*named, texts);
-  // The build checks that no name was missed only in an enum of 0, 1, 2 and so on.
-  const bool may_hide_names =
-      named != nullptr && type.rank != DLS_ANY_RANK && std::cmp_not_equal(named->count, type.rank);
   std::vector<std::int64_t> values;
-  for (const Name& choice : entry.choices) {
-    const auto value = named != nullptr ? value_named(*named, choice.text) : std::nullopt;
-    const std::int64_t place = std::ssize(values);
-    if (!value && (!has_places || (may_hide_names && could_be_a_name(choice.text)))) {
+  for (const std::optional<std::int64_t> value : bind(type, texts)) {
+    const Name& choice = entry.choices[values.size()];
+    if (!value) {
       fail_at(choice, "no enumerator was found for '", choice.text, "' in the enum of ",
-              entry.name.text, "; give one that name, or list the names in DLSPAN_ENUM");
+              entry.name.text, "; list the enumerators in DLSPAN_ENUM, and if this one has ",
+              "another name, write it there as name = \"", choice.text, "\"");
     }
-    if (!value && type.rank != DLS_ANY_RANK && place >= type.rank) {
-      fail_at(
-          choice, "this choice stands for the value ", place, ", which the enum of ",
-          entry.name.text,
-          " lacks; name the choices like its enumerators and list those in DLSPAN_ENUM, or take a "
-          "string");
-    }
-    values.push_back(value.value_or(place));
+    values.push_back(*value);
   }
   return values;
+}
+
+/// For a function that has no DlsEnum.
+std::vector<std::int64_t> places_for(const Entry& entry, const DlsType& type) {
+  if (type.rank != DLS_ANY_RANK && std::ssize(entry.choices) > type.rank) {
+    fail_at(entry.choices[type.rank], "this choice stands for the value ", int{type.rank},
+            ", which the enum of ", entry.name.text, " lacks");
+  }
+  std::vector<std::int64_t> places(entry.choices.size());
+  std::iota(places.begin(), places.end(), 0);
+  return places;
 }
 
 /// What a list of choices stands for in a caller's enum.
@@ -131,12 +133,7 @@ const EnumBinding& binding_of(const DlsEnum& type, const std::vector<std::string
   for (const EnumBinding* each = newest; each != nullptr; each = each->next) {
     if (each->type == &type && each->choices == choices) return *each;
   }
-  EnumBinding binding{&type, choices, {}, newest};
-  const bool has_places = goes_by_place(type, choices);
-  for (std::int64_t place = 0; place < std::ssize(choices); ++place) {
-    binding.values.push_back(has_places ? place : value_named(type, choices[place]));
-  }
-  auto* kept = new EnumBinding(std::move(binding));
+  auto* kept = new EnumBinding{&type, choices, bind(type, choices), newest};
   while (!newest.compare_exchange_weak(kept->next, kept)) {
   }
   return *kept;
@@ -152,7 +149,8 @@ DlsValue value_at(const Param& parameter, std::int64_t place) {
 
 std::vector<std::int64_t> plan_choices(const Entry& entry, const Kernel& kernel, int parameter) {
   const auto values_in = [&](const Plan& plan) {
-    return values_for(entry, plan.type(parameter), enum_at(*plan.function, parameter));
+    const DlsEnum* const type = enum_at(*plan.function, parameter);
+    return type != nullptr ? values_for(entry, *type) : places_for(entry, plan.type(parameter));
   };
   std::vector<std::int64_t> values = values_in(kernel.plans.front());
   for (const Plan& plan : kernel.plans) {
@@ -167,7 +165,7 @@ void check_choices(const Entry& entry, const DlsType& type) {
   const std::string& name = entry.name.text;
   const bool is_enum = type.kind == DLS_KIND_CHOICE;
   if (is_enum && choices.empty()) {
-    fail_at(entry.name, name, " is an enum, so name its values in order: ", name, " in ('a', 'b')");
+    fail_at(entry.name, name, " is an enum, so name its enumerators: ", name, " in ('a', 'b')");
   }
   if (choices.empty()) return;
   if (!is_enum && type.kind != DLS_KIND_STRING) {
@@ -179,26 +177,6 @@ void check_choices(const Entry& entry, const DlsType& type) {
       fail_at(*each, "'", each->text, "' is a choice twice");
     }
   }
-}
-
-std::vector<std::string> doubtful_choices(const Kernel& kernel) {
-  std::vector<std::string> warnings;
-  for (const int i : kernel.scalars) {
-    const Param& parameter = kernel.parameters[i];
-    const DlsEnum* type = enum_at(*kernel.plans.front().function, i);
-    for (std::size_t place = 0; type != nullptr && place < parameter.choices.size(); ++place) {
-      const std::string& choice = parameter.choices[place];
-      if (!could_be_a_name(choice) || value_named(*type, choice)) continue;
-      const std::int64_t* const end = type->values + type->count;
-      const std::int64_t* const bound = std::find(type->values, end, std::int64_t(place));
-      if (bound == end) continue;
-      warnings.push_back(concat(
-          kernel.name, "(): ", parameter.name, ": no enumerator was found for '", choice,
-          "', so by its place it stands for ", names_in(*type)[bound - type->values],
-          "; give an enumerator that name, and list it in DLSPAN_ENUM if it shares its value"));
-    }
-  }
-  return warnings;
 }
 
 std::string spell_choices(const Param& parameter) {
@@ -222,7 +200,8 @@ DlsValue value_of_choice(const Param& parameter, std::int64_t value, const DlsEn
   const auto& values = binding_of(type, parameter.choices).values;
   const auto found = std::ranges::find(values, std::optional(value));
   if (found == values.end()) {
-    fail(DLS_VALUE_ERROR, "expected ", spell_choices(parameter), ", got an enum's value ", value);
+    fail(DLS_VALUE_ERROR, "expected ", spell_choices(parameter), ", got an enum's value ", value,
+         ", whose name is none of those; pass the string, or see DLSPAN_ENUM");
   }
   return value_at(parameter, found - values.begin());
 }

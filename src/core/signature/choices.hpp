@@ -15,13 +15,9 @@ namespace dlspan {
 /// Throws a SignatureError unless the entry has choices as `type` needs and allows.
 void check_choices(const Entry& entry, const DlsType& type);
 
-/// What a parameter gets for each choice: its place, or the value of the enumerator of its name.
-/// Throws a SignatureError if neither rule fits, or if the overloads differ.
+/// What a parameter gets for each choice: the value of the enumerator of its name, or a symbol's
+/// place. Throws a SignatureError if neither rule fits, or if the overloads differ.
 std::vector<std::int64_t> plan_choices(const Entry& entry, const Kernel& kernel, int parameter);
-
-/// A warning for each choice that goes by its place, and so to an enumerator of another name. The
-/// enum may have one of its own name too, at a value that the search for names does not reach.
-std::vector<std::string> doubtful_choices(const Kernel& kernel);
 
 /// "'a', 'b' or 'c'"
 std::string spell_choices(const Param& parameter);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/signature/choices.hpp"
 #include "core/signature/classes.hpp"
 #include "core/signature/library.hpp"
 #include "python/cpython/function.hpp"
@@ -175,9 +174,6 @@ Ref load_kernels(PyObject* /*module*/, PyObject* library_file) {
   const Library& library = Library::load(PyBytes_AS_STRING(encoded), may_copy, &code);
   const auto& kernels = library.kernels();
   const auto& classes = library.classes();
-  for (const Kernel& kernel : kernels) {
-    for (const std::string& each : doubtful_choices(kernel)) warn_user(each);
-  }
   return make_tuple(
       tuple_of(std::ssize(kernels), [&](auto i) { return new_kernel(kernels[i], library_file); }),
       tuple_of(std::ssize(classes), [&](auto i) { return describe_class(*classes[i]); }),

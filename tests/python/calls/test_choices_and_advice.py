@@ -27,6 +27,7 @@ def lib():
         ("by_style", {"bit": 1 << 14, "very-high": 500, "lowest": -7, "thousands": 12000}),
         ("ended", {"high": 1, "low": 0}),
         ("listed", {"fast": 0, "exact": 5001, "usual": 0, "huge": -123456789012}),
+        ("renamed", {"ip": 7, "l2": 0, "+": 1, "Cosine": 2, "euclidean": 0}),
         ("unnamed", {"far": 70001, "near": 0}),
         ("counted", {"edge": 1, "zero": 0}),
         ("dotted", {"v2.0": 1, "v1.0": 0}),
@@ -37,26 +38,21 @@ def test_choice_is_the_enumerator_of_its_name(lib, name, values):
     assert {choice: lib[name](choice) for choice in values} == values
 
 
-def test_a_name_that_goes_by_its_place_warns():
-    source = """
-        #include <dlspan/dlspan.hpp>
-        enum class Mode { fast, exact };
-        DLSPAN_EXPORT_AS("f", "mode in ('quick', '~')", [](Mode mode) { return int(mode); });
-    """
-    with pytest.warns(RuntimeWarning) as caught:
-        lib = dlspan.compile(source)
-    assert [str(each.message).partition(";")[0] for each in caught] == [
-        "f(): mode: no enumerator was found for 'quick', so by its place it stands for fast"
-    ]
-    assert (lib.f("quick"), lib.f("~")) == (0, 1)
-
-
-@pytest.mark.parametrize("rest", ["flag = 64, exact = 5001", "exact = fast"], ids=["far", "alias"])
-def test_a_name_that_the_search_missed_never_goes_by_its_place(rest):
+@pytest.mark.parametrize(
+    "enumerators",
+    [
+        "fast, other, exact = 5001",
+        "fast, other, exact = fast",
+        "slow, other, fast = other, exact = slow",
+        "quick, precise",
+    ],
+    ids=["far", "alias", "only aliases", "other names"],
+)
+def test_a_name_that_is_not_found_never_goes_by_its_place(enumerators):
     source = f"""
         #include <dlspan/dlspan.hpp>
-        enum class Mode {{ fast, inexact, {rest} }};
-        DLSPAN_EXPORT_AS("f", "mode in ('fast', 'exact')", [](Mode) {{}});
+        enum class Mode {{ {enumerators} }};
+        DLSPAN_EXPORT_AS("f", "mode in ('exact', 'fast')", [](Mode) {{}});
     """
     with pytest.raises(dlspan.LoadError, match=r"no enumerator was found for 'exact'.*DLSPAN_ENUM"):
         dlspan.compile(source)

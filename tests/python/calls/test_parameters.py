@@ -28,7 +28,7 @@ def echoed(lib, **given):
 
 
 @pytest.mark.parametrize(("edge", "mode"), [("reflect",) * 2, ("wrap",) * 2, ("zero", "constant")])
-def test_choice_reaches_an_enum_by_its_place(lib, edge, mode):
+def test_choice_reaches_an_enum(lib, edge, mode):
     assert lib.shift(X, edge).tolist() == np.pad(X, (1, 0), mode)[:-1].tolist()
 
 
