@@ -57,7 +57,10 @@ Ref iterate(PyObject* self) {
   static constinit const Constant map("builtins", "map");
   static constinit const Constant range("builtins", "range");
   static PyMethodDef row = method<index_view>("__getitem__");
-  return call(map, Ref::own(PyCFunction_New(&row, self)), call(range, to_python(length(self))));
+  // A subclass may have its own __getitem__.
+  const Ref get = Py_IS_TYPE(self, view_type) ? Ref::own(PyCFunction_New(&row, self))
+                                              : attribute(self, "__getitem__");
+  return call(map, get, call(range, to_python(length(self))));
 }
 
 Ref reshape_view(PyObject* self, const Arguments& arguments) {

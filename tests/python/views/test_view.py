@@ -89,6 +89,14 @@ def test_view_can_be_subclassed():
     assert type(Labelled.from_dlpack(view)) is type(Labelled.from_buffer(view, 1)) is Labelled
 
 
+def test_iterating_a_subclass_calls_its_getitem():
+    class Indices(StridedMemoryView):
+        def __getitem__(self, index):
+            return index
+
+    assert list(Indices(b"abc")) == [0, 1, 2]
+
+
 def test_subclass_that_overrides_dlpack_is_not_bypassed():
     class Reversing(StridedMemoryView):
         def __dlpack__(self, **options):
