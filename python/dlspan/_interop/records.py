@@ -27,20 +27,21 @@ def _described(dtype: Any) -> tuple[int, list[object]]:
 
 
 def _inner_names(dtype: Any) -> list[object]:
-    found: list[object] = []
-    for field in dtype.fields.values():
-        inner = field[0]
-        while inner.subdtype is not None:
-            inner = inner.base
-        if inner.names is not None:
-            found += inner.names, _inner_names(inner)
-    return found
+    elements = (_element_and_shape(field[0])[0] for field in dtype.fields.values())
+    return [(each.names, _inner_names(each)) for each in elements if each.names is not None]
+
+
+def _element_and_shape(dtype: Any) -> tuple[Any, tuple[int, ...]]:
+    """A field may be an array, and even an array of arrays."""
+    shape = ()
+    while dtype.subdtype is not None:
+        dtype, shape = dtype.base, shape + dtype.shape
+    return dtype, shape
 
 
 def _field(name: str, dtype: Any, offset: int) -> tuple[Any, ...]:
-    np, shape = numpy(), ()
-    while dtype.subdtype is not None:
-        dtype, shape = dtype.base, shape + dtype.shape
+    np = numpy()
+    dtype, shape = _element_and_shape(dtype)
     if dtype.hasobject:
         raise BufferError(f"the field {name!r} holds Python's objects; copy the other fields")
     if dtype.names is not None:

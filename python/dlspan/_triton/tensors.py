@@ -104,11 +104,10 @@ class Loan:
         for each in self._tensors:
             if (kept := each()) is not None:
                 kept.set_()
-        while self._storages:
+        for storage in self._storages:
             # PyTorch does the same to the outputs of a CUDA graph that is replayed.
-            revoke = sys.modules["torch"]._C._set_storage_data_ptr_access_error_msg
-            revoke(self._storages[-1]._cdata, _REVOKED)
-            self._storages.pop()
+            sys.modules["torch"]._C._set_storage_data_ptr_access_error_msg(storage._cdata, _REVOKED)
+        self._storages.clear()
 
 
 def reading_guard() -> contextlib.AbstractContextManager[object]:

@@ -29,7 +29,7 @@ def explain(tensor: torch.Tensor) -> str | None:
     with no_hooks():
         if tensor.is_nested:
             return "a nested tensor has no single shape; pass x.to_padded_tensor(0)"
-        if _is_wrapper(tensor):
+        if is_wrapper(tensor):
             return (
                 f"a {type(tensor).__name__} defines __torch_dispatch__, so its values are not "
                 "simply in memory; pass the plain tensor that it stands for"
@@ -78,7 +78,7 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
 
 def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     """A tensor like `tensor` that has the version counter of `source`."""
-    if _is_wrapper(source):
+    if is_wrapper(source):
         return tensor
     with _unwatched(source):
         _borrow_storage(source, tensor)
@@ -113,12 +113,12 @@ def _borrow_storage(source: torch.Tensor, tensor: torch.Tensor) -> None:
         tensor.set_(storage, offset, tensor.shape, tensor.stride())
 
 
-def _is_wrapper(tensor: torch.Tensor) -> bool:
+def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:
-    return not _is_wrapper(tensor) and is_copy_on_write(tensor)
+    return not is_wrapper(tensor) and is_copy_on_write(tensor)
 
 
 def to_capsule(tensor: torch.Tensor) -> object:

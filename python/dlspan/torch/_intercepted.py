@@ -27,7 +27,7 @@ from dlspan._kernel.options import (
     options_of,
     remedy,
 )
-from dlspan.torch._exchange import has_tangent
+from dlspan.torch._exchange import has_tangent, is_wrapper
 from dlspan.torch._operands import TorchOperands, tensors_in
 from dlspan.torch._private import is_tracing, is_transformed, no_hooks, profile
 from dlspan.torch._recording import Recording
@@ -168,6 +168,5 @@ def _stands_in(value: object) -> bool:
         return any(map(_stands_in, value))
     if not isinstance(value, torch.Tensor):
         return isinstance(value, torch.fx.Proxy)
-    is_wrapper = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     with no_hooks():
-        return is_wrapper or is_transformed(value) or value.is_meta
+        return is_wrapper(value) or is_transformed(value) or value.is_meta

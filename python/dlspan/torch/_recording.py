@@ -16,7 +16,6 @@ from dlspan._kernel.options import DECLINES, GRADIENT, REALIGNS, STAND_IN, TANGE
 from dlspan.torch._autograd import Recorder
 from dlspan.torch._derivative import Derivative
 from dlspan.torch._opaque import Opaque
-from dlspan.torch._operands import tensors_in
 from dlspan.torch._private import (
     OpOverload,
     any_requires_grad,
@@ -97,7 +96,5 @@ class Autograd:
         if result is not NotImplemented:
             return result
         results = self.overload.redispatch(below_versions(keys), *args, **kwargs)
-        # The kernel bumps the versions of what it is given, which may not be these.
-        given = self.schema.bind(args, kwargs)
-        torch.autograd.graph.increment_version(tensors_in(map(given.get, self.schema.written)))
+        self.schema.mark_written(self.schema.bind(args, kwargs))
         return results

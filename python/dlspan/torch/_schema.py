@@ -100,6 +100,10 @@ class Schema:
                 arguments[name] = default
         return arguments
 
+    def mark_written(self, arguments: dict[str, Any]) -> None:
+        """The kernel bumps the versions of what it is given, which may only be parts of these."""
+        torch.autograd.graph.increment_version(tensors_in(map(arguments.get, self.written)))
+
     def implementation(self, mode: int) -> Callable[..., Any]:
         """Calls the kernel as the dispatcher does. Most kernels need no Python in between."""
         call, first = direct_call(self.kernel, mode), self.description.overloads[0]

@@ -132,10 +132,14 @@ class Sharding:
         return None
 
 
+def placing_of(dtensor: Any) -> object:
+    """As a key. Meshes of other process groups may be equal, so the answer must hold the mesh."""
+    return dtensor.placements, id(dtensor.device_mesh)
+
+
 def _kind_with_placements(value: Any) -> object:
-    # Meshes of other process groups may be equal. A Split holds its own, so the id stays taken.
-    mesh = getattr(value, "device_mesh", None) if isinstance(value, torch.Tensor) else None
-    return kind_of(value) if mesh is None else (kind_of(value), id(mesh), value.placements)
+    is_spread = isinstance(value, torch.Tensor) and hasattr(value, "device_mesh")
+    return (kind_of(value), placing_of(value)) if is_spread else kind_of(value)
 
 
 class Split:
@@ -202,9 +206,8 @@ class Split:
         if not self.remembers:
             return self.spread(value, name)
         key = name, value.shape, value.stride(), value.dtype, value.device
-        return (self.spreaders.get(key) or self.spreaders.add(key, self.spreader(value, name)))(
-            value
-        )
+        spread = self.spreaders.get(key) or self.spreaders.add(key, self.spreader(value, name))
+        return spread(value)
 
     def spreader(self, value: torch.Tensor, name: str) -> Callable[[torch.Tensor], Any]:
         if value.device.type != self.mesh.device_type:  # `from_local` may move it.

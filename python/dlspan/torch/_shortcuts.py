@@ -27,9 +27,10 @@ from dlspan._kernel.signature import results_of
 from dlspan.torch._bridge import Bridge
 from dlspan.torch._memo import Answers, unchecked_numbers
 from dlspan.torch._operands import OPERANDS, tensors_in
+from dlspan.torch._operator import Operator
 from dlspan.torch._private import has_function_mode, has_sharding_rule, is_transforming, local_part
 from dlspan.torch._schema import map_tensors
-from dlspan.torch._sharding import dtensor_class
+from dlspan.torch._sharding import Split, dtensor_class, placing_of
 
 #: It takes a call's positional and keyword arguments, and may decline with NotImplemented.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -92,8 +93,7 @@ def _kind(value: Any, is_item: bool = False) -> object:
     if cls in _VALUES:
         return cls, value
     if cls is dtensor_class():
-        # Meshes of other process groups may be equal. A shortcut holds its own, so the id is taken.
-        return value.shape, value.dtype, value.placements, id(value.device_mesh)
+        return value.shape, value.dtype, placing_of(value)
     if issubclass(cls, torch.Tensor):
         return cls
     if cls in (list, tuple) and len(value) <= _LONGEST_LIST and not is_item:
@@ -159,49 +159,56 @@ def _on_shards(bridge: Bridge, mode: int, given: dict[str, Any]) -> Shortcut | N
     _, arguments = bridge.kernel._resolve(OPERANDS, mode, **given)
     filler = bridge.filler(arguments)
     filler.prepare()
-    overload, schema = filler.overload, filler.definition.schema
+    schema = filler.definition.schema
     # The operator checks that a tensor which the function returns shares no memory.
     if any(each.kind == "tensor" for each in bridge.description.overloads[0].results):
         return None
     if not filler.sharding.is_in_use or (mode & GRADIENT and schema.written):
         return None
-    if has_sharding_rule(overload):
+    if has_sharding_rule(filler.overload):
         return None
     split = filler.sharding.split_for(schema.bind(*bridge.arranged(arguments)[:2]))
-    if not split.moves_nothing:
-        return None
-    # A local part may itself stand for another tensor.
-    call = bridge.direct_call(mode & COPIES | REALIGNS | STAND_IN | SUBCLASS)
-    names, dtensor = tuple(results_of(bridge.kernel)), split.cls
-    if schema.written:
-        call = functools.partial(_without_grad, call)
+    return _LocalCall(bridge, filler, mode, split).call if split.moves_nothing else None
 
-    def local(value: Any) -> Any:
-        if type(value) is dtensor:
-            return local_part(value)
-        return [*map(local, value)] if type(value) in (list, tuple) else value
 
-    def run(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        result = call(*map(local, args), **{name: local(x) for name, x in kwargs.items()})
+class _LocalCall:
+    """A kind of call on DTensors that the kernel makes on their local parts."""
+
+    def __init__(self, bridge: Bridge, filler: Operator, mode: int, split: Split) -> None:
+        self._bridge, self._filler, self._mode, self._split = bridge, filler, mode, split
+        self._overload, self._schema = filler.overload, filler.definition.schema
+        self._names = tuple(results_of(bridge.kernel))
+        # A local part may itself stand for another tensor.
+        self._kernel = bridge.direct_call(mode & COPIES | REALIGNS | STAND_IN | SUBCLASS)
+        if self._schema.written:
+            self._kernel = functools.partial(_without_grad, self._kernel)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if has_sharding_rule(self._overload):  # One may be registered at any time.
+            return NotImplemented
+        if not self._mode & GRADIENT:
+            return self._run(args, kwargs)
+        _, arguments = self._bridge.kernel._resolve(OPERANDS, self._mode, *args, **kwargs)
+        resolved = self._bridge.arranged(arguments)[:2]
+        recording = self._filler.autograd.recording
+        return recording.record(lambda *_, **__: self._run(*resolved), arguments)
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        bridge, schema, local, whole = self._bridge, self._schema, self._local, self._split.whole
+        result = self._kernel(*map(local, args), **{name: local(x) for name, x in kwargs.items()})
         if schema.written:
-            written = map(bridge.by_name(args, kwargs).get, schema.written)
-            torch.autograd.graph.increment_version(tensors_in(written))
+            schema.mark_written(bridge.by_name(args, kwargs))
         return bridge.pack(
             [
-                kwargs[name] if name in schema.filled else map_tensors(split.whole, each, name)
-                for name, each in zip(names, bridge.unpack(result), strict=True)
+                kwargs[name] if name in schema.filled else map_tensors(whole, each, name)
+                for name, each in zip(self._names, bridge.unpack(result), strict=True)
             ]
         )
 
-    def record(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        _, arguments = bridge.kernel._resolve(OPERANDS, mode, *args, **kwargs)
-        resolved = bridge.arranged(arguments)[:2]
-        return filler.autograd.recording.record(lambda *_, **__: run(*resolved), arguments)
-
-    make = record if mode & GRADIENT else run
-    return lambda args, kwargs: (
-        NotImplemented if has_sharding_rule(overload) else make(args, kwargs)
-    )
+    def _local(self, value: Any) -> Any:
+        if type(value) is self._split.cls:
+            return local_part(value)
+        return [*map(self._local, value)] if type(value) in (list, tuple) else value
 
 
 def _without_grad(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
