@@ -110,7 +110,7 @@ TEST(Scratch, IsAPlainOutputAtTheEnd) {
 TEST(Choices, FitTheirParameter) {
   EXPECT_EQ(fault("m: str in ('wrap', \"reflect\",) = 'wrap'", takes<Mode>), "");
   EXPECT_EQ(fault("m in ('a', 'b')", takes<Holder<int>::Unused>), "");
-  EXPECT_TRUE(says(fault("m", takes<Mode>), "name its values in order", "m"));
+  EXPECT_TRUE(says(fault("m", takes<Mode>), "name its enumerators", "m"));
   EXPECT_TRUE(says(fault("m in ()", takes<Mode>), "expected a quoted string", ")"));
   EXPECT_TRUE(says(fault("m in ('a', 'a')", takes<Text>), "a choice twice", "'a')"));
   EXPECT_TRUE(says(fault("m in ('+', '-', '*')", takes<Mode>), "no enumerator was found", "'*')"));
@@ -163,7 +163,7 @@ std::string refusal(const Arguments&... arguments) try {
 TEST(CallFromCpp, PassesChoicesListsAndComplexNumbers) {
   EXPECT_TRUE(call_repeat(Mode::wrap).get<bool>());
   EXPECT_FALSE(call_repeat("reflect").get<bool>());
-  EXPECT_EQ(call_repeat("wrap", Mode::reflect).get<std::string>(1), "a");
+  EXPECT_EQ(call_repeat("wrap", Holder<int>::Unused::a).get<std::string>(1), "a");
   EXPECT_EQ(call_repeat("wrap").get<Reals>(2), Reals{0.5});
   EXPECT_EQ(call_repeat("wrap", "a", std::vector{1.5F, 2.F}).get<Reals>(2), (Reals{1.5, 2}));
   EXPECT_EQ(call_repeat("wrap", "a", std::array{3, 4}).get<Reals>(2), (Reals{3, 4}));
