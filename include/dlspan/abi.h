@@ -164,6 +164,7 @@ typedef struct DlsEnum {
   uint32_t count;
   const char* names;  ///< One after another, each followed by a NUL.
   const int64_t* values;
+  uint8_t is_listed;  ///< Its author gave these names, so no choice goes by its place.
 } DlsEnum;
 
 /// DlsValue::size of an optional that holds nothing.

@@ -43,6 +43,9 @@ struct DlspanEnumerators {
   char names[Letters + 1]{};
 };
 
+template <class Enum>
+concept dlspan_is_listed = requires(DlspanEnum<Enum>* tag) { dlspan_enum(tag); };
+
 }  // namespace dlspan
 
 namespace dlspan::detail {
@@ -158,7 +161,7 @@ constexpr auto list_enumerators(const DlspanEnumerator (&items)[Count]) {
 
 template <class Enum>
 constexpr auto find_enumerators() {
-  if constexpr (requires(DlspanEnum<Enum>* tag) { dlspan_enum(tag); }) {
+  if constexpr (dlspan_is_listed<Enum>) {
     return dlspan_enum(static_cast<DlspanEnum<Enum>*>(nullptr));
   } else {
     return search_enumerators<Enum>(std::make_integer_sequence<int, tried_count>{});
@@ -169,7 +172,7 @@ template <class Enum>
 struct DLSPAN_HIDDEN EnumTable {
   static constexpr auto found = find_enumerators<Enum>();
   static constexpr DlsEnum type{sizeof(DlsEnum), std::uint32_t(found.count), found.names,
-                                found.values};
+                                found.values, dlspan_is_listed<Enum>};
 };
 
 /// For DlsFunction::enums: the enum that T is, or is an optional of; else null.
@@ -211,6 +214,8 @@ struct ChoiceParameter<T> {
         DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_NAME, __VA_ARGS__))>(                       \
         {DLSPAN_DETAIL_EACH(DLSPAN_DETAIL_ENUMERATOR, __VA_ARGS__)});                \
   }                                                                                  \
-  static_assert(true)
+  static_assert(                                                                     \
+      ::dlspan::dlspan_is_listed<type>,                                              \
+      "put DLSPAN_ENUM before the exports, in the enum's own namespace or in the global one")
 
 #include <dlspan/macros/end.h>

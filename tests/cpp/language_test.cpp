@@ -107,15 +107,33 @@ TEST(Scratch, IsAPlainOutputAtTheEnd) {
   EXPECT_TRUE(says(fault("x[n] -> w[n] scratch where size(w) > 0", takes<In, Out>), "is scratch"));
 }
 
+enum class Norm { inf, neg_inf };
+enum class Shape { k2D, kMeans, v10 };
+enum class Sign { plus, minus };
+DLSPAN_ENUM(Sign, plus = "-", minus);
+
+TEST(Choices, NeverGuessAnEnumerator) {
+  const auto lacks = [](const std::string& message, const char* choice) {
+    return says(message, concat("no enumerator was found for '", choice, "'"));
+  };
+  EXPECT_EQ(fault("m in ('2d', 'kmeans', 'v1.0')", takes<Shape>), "");
+  EXPECT_EQ(fault("m in ('reflect!', '')", takes<Mode>), "");
+  EXPECT_TRUE(lacks(fault("m in ('wrap', '+')", takes<Mode>), "+"));
+  EXPECT_TRUE(lacks(fault("m in ('größe')", takes<Mode>), "größe"));
+  EXPECT_TRUE(lacks(fault("m in ('wrap (fast)')", takes<Mode>), "wrap (fast)"));
+  EXPECT_TRUE(lacks(fault("m in ('inf', '-inf')", takes<Norm>), "-inf"));
+  EXPECT_TRUE(lacks(fault("m in ('v10', 'v1.0')", takes<Shape>), "v1.0"));
+  EXPECT_TRUE(lacks(fault("m in ('-', '+')", takes<Sign>), "+"));
+}
+
 TEST(Choices, FitTheirParameter) {
   EXPECT_EQ(fault("m: str in ('wrap', \"reflect\",) = 'wrap'", takes<Mode>), "");
   EXPECT_EQ(fault("m in ('a', 'b')", takes<Holder<int>::Unused>), "");
   EXPECT_TRUE(says(fault("m", takes<Mode>), "name its enumerators", "m"));
   EXPECT_TRUE(says(fault("m in ()", takes<Mode>), "expected a quoted string", ")"));
   EXPECT_TRUE(says(fault("m in ('a', 'a')", takes<Text>), "a choice twice", "'a')"));
-  EXPECT_TRUE(says(fault("m in ('+', '-', '*')", takes<Mode>), "no enumerator was found", "'*')"));
-  EXPECT_TRUE(says(fault("m in ('wrap', '+')", takes<Mode>), "no enumerator was found for '+'"));
-  EXPECT_TRUE(says(fault("m in ('größe')", takes<Mode>), "no enumerator was found"));
+  EXPECT_TRUE(says(fault("m in ('+', '-', '*')", takes<Mode>), "no enumerator was found",
+                   "'+', '-', '*')"));
   EXPECT_TRUE(says(fault("m in ('a', 'b')", takes<Power>), "no enumerator was found for 'a'"));
   EXPECT_TRUE(says(fault("m in ('a')", takes<int>), "only an enum or a string", "'a')"));
   EXPECT_TRUE(says(fault("m in ('a', 'b') = 'c'", takes<Text>), "must be 'a' or 'b'"));
@@ -182,6 +200,17 @@ TEST(CallFromCpp, BindsAnEnumToEachListOfChoicesAgainAndAgain) {
   EXPECT_EQ(both(Mode::reflect, Mode::wrap).get<std::string>(), "reflect wrap");
   EXPECT_EQ(both(Power::one, Power::one).get<std::string>(), "wrap wrap");
   EXPECT_THROW(both(Holder<int>::Unused::a, Mode::wrap), Error);
+}
+
+DLSPAN_EXPORT_AS("signed", "sign in ('minus', '-')", [](Sign sign) { return int(sign); });
+DLSPAN_EXPORT_AS("by_place", "sign in ('<', '>')", [](Mode mode) { return int(mode); });
+
+TEST(CallFromCpp, AnEnumGoesByPlaceOnlyIfTheKernelsDoes) {
+  enum class Own { minus, plus };
+  const LoadedLibrary library(*dlspan_library());
+  EXPECT_EQ(library["by_place"](Own::plus).get<int>(), 1);
+  EXPECT_EQ(library["signed"](Own::minus).get<int>(), int(Sign::minus));
+  EXPECT_THROW(library["signed"](Own::plus), Error);
 }
 
 TEST(CallFromCpp, RefusesAsPythonDoes) {

@@ -135,7 +135,7 @@ std::string problem_with_callbacks(const DlsFunction& function) {
 std::string problem_with_enums(const DlsFunction& function) {
   for (int i = 0; i < function.parameter_count; ++i) {
     const DlsEnum* type = enum_at(function, i);
-    if (type != nullptr && (type->size < offsetof(DlsEnum, values) + sizeof(void*) ||
+    if (type != nullptr && (type->size < offsetof(DlsEnum, is_listed) + 1 ||
                             type->names == nullptr || type->values == nullptr)) {
       return "a DlsEnum is incomplete";
     }

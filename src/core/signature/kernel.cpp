@@ -191,6 +191,10 @@ class Builder {
   void add_parameter(int index) {
     const Entry& entry = entries_[index];
     const DlsType& type = kernel_.plans[0].type(index);
+    if (kernel_.accessor != 0 && type.kind == DLS_KIND_CHOICE) {
+      fail_at(entry.name, "a property has no choices, and so cannot take an enum; take a string, ",
+              "or export a method");
+    }
     for (const Plan& plan : kernel_.plans) {
       check_agreement(entry, type, plan.type(index));
       check_brackets(entry, plan.type(index));

@@ -16,6 +16,7 @@ struct Options {};
 struct Element {};
 struct Columns : std::vector<float> { enum { IsRowMajor = 0, IsVectorAtCompileTime = 0 }; };
 struct Cube : std::vector<float> { int* shape(); };
+enum class Mode { fast };
 struct Named { const char* name; };
 """
 MISTAKES = {
@@ -27,6 +28,7 @@ MISTAKES = {
     "reads by rows": "auto f(Context& ctx) { return ctx.adopt(Columns{}, 2, 3); }",
     "does not tell": "auto g(Context& ctx) { return ctx.adopt(Cube{}, 2, 3, 4); }",
     "a record's field is": "DLSPAN_RECORD(Named, name); auto h = dlspan::dtype_of<Named>;",
+    "in the enum's own namespace": "namespace other { DLSPAN_ENUM(Mode, fast); }",
     "takes_safe_or_same_kind": 'auto i = dlspan::convert("unsafe");',
 }
 

@@ -126,3 +126,15 @@ def test_mistake_is_one_compile_error_that_names_the_cause(tmp_path):
     errors = [line for line in output.splitlines() if "error:" in line]
     assert [sum(cause in line for line in errors) for cause in causes.values()] == [1, 1, 1]
     assert len(errors) == 3
+
+
+def test_a_setter_of_an_enum_gets_advice_that_works():
+    source = """
+        #include <dlspan/dlspan.hpp>
+        enum class Mode { fast };
+        struct Plan {};
+        DLSPAN_CLASS(Plan);
+        DLSPAN_PROPERTY("Plan.mode", [](const Plan&) { return 0; }, [](Plan&, Mode) {});
+    """
+    with pytest.raises(dlspan.LoadError, match="cannot take an enum; take a string"):
+        dlspan.compile(source)
