@@ -54,6 +54,10 @@ class Framework {
     return wrap(std::move(tensor), ready);
   }
 
+  /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
+  /// other's.
+  [[nodiscard]] virtual Ref share_version(Ref array, PyObject* /*source*/) const { return array; }
+
   /// What `wrap` was given, if this tensor of the framework's has its memory from there. Or null.
   [[nodiscard]] virtual const DlsManagedTensor* managed_behind(PyObject* /*tensor*/) const {
     return nullptr;
@@ -77,6 +81,9 @@ class Framework {
 
   /// Whether autograd is recording this tensor of the framework's, backward or forward.
   [[nodiscard]] virtual bool is_recorded(PyObject* /*tensor*/) const { return false; }
+
+  /// Whether autograd has recorded a write to a tensor from `wrap`.
+  [[nodiscard]] virtual bool has_history(PyObject* /*tensor*/) const { return false; }
 
   /// If its reader `tracks_writes`: a tensor whose writes count as this one's, but that holds
   /// neither its attributes nor its history.

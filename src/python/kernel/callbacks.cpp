@@ -66,6 +66,8 @@ Ref number_returned(PyObject* object) {
   return item && to_integer(attribute(object, "ndim")) == 0 ? call(item) : Ref::borrow(object);
 }
 
+/// The two kinds are apart, so that one of numbers saves no registers for the other.
+template <bool TakesSpans>
 class PythonCallback final : public CallbackTarget {
  public:
   PythonCallback(PyObject* callable, const Plan::Callback& declared, PythonCaller& caller,
@@ -75,8 +77,7 @@ class PythonCallback final : public CallbackTarget {
         name_(caller.current_call().kernel.parameters[declared.parameter].name),
         caller_(caller),
         releases_gil_(releases_gil),
-        takes_spans_(std::ranges::any_of(type_.parameters, holds_tensors)),
-        loans_(takes_spans_ ? type_.parameters.size() : 0) {}
+        loans_(TakesSpans ? type_.parameters.size() : 0) {}
 
   void call(const DlsValue* arguments, DlsValue& result) override {
     if (this_thread() != calling_thread_) return call_on_other_thread(arguments, result);
@@ -101,7 +102,7 @@ class PythonCallback final : public CallbackTarget {
   }
 
   [[gnu::always_inline]] void call_with_gil(const DlsValue* arguments, DlsValue& result) {
-    const Ref returned = takes_spans_ ? pass_spans(arguments) : pass_numbers(arguments);
+    const Ref returned = TakesSpans ? pass_spans(arguments) : pass_numbers(arguments);
     if (!type_.results.empty() && !read_plain_result(returned, result)) {
       read_result(returned, result);
     }
@@ -138,7 +139,7 @@ class PythonCallback final : public CallbackTarget {
   [[gnu::always_inline]] Ref pass_spans(const DlsValue* arguments, Loan* loans) const {
     const std::size_t count = type_.parameters.size();
     CallableArguments objects;
-    bool writes = false;
+    bool takes_back = false;
     for (std::size_t i = 0; i < count; ++i) {
       const DlsType& type = type_.parameters[i];
       if (type.kind != DLS_KIND_TENSOR) {
@@ -148,18 +149,29 @@ class PythonCallback final : public CallbackTarget {
       try {
         caller_.environment->lent_arrays->lend(passed_tensor(arguments[i], type), loans[i]);
       } catch (const std::exception&) {
-        rethrow_at(concat(name_, ": argument ", i + 1));
+        rethrow_at_argument(i);
       }
       objects.add(loans[i].array);
-      writes |= has(type, DLS_TYPE_WRITABLE);
+      takes_back |= has(type, DLS_TYPE_WRITABLE) || loans[i].tracker != nullptr;
     }
     Ref returned = objects.pass_to(callable_);
-    for (std::size_t i = 0; writes && i < count; ++i) {
-      const DlsType& type = type_.parameters[i];
-      if (!has(type, DLS_TYPE_WRITABLE)) continue;
-      LentArrays::take_back(passed_tensor(arguments[i], type), loans[i]);
-    }
+    if (takes_back) take_back(arguments, loans);
     return returned;
+  }
+
+  [[gnu::noinline]] void take_back(const DlsValue* arguments, const Loan* loans) const {
+    for (std::size_t i = 0; i < type_.parameters.size(); ++i) {
+      if (type_.parameters[i].kind != DLS_KIND_TENSOR) continue;
+      try {
+        LentArrays::take_back(passed_tensor(arguments[i], type_.parameters[i]), loans[i]);
+      } catch (const std::exception&) {
+        rethrow_at_argument(i);
+      }
+    }
+  }
+
+  [[noreturn, gnu::cold]] void rethrow_at_argument(std::size_t index) const {
+    rethrow_at(concat(name_, ": argument ", index + 1));
   }
 
   [[gnu::always_inline]] bool read_plain_result(PyObject* returned, DlsValue& result) const {
@@ -189,7 +201,6 @@ class PythonCallback final : public CallbackTarget {
   const void* const calling_thread_ = this_thread();
   PyThreadState* const thread_state_ = PyThreadState_Get();
   const bool releases_gil_;
-  const bool takes_spans_;
   bool are_loans_out_ = false;
   std::vector<Loan> loans_;  // by parameter
 };
@@ -222,7 +233,9 @@ CallbackTarget& target_for(const Plan::Callback& declared, PythonCaller& caller,
   if (environment.lent_arrays == nullptr)
     environment.lent_arrays = &call.arena.make<LentArrays>(caller);
   environment.stays_on_thread = !releases_gil;
-  return call.arena.make<PythonCallback>(callable, declared, caller, releases_gil);
+  if (std::ranges::any_of(declared.type.parameters, holds_tensors))
+    return call.arena.make<PythonCallback<true>>(callable, declared, caller, releases_gil);
+  return call.arena.make<PythonCallback<false>>(callable, declared, caller, releases_gil);
 }
 
 }  // namespace

@@ -7,10 +7,25 @@
 #include "core/tensor/record.hpp"
 #include "core/tensor/validate.hpp"
 #include "python/cpython/gil.hpp"
+#include "python/interop/registry.hpp"
 #include "python/kernel/keeping.hpp"
 #include "python/kernel/source.hpp"
 
 namespace dlspan::python {
+namespace {
+
+LentArrays::Held held_of(const Operand& tensor) {
+  LentArrays::Held held{std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
+                        tensor.readonly};
+  if (tensor.is_new) return held;
+  const auto& argument = static_cast<const Reading&>(tensor);
+  held.framework = argument.framework();
+  if (argument.reader->tracks_writes && !argument.rule->written)
+    held.unwritten = Ref::borrow(argument.object);
+  return held;
+}
+
+}  // namespace
 
 LentArrays::LentArrays(const PythonCaller& caller)
     : caller_(caller), framework_(caller.framework_for(false)) {
@@ -19,10 +34,7 @@ LentArrays::LentArrays(const PythonCaller& caller)
     const Operand& tensor = operand_of(value);
     if (tensor.device != cpu || tensor.size() == 0) return;
     try {
-      tensors_.push_back(
-          {std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
-           tensor.readonly,
-           tensor.is_new ? nullptr : static_cast<const Reading&>(tensor).framework()});
+      tensors_.push_back(held_of(tensor));
     } catch (const std::exception&) {
       rethrow_at(place_of(call.kernel, parameter, -1));
     }
@@ -112,9 +124,22 @@ void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
   }
   Owned owned = manage(shown, loan.memory.owner);
   loan.array = caller_.wrap(owned, framework);
+  // A graph that saves the array then notices a later write to the argument.
+  if (loan.memory.unwritten && loan.memory.framework == &framework)
+    loan.array = framework.share_version(std::move(loan.array), loan.memory.unwritten);
+  const Reader& reader = reader_for(Py_TYPE(loan.array.get()));
+  loan.tracker = reader.tracks_writes ? &reader : nullptr;
 }
 
 void LentArrays::take_back(const TensorRef& span, const Loan& loan) {
+  // The kernel may write next, under a graph that has saved the array.
+  if (loan.tracker != nullptr && !loan.is_copy && !loan.memory.unwritten)
+    loan.tracker->mark_written(loan.array, nullptr);
+  if (span.readonly) return;
+  if (loan.tracker != nullptr && loan.framework->has_history(loan.array)) {
+    fail(DLS_VALUE_ERROR, "autograd has recorded a write to it, and would not see the kernel use ",
+         "the values; write x.detach() if it needs no gradient through the kernel");
+  }
   if (loan.is_copy && loan.is_row_major) {
     std::memcpy(span.data, loan.shown.data, loan.memory.bytes.end - loan.memory.bytes.begin);
   } else if (loan.is_copy) {

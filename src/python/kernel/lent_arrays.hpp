@@ -26,6 +26,7 @@ class LentArrays {
     ByteRange bytes{};
     bool readonly = false;
     const Framework* framework = nullptr;  ///< Of an argument.
+    Ref unwritten{};  ///< An argument that has a version, if the kernel only reads it.
   };
 
   /// An array for one parameter. It serves again if the callback has not kept it.
@@ -33,6 +34,7 @@ class LentArrays {
     Ref array;
     Held memory;
     const Framework* framework = nullptr;
+    const Reader* tracker = nullptr;  ///< The array's reader, if that `tracks_writes`.
     bool is_copy = false;
     TensorRef shown{};               ///< What the array is over.
     TensorRef span{};                ///< What it was made for.
@@ -53,7 +55,8 @@ class LentArrays {
     if (!loan.array || !is_alike(span, loan.span) || !lend_again(span, loan)) lend_anew(span, loan);
   }
 
-  /// Brings back what the callback wrote, for a span that is not read-only.
+  /// For when the callback has returned, if the span is writable or the loan has a `tracker`. It
+  /// brings back what the callback wrote, and throws a ValueError if that would lose a gradient.
   static void take_back(const TensorRef& span, const Loan& loan);
 
  private:

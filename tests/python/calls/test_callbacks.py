@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import dlspan
 from dlspan._cli.stubs import stubs
@@ -113,6 +114,49 @@ def test_a_result_that_autograd_records_is_refused(lib):
         lib.map(torch.from_numpy(X), lambda x: weight * x)
     with torch.no_grad():
         assert lib.map(X, lambda _: weight).tolist() == [2] * len(X)
+
+
+def test_a_write_that_autograd_records_is_refused(lib):
+    weight, x = torch.tensor(2.0, requires_grad=True), torch.from_numpy(X)
+    refusal = r"f: argument 1: autograd has recorded a write .* x\.detach\(\)"
+    with pytest.raises(ValueError, match=refusal):
+        lib.update_output(x, lambda y: y.mul_(weight))
+    with pytest.raises(ValueError, match=refusal):
+        lib.update_stack(lambda y: y[1:].copy_(weight), like="torch")
+    with forward_ad.dual_level(), pytest.raises(ValueError, match=refusal):
+        lib.update_output(x, lambda y: y.mul_(forward_ad.make_dual(x, x)))
+    with torch.no_grad():
+        assert torch.equal(lib.update_output(x, lambda y: y.mul_(weight)), 2 * x)
+
+
+def test_a_callback_may_take_a_gradient_step(lib):
+    def step(y):
+        (gradient,) = torch.autograd.grad((y.requires_grad_() ** 2).sum(), y)
+        y.detach().sub_(gradient / 4)
+
+    assert lib.update_output(torch.from_numpy(X), step).tolist() == (X / 2).tolist()
+
+
+def test_a_graph_from_a_callback_is_right_or_raises(lib):
+    weight, x = torch.ones(4, dtype=torch.float64, requires_grad=True), torch.tensor(X).view(3, 4)
+
+    def graph_from(run):
+        terms = []
+        run(lambda row: terms.append(row @ weight) or 0)
+        return sum(terms)
+
+    def gradient(loss):
+        return torch.autograd.grad(loss, weight, retain_graph=True)[0].tolist()
+
+    of_copies = graph_from(lambda f: lib.visit(MEMORY["stack"], f, like="torch"))
+    assert gradient(of_copies) == [3, 6, 9, 12]
+    of_argument = graph_from(lambda f: lib.map_rows(x, f))
+    assert gradient(of_argument) == x.sum(0).tolist()
+    of_output = graph_from(lambda f: lib.update_output(x[0], f))
+    x.mul_(5)
+    for stale in of_argument, of_output:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            gradient(stale)
 
 
 def test_a_kernel_cannot_swallow_an_exception(lib):

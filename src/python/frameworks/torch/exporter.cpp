@@ -3,6 +3,7 @@
 #include "core/tensor/record.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/torch/autograd.hpp"
+#include "python/frameworks/torch/layout.hpp"
 #include "python/frameworks/torch/threads.hpp"
 #include "python/frameworks/torch/torch.hpp"
 #include "python/interop/capsule.hpp"
@@ -20,7 +21,7 @@ constinit const Constant as_strided("torch", "Tensor.as_strided");
 constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
-constinit const Hook share_version("torch_share_version");
+constinit const Hook share_version_publicly("torch_share_version");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -31,6 +32,16 @@ bool is_left_alone(PyObject* tensor) {
   constexpr ModeMask meddling =
       dispatch_mode::tracer | dispatch_mode::stand_in | dispatch_mode::subclass;
   return reader_for(Py_TYPE(tensor)).active_modes({&tensor, 1}, meddling) == 0;
+}
+
+/// False if only PyTorch's public interface could tell.
+bool has_resizable_storage(PyObject* tensor) {
+  static constinit const Constant resizable("torch", "UntypedStorage.resizable");
+  const TorchLayout* layout = TorchLayout::found();
+  RawTensor seen;
+  const Ref storage =
+      layout != nullptr && layout->peek(tensor, seen) ? layout->storage_object(tensor) : Ref();
+  return storage && is_true(call(resizable, storage));
 }
 
 class TorchFramework final : public Framework {
@@ -80,14 +91,34 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] Ref wrap_tracked(Owned tensor, const StreamRef& ready,
                                  const Tracking& tracking) const override {
-    const Ref array = wrap(std::move(tensor), ready);
-    return tracking.tensor != nullptr ? call(share_version, tracking.tensor, array) : array;
+    Ref array = wrap(std::move(tensor), ready);
+    if (tracking.tensor == nullptr) return array;
+    // The public way also keeps the storages that dlspan makes from forming a chain.
+    return has_resizable_storage(tracking.tensor)
+               ? share_version(std::move(array), tracking.tensor)
+               : call(share_version_publicly, tracking.tensor, array);
+  }
+
+  [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {
+    const TorchLayout* layout = TorchLayout::found();
+    if (layout != nullptr && is_left_alone(source)) {
+      const Ref donor = detach(source);
+      if (Py_IS_TYPE(donor.get(), as_type(tensor_type)) &&
+          layout->pass_counter(source, donor, array))
+        return array;
+    }
+    return call(share_version_publicly, source, array);
   }
 
   [[nodiscard]] Writes writes() const override { return Writes::always; }
 
   [[nodiscard]] bool is_recorded(PyObject* tensor) const override {
     return is_recording_grad(tensor) || has_tangent(tensor);
+  }
+
+  [[nodiscard]] bool has_history(PyObject* tensor) const override {
+    return (is_recording_grad(tensor) && !is_true(attribute(tensor, "is_leaf"))) ||
+           has_tangent(tensor);
   }
 
   [[nodiscard]] Ref detach(PyObject* tensor) const override { return call(detached, tensor); }

@@ -69,6 +69,19 @@ class TorchLayout {
     return counter;
   }
 
+  /// Gives `to` the version counter of `source`, by trading with `donor`, which shares that and is
+  /// about to go. So no reference is counted. False if it does not share it, or `to` has none.
+  bool pass_counter(PyObject* source, PyObject* donor, PyObject* to) const {
+    const auto counter_of = [&](PyObject* each) -> void*& {
+      return *reinterpret_cast<void**>(load<std::byte*>(each, at_.impl) + at_.counter);
+    };
+    void* const shared = counter_of(source);
+    const bool can_trade = shared != nullptr && counter_of(donor) == shared &&
+                           counter_of(to) != nullptr && Py_REFCNT(donor) == 1;
+    if (can_trade) std::swap(counter_of(donor), counter_of(to));
+    return can_trade;
+  }
+
   /// The storage's Python object, for a tensor that `peek` took. Null if PyTorch must be asked.
   Ref storage_object(PyObject* object) const;
 
