@@ -23,6 +23,7 @@ HOMES = {
     # In cloudpickle's copy of a library's class.
     "Class": "_kernel.classes",
     "Property": "_kernel.classes",
+    "_InheritedSetState": "_kernel.classes",
     "_copy_object": "_kernel.classes",
     "_reduce_object": "_kernel.classes",
 }

@@ -110,6 +110,8 @@ def make_class(
         # `__setstate__` makes an object, and so is not what pickle would take it for.
         if key.count(".") == 1 and kernel is not factory.restore:
             members[kernel.__name__] = _member(kernel, factory)
+    if factory.restore is not None and factory.save is not None:
+        members["__setstate__"] = _InheritedSetState()
     if factory.duplicate is not None:
         members["__copy__"] = _copy_object
     # `__copy__` may share what the object owns, so a deep copy prefers the state.
@@ -169,10 +171,32 @@ def _reduce_object(self: Any) -> _Reduced:
         if factory.save._results is None:
             raise
         state = factory.save(self, like="dlspan")  # Its library's `results=` cannot hold it.
-    if not isinstance(state, tuple):
-        state = (state,) if results_of(factory.save) else ()
     # Given the class itself, cloudpickle would make another one like it.
-    return rebuild_object, (factory if _is_exported(cls) else cls, tuple(state)), _attributes(self)
+    maker = factory if _is_exported(cls) else cls
+    return rebuild_object, (maker, _values(factory, state)), _attributes(self)
+
+
+@named_by_pickles
+class _InheritedSetState:
+    """The `__setstate__` that a subclass's own finds through `super()`.
+
+    It hides from pickle, which would pass it a subclass's attributes. It yields to a mixin's.
+    """
+
+    def __get__(self, instance: Any, cls: Any) -> Any:
+        owner = next(each for each in cls.__mro__ if vars(each).get("__setstate__") is self)
+        later: Any = super(owner, cls if instance is None else instance)
+        if hasattr(later, "__setstate__") or inspect.getattr_static(cls, "__setstate__") is self:
+            return later.__setstate__
+        factory = cls.__factory__
+        return lambda state: move_object(factory.restore(*_values(factory, state)), instance, False)
+
+
+def _values(factory: Factory, state: object) -> tuple[Any, ...]:
+    """Of what the library's `__getstate__` returned."""
+    if isinstance(state, tuple):
+        return tuple(state)
+    return (state,) if factory.save is not None and results_of(factory.save) else ()
 
 
 @named_by_pickles

@@ -151,8 +151,9 @@ DlsManagedTensor* Invocation::keep_for_kernel(DlsContext* self, const DlsType* t
       run.arguments_ = new (run.arena_->take<ArgumentIndex>()) ArgumentIndex(*run.call_);
     const Operand* argument = run.arguments_->around(kept);
     if (argument == nullptr) {
-      fail(DLS_VALUE_ERROR, "keep() takes the memory of an argument, and this is none; a Tensor ",
-           "from the context owns its memory already");
+      fail(
+          DLS_VALUE_ERROR, "keep() takes the memory of an argument, and this is none; a Tensor ",
+          "owns its memory already, and one in a shared_ptr is returned by adopt(*tensor, tensor)");
     }
     if (run.bool_copies_ != nullptr && run.bool_copies_->contains(argument)) {
       kept.device = cpu;

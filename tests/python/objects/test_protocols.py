@@ -116,6 +116,33 @@ class OwnGate(LIBRARY.Gate):
         self.passes = state["passes"]
 
 
+class LargerBag(Bag):
+    def __getstate__(self):
+        return super().__getstate__(), "more"
+
+    def __setstate__(self, state):
+        self.items = np.zeros(1)
+        super().__setstate__(state[0])
+        self.note = state[1]
+
+
+class Notes:
+    def __setstate__(self, state):
+        self.note = state["number"]
+
+
+class NotedBag(Bag, Notes):
+    __getstate__ = RestoresItself.__getstate__
+
+
+@clones
+def test_setstate_may_pass_the_state_to_the_base(clone):
+    bag = LargerBag()
+    bag.items = np.arange(2.0)
+    again = clone(bag)
+    assert (again.items.tolist(), again.note, clone(NotedBag()).note) == ([0, 1], "more", 7)
+
+
 @clones
 def test_setstate_may_initialise_the_base(clone):
     gate = OwnGate()
