@@ -88,6 +88,9 @@ struct StringArgument {
   template <std::convertible_to<std::string_view> T>
   explicit StringArgument(const T& given) : text(std::string_view(given)) {}
 
+  template <std::same_as<std::filesystem::path> T>
+  explicit StringArgument(const T& path) : text(path.string()) {}
+
   std::string text;
 };
 
@@ -211,9 +214,10 @@ struct TensorArgument {
   void copy_unusual();
 };
 
-// A string and a span of rank 1 are ranges too, but each is one argument.
+// A string, a path and a span of rank 1 are ranges too, but each is one argument.
 template <class Range, class Item>
 concept range_of = !std::is_convertible_v<Range, std::string_view> &&
+                   !std::is_same_v<Range, std::filesystem::path> &&
                    !std::is_constructible_v<TensorArgument, const Range&> &&
                    requires(const Range& range) { Item(*std::begin(range)); };
 

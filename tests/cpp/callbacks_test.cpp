@@ -88,6 +88,8 @@ TEST_F(Callbacks, StringsComeInListsAndAsPaths) {
   using Strings = std::vector<std::string>;
   EXPECT_EQ(library["twice"](std::array{"a"}).get<Strings>(), (Strings{"a", "a"}));
   EXPECT_EQ(library["echo"](std::filesystem::path("a/b")).get<std::string>(), "a/b");
+  const std::array paths{std::filesystem::path("a/b")};
+  EXPECT_EQ(library["twice"](paths).get<Strings>(), (Strings{"a/b", "a/b"}));
 }
 
 TEST_F(Callbacks, CannotBePure) {

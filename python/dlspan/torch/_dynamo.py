@@ -9,6 +9,7 @@ with tokens too, and those say what to trace. A token is a tuple that starts wit
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
@@ -119,7 +120,8 @@ def _value(token: _Token, values: list[Any], tensors: list[torch.Tensor]) -> Any
 @torch.compiler.assume_constant_result
 def _spell_out(path: os.PathLike[Any]) -> None:
     """Dynamo cannot trace how a `Path` makes its text, but can read and guard the one it keeps."""
-    os.fspath(path)
+    with contextlib.suppress(AttributeError):  # One that is made in the trace is still blank.
+        os.fspath(path)
 
 
 @torch.compiler.assume_constant_result

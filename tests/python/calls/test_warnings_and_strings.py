@@ -105,6 +105,12 @@ def test_a_compiled_call_sees_each_new_path(lib):
     assert [function(x, Path(each))[1] / x[1] for each in ("a/b", "a/bcd")] == [3, 5]
 
 
+def test_a_compiled_call_takes_a_path_that_is_made_in_it(lib):
+    x = torch.tensor(X)
+    function = torch.compile(lambda root: lib.measure(x, [""] * 4, root / "b"), backend="eager")
+    assert [function(Path(each))[1] / x[1] for each in ("a", "abc")] == [3, 5]
+
+
 @pytest.mark.parametrize(
     ("names", "error", "message"),
     [
