@@ -116,6 +116,7 @@ def test_a_result_that_autograd_records_is_refused(lib):
         assert lib.map(X, lambda _: weight).tolist() == [2] * len(X)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_write_that_autograd_records_is_refused(lib):
     weight, x = torch.tensor(2.0, requires_grad=True), torch.from_numpy(X)
     refusal = r"f: argument 1: autograd has recorded a write .* x\.detach\(\)"

@@ -22,6 +22,7 @@ constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
+constinit const Hook has_function_mode("torch_has_function_mode");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -31,7 +32,8 @@ using StreamGetter = std::int32_t(std::int32_t device, void** stream);
 bool is_left_alone(PyObject* tensor) {
   constexpr ModeMask meddling =
       dispatch_mode::tracer | dispatch_mode::stand_in | dispatch_mode::subclass;
-  return reader_for(Py_TYPE(tensor)).active_modes({&tensor, 1}, meddling) == 0;
+  return reader_for(Py_TYPE(tensor)).active_modes({&tensor, 1}, meddling) == 0 &&
+         !is_true(call(has_function_mode));
 }
 
 /// False if only PyTorch's public interface could tell.
@@ -102,10 +104,8 @@ class TorchFramework final : public Framework {
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {
     const TorchLayout* layout = TorchLayout::found();
     if (layout != nullptr && is_left_alone(source)) {
-      const Ref donor = detach(source);
-      if (Py_IS_TYPE(donor.get(), as_type(tensor_type)) &&
-          layout->pass_counter(source, donor, array))
-        return array;
+      const Ref donor = call(plain_detach, source);
+      if (layout->pass_counter(source, donor, array)) return array;
     }
     return call(share_version_publicly, source, array);
   }
