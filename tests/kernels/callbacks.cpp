@@ -159,6 +159,11 @@ DLSPAN_EXPORT(visit, "where, f");
 DLSPAN_EXPORT(update_allocated, "f");
 DLSPAN_EXPORT(update_stack, "f -> y[8]");
 DLSPAN_EXPORT(update_output, "x[n], f -> y[n]");
+DLSPAN_EXPORT_AS("show_and_clear", "x[n], f -> y[n] aliases x",
+                 [](In x, const Objective& f, Out y) {
+                   f(x);
+                   for (double& each : y) each = 0;
+                 });
 DLSPAN_EXPORT(byte_of_bool, "f");
 DLSPAN_EXPORT(sum_after, "x[n], f");
 DLSPAN_EXPORT_AS("unwound", "", [] { return unwound; });

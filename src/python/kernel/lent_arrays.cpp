@@ -14,15 +14,12 @@
 namespace dlspan::python {
 namespace {
 
-LentArrays::Held held_of(const Operand& tensor) {
-  LentArrays::Held held{std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
-                        tensor.readonly};
-  if (tensor.is_new) return held;
-  const auto& argument = static_cast<const Reading&>(tensor);
-  held.framework = argument.framework();
-  if (argument.reader->tracks_writes && !argument.rule->written)
-    held.unwritten = Ref::borrow(argument.object);
-  return held;
+/// Whether the kernel may write to the parameter's memory, as itself or through an alias.
+bool may_change(const Kernel& kernel, int parameter) {
+  return kernel.parameters[parameter].written ||
+         std::ranges::any_of(kernel.parameters, [&](const Param& each) {
+           return std::ranges::count(each.aliases, parameter) != 0;
+         });
 }
 
 }  // namespace
@@ -34,7 +31,7 @@ LentArrays::LentArrays(const PythonCaller& caller)
     const Operand& tensor = operand_of(value);
     if (tensor.device != cpu || tensor.size() == 0) return;
     try {
-      tensors_.push_back(held_of(tensor));
+      tensors_.push_back(hold(tensor));
     } catch (const std::exception&) {
       rethrow_at(place_of(call.kernel, parameter, -1));
     }
@@ -49,6 +46,19 @@ LentArrays::LentArrays(const PythonCaller& caller)
     farthest_ends_.push_back(
         std::max(each.bytes.end, farthest_ends_.empty() ? 0 : farthest_ends_.back()));
   }
+}
+
+LentArrays::Held LentArrays::hold(const Operand& tensor) const {
+  Held held{std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
+            tensor.readonly};
+  if (tensor.is_new) return held;
+  const auto& argument = static_cast<const Reading&>(tensor);
+  held.framework = argument.framework();
+  if (argument.reader->tracks_writes && argument.reader->framework == &framework_ &&
+      !may_change(caller_.current_call().kernel, argument.rule->parameter)) {
+    held.unwritten = Ref::borrow(argument.object);
+  }
+  return held;
 }
 
 void LentArrays::add_kept(const ObjectLocks& locks) {
@@ -125,7 +135,7 @@ void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
   Owned owned = manage(shown, loan.memory.owner);
   loan.array = caller_.wrap(owned, framework);
   // A graph that saves the array then notices a later write to the argument.
-  if (loan.memory.unwritten && loan.memory.framework == &framework)
+  if (loan.memory.unwritten)
     loan.array = framework.share_version(std::move(loan.array), loan.memory.unwritten);
   const Reader& reader = reader_for(Py_TYPE(loan.array.get()));
   loan.tracker = reader.tracks_writes ? &reader : nullptr;

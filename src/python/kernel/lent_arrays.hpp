@@ -26,7 +26,8 @@ class LentArrays {
     ByteRange bytes{};
     bool readonly = false;
     const Framework* framework = nullptr;  ///< Of an argument.
-    Ref unwritten{};  ///< An argument that has a version, if the kernel only reads it.
+    /// An argument of the arrays' framework that has a version, if the kernel only reads it.
+    Ref unwritten{};
   };
 
   /// An array for one parameter. It serves again if the callback has not kept it.
@@ -65,6 +66,7 @@ class LentArrays {
     std::uintptr_t end;
   };
 
+  [[nodiscard]] Held hold(const Operand& tensor) const;
   void add_kept(const ObjectLocks& locks);
 
   /// The first of `tensors_` that has all these bytes, or null.

@@ -153,9 +153,12 @@ def test_a_graph_from_a_callback_is_right_or_raises(lib):
     assert gradient(of_copies) == [3, 6, 9, 12]
     of_argument = graph_from(lambda f: lib.map_rows(x, f))
     assert gradient(of_argument) == x.sum(0).tolist()
+    of_view = graph_from(lambda f: lib.map_rows(dlspan.view(x), f, like="torch"))
     of_output = graph_from(lambda f: lib.update_output(x[0], f))
+    z = x[0].clone()
+    of_alias = graph_from(lambda f: lib.show_and_clear(z, f, y=z))
     x.mul_(5)
-    for stale in of_argument, of_output:
+    for stale in of_argument, of_view, of_output, of_alias:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             gradient(stale)
 
