@@ -136,7 +136,8 @@ def _fields(kernel: Kernel) -> tuple[str, ...]:
 def _methods(cls: Any) -> list[Kernel]:
     """A property's getter stands for it."""
     kernels = cls.__factory__.kernels
-    return [each for key, each in kernels.items() if key.partition(".")[2] in vars(cls)]
+    names = vars(cls).keys() - {"__setstate__"}
+    return [each for key, each in kernels.items() if key.partition(".")[2] in names]
 
 
 def _result_class(kernel: Kernel) -> str:
@@ -158,6 +159,8 @@ def _class(cls: Any) -> str:
         body.append(_function("__init__", constructor, _with_self(constructor), "None"))
     for method in _methods(cls):
         body.append(_member(method, vars(cls)[method.__name__]))
+    if "__setstate__" in vars(cls):
+        body.append("def __setstate__(self, state: _typing.Any, /) -> None: ...\n")
     # The alias serves where a method or a kernel hides the class's name.
     alias = f"_{name}_class: _typing.TypeAlias = {name}"
     return f"class {name}(_dlspan.Object):\n{_indent(''.join(body))}\n{alias}\n"

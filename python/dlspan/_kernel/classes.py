@@ -201,7 +201,7 @@ def _values(factory: Factory, state: object) -> tuple[Any, ...]:
 
 @named_by_pickles
 def _copy_object(self: Any, memo: dict[int, object] | None = None) -> Any:
-    """Only a deep copy has a `memo`. The attributes are set as for any other class."""
+    # Only a deep copy has a `memo`. The attributes are set as for any other class.
     factory = self.__factory__
     duplicate = (memo is not None and factory.duplicate_deeply) or factory.duplicate
     make = functools.partial(_as_instance, type(self), duplicate(self))

@@ -27,7 +27,8 @@ std::vector<std::int64_t> values_for(const Entry& entry, const DlsEnum& type) {
     const Name& choice = entry.choices[values.size()];
     if (!value) {
       fail_at(choice, "no enumerator was found for '", choice.text, "' in the enum of ",
-              entry.name.text, "; list the enumerators in DLSPAN_ENUM, and if this one has ",
+              entry.name.text,
+              ", or several were; list the enumerators in DLSPAN_ENUM, and if this one has ",
               "another name, write it there as name = \"", choice.text, "\"");
     }
     values.push_back(*value);

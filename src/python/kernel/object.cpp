@@ -63,8 +63,9 @@ void ObjectState::close() noexcept {
 void fail_object(PyObject* object, const DlsClass& wanted) {
   const ObjectState* state = is_object(object) ? head_of(object).state.load() : nullptr;
   if (is_object(object) && state == nullptr) {
-    fail(DLS_TYPE_ERROR, "this ", type_name(object), " is not initialised; its __init__ must call ",
-         "super().__init__(), and no __del__ may bring it back from the collector");
+    fail(DLS_TYPE_ERROR, "this ", type_name(object), " is not initialised; its __init__ and its ",
+         "__setstate__ must call super().__init__(), and no __del__ may bring it back from the ",
+         "collector");
   }
   fail_class(wanted, state, type_name(object));
 }
