@@ -80,6 +80,7 @@ HOOKS = {
     "torch_is_tracing": "torch._private:is_tracing",
     "torch_mode_count": "torch._private:mode_count",
     "torch_no_hooks": "torch._private:no_hooks",
+    "torch_is_inference": "torch._exchange:is_inference",
     "torch_raw_stream": "torch._private:raw_stream",
     "torch_dispatch_keys": "torch._probe:dispatch_keys",
     "torch_raw_keys": "torch._probe:raw_keys",

@@ -164,6 +164,14 @@ DLSPAN_EXPORT_AS("show_and_clear", "x[n], f -> y[n] aliases x",
                    f(x);
                    for (double& each : y) each = 0;
                  });
+DLSPAN_EXPORT_AS("update_on_own_thread", "x[n], f", [](Out x, const Update& f) {
+  std::thread([&] {
+    try {
+      f(x);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the call raises it
+    }
+  }).join();
+});
 DLSPAN_EXPORT(byte_of_bool, "f");
 DLSPAN_EXPORT(sum_after, "x[n], f");
 DLSPAN_EXPORT_AS("unwound", "", [] { return unwound; });

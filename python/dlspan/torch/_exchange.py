@@ -76,22 +76,29 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
         return torch.Tensor.detach(tensor)
 
 
+def is_inference(tensor: torch.Tensor) -> bool:
+    with _unwatched(tensor):
+        return torch.Tensor.is_inference(tensor)
+
+
 def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     """A tensor like `tensor` that has the version counter of `source`."""
     if is_wrapper(source):
         return tensor
     with _unwatched(source):
         _borrow_storage(source, tensor)
-        if torch.Tensor.is_inference(source):  # which has no counter
-            return tensor
+        if torch.Tensor.is_inference(source):  # It has no counter, so no graph may save it.
+            return _remade(tensor, inference=True)
         alias = torch.Tensor.detach(source)
         # This replaces all but the counter.
-        alias.data = _outside_inference(tensor) if tensor.is_inference() else tensor
+        alias.data = _remade(tensor, inference=False)
         return alias
 
 
-def _outside_inference(tensor: torch.Tensor) -> torch.Tensor:
-    with torch.inference_mode(False):
+def _remade(tensor: torch.Tensor, *, inference: bool) -> torch.Tensor:
+    if tensor.is_inference() == inference:
+        return tensor
+    with torch.inference_mode(inference):
         made = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         return made.set_(
             tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()

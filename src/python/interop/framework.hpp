@@ -54,6 +54,12 @@ class Framework {
     return wrap(std::move(tensor), ready);
   }
 
+  /// Whether its arrays count the writes to them, for autograd.
+  [[nodiscard]] virtual bool has_versions() const { return false; }
+
+  /// Whether this one does.
+  [[nodiscard]] virtual bool has_version(PyObject* /*array*/) const { return false; }
+
   /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
   /// other's.
   [[nodiscard]] virtual Ref share_version(Ref array, PyObject* /*source*/) const { return array; }

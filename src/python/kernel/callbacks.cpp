@@ -38,14 +38,14 @@ class CallableArguments {
 
   void add(Ref object) { objects_[++count_] = object.release(); }
 
-  [[gnu::always_inline]] Ref pass_to(PyObject* callable) {
+  /// Null if it raises.
+  [[gnu::always_inline]] PyObject* pass_to(PyObject* callable) {
     objects_[0] = nullptr;
     // A function written in Python needs none of the general way's checks.
     const vectorcallfunc enter = PyFunction_Check(callable)
                                      ? reinterpret_cast<PyFunctionObject*>(callable)->vectorcall
                                      : call_after_signals;
-    return Ref::own(
-        enter(callable, &objects_[1], count_ | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr));
+    return enter(callable, &objects_[1], count_ | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
   }
 
  private:
@@ -76,6 +76,7 @@ class PythonCallback final : public CallbackTarget {
         type_(declared.type),
         name_(caller.current_call().kernel.parameters[declared.parameter].name),
         caller_(caller),
+        lent_(*caller.environment->lent_arrays),
         releases_gil_(releases_gil),
         loans_(TakesSpans ? type_.parameters.size() : 0) {}
 
@@ -111,7 +112,20 @@ class PythonCallback final : public CallbackTarget {
   [[gnu::always_inline]] Ref pass_numbers(const DlsValue* arguments) const {
     CallableArguments objects;
     for (const DlsType& type : type_.parameters) objects.add(pass_number(*arguments++, type));
-    return objects.pass_to(callable_);
+    return pass(objects, {});
+  }
+
+  [[gnu::always_inline]] Ref pass(CallableArguments& objects, std::span<const Loan> loans) const {
+    return Ref::own(has_versions_ ? pass_and_bump(objects, loans) : objects.pass_to(callable_));
+  }
+
+  [[gnu::noinline]] PyObject* pass_and_bump(CallableArguments& objects,
+                                            std::span<const Loan> loans) const {
+    lent_.enter_callable();
+    Ref returned = Ref::steal(objects.pass_to(callable_));
+    const ExceptionScope pending;
+    lent_.leave_callable(loans);
+    return returned.release();
   }
 
   [[gnu::always_inline]] static Ref pass_number(const DlsValue& value, const DlsType& type) {
@@ -139,7 +153,7 @@ class PythonCallback final : public CallbackTarget {
   [[gnu::always_inline]] Ref pass_spans(const DlsValue* arguments, Loan* loans) const {
     const std::size_t count = type_.parameters.size();
     CallableArguments objects;
-    bool takes_back = false;
+    bool writes = false;
     for (std::size_t i = 0; i < count; ++i) {
       const DlsType& type = type_.parameters[i];
       if (type.kind != DLS_KIND_TENSOR) {
@@ -147,21 +161,21 @@ class PythonCallback final : public CallbackTarget {
         continue;
       }
       try {
-        caller_.environment->lent_arrays->lend(passed_tensor(arguments[i], type), loans[i]);
+        lent_.lend(passed_tensor(arguments[i], type), loans[i]);
       } catch (const std::exception&) {
         rethrow_at_argument(i);
       }
       objects.add(loans[i].array);
-      takes_back |= has(type, DLS_TYPE_WRITABLE) || loans[i].tracker != nullptr;
+      writes |= has(type, DLS_TYPE_WRITABLE);
     }
-    Ref returned = objects.pass_to(callable_);
-    if (takes_back) take_back(arguments, loans);
+    Ref returned = pass(objects, {loans, count});
+    if (writes) take_back(arguments, loans);
     return returned;
   }
 
   [[gnu::noinline]] void take_back(const DlsValue* arguments, const Loan* loans) const {
     for (std::size_t i = 0; i < type_.parameters.size(); ++i) {
-      if (type_.parameters[i].kind != DLS_KIND_TENSOR) continue;
+      if (!has(type_.parameters[i], DLS_TYPE_WRITABLE)) continue;
       try {
         LentArrays::take_back(passed_tensor(arguments[i], type_.parameters[i]), loans[i]);
       } catch (const std::exception&) {
@@ -198,6 +212,8 @@ class PythonCallback final : public CallbackTarget {
   const Plan& type_;
   const std::string& name_;
   PythonCaller& caller_;
+  LentArrays& lent_;
+  const bool has_versions_ = lent_.has_versions();
   const void* const calling_thread_ = this_thread();
   PyThreadState* const thread_state_ = PyThreadState_Get();
   const bool releases_gil_;

@@ -180,6 +180,18 @@ void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Obje
   }
 }
 
+std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
+                                                   const DlsManagedTensor& tensor) {
+  for (const ObjectLocks::Held& held : locks) {
+    for (const auto& each : held.instance->kept.live()) {
+      auto kept = std::static_pointer_cast<const KeptArgument>(each);
+      if (kept->is_tracked_output() && byte_range_of(describe(tensor)).lies_in(kept->byte_range))
+        return kept;
+    }
+  }
+  return nullptr;
+}
+
 Ref hold_memory(const Operand& tensor) {
   return tensor.is_new ? hold_output(static_cast<const NewOutput&>(tensor), false, nullptr).owner
                        : hold_given(static_cast<const Reading&>(tensor), false, nullptr).owner;

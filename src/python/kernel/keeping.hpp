@@ -31,6 +31,9 @@ class KeptArgument final : public Kept {
   /// Whether a method may write to it, and its owner would want to know.
   [[nodiscard]] bool is_tracked_output() const { return holding_.tracking.tensor != nullptr; }
 
+  /// It borrows from what `hold` gives.
+  [[nodiscard]] const Tracking& tracking() const { return holding_.tracking; }
+
   /// For another that keeps the same memory, once this has been handed over.
   [[nodiscard]] Holding share(bool writes) const;
 
@@ -54,6 +57,10 @@ class KeptArgument final : public Kept {
 /// Throws a ValueError if autograd is recording an argument, whose values the object could write to
 /// a tensor that it keeps. That tensor would not show it, so the gradient would be lost.
 void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Objects objects);
+
+/// The kept tensor of these objects that `tensor` lies in, if it `is_tracked_output`. Or null.
+std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
+                                                   const DlsManagedTensor& tensor);
 
 /// What holds the host memory of a tensor of a call, even against a resize.
 Ref hold_memory(const Operand& tensor);

@@ -9,38 +9,52 @@
 #include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
 #include "python/kernel/keeping.hpp"
+#include "python/kernel/results.hpp"
 #include "python/kernel/source.hpp"
+#include "python/view/view.hpp"
 
 namespace dlspan::python {
 namespace {
 
-/// Whether the kernel may write to the parameter's memory, as itself or through an alias.
-bool may_change(const Kernel& kernel, int parameter) {
-  return kernel.parameters[parameter].written ||
-         std::ranges::any_of(kernel.parameters, [&](const Param& each) {
-           return std::ranges::count(each.aliases, parameter) != 0;
-         });
+/// Null for no tensor, and for one that has no version.
+Ref if_versioned(PyObject* tensor) {
+  const Framework* framework = tensor != nullptr ? reader_for(Py_TYPE(tensor)).framework : nullptr;
+  return framework != nullptr && framework->has_version(tensor) ? Ref::borrow(tensor) : Ref();
 }
+
+Ref versioned_behind(const Operand& tensor) {
+  PyObject* object = nullptr;
+  if (tensor.is_new) {
+    object = array_of(static_cast<const NewOutput&>(tensor)).array;
+  } else {
+    const auto& argument = static_cast<const Reading&>(tensor);
+    const bool is_inside = argument.imported != nullptr && argument.imported->tracked != nullptr;
+    object = is_inside ? argument.imported->tracked : argument.object;
+  }
+  return if_versioned(object != nullptr && is_view(object) ? view_of(object).tracking.tensor
+                                                           : object);
+}
+
+void bump_version(PyObject* tensor) { reader_for(Py_TYPE(tensor)).mark_written(tensor, nullptr); }
 
 }  // namespace
 
 LentArrays::LentArrays(const PythonCaller& caller)
     : caller_(caller), framework_(caller.framework_for(false)) {
   const Call& call = caller.current_call();
+  const bool takes_spans = std::ranges::any_of(call.plan.callbacks, [](const Plan::Callback& each) {
+    return std::ranges::any_of(each.type.parameters, holds_tensors);
+  });
   for_each_tensor(call.plan.parameters, call.values, [&](int parameter, const DlsValue& value) {
-    const Operand& tensor = operand_of(value);
-    if (tensor.device != cpu || tensor.size() == 0) return;
     try {
-      tensors_.push_back(hold(tensor));
+      add(operand_of(value), takes_spans);
     } catch (const std::exception&) {
       rethrow_at(place_of(call.kernel, parameter, -1));
     }
   });
-  const auto takes_spans = [](const Plan::Callback& each) {
-    return std::ranges::any_of(each.type.parameters, holds_tensors);
-  };
-  if (std::ranges::none_of(call.plan.callbacks, takes_spans)) return;
   if (const ObjectLocks* locks = caller.environment->locks) add_kept(*locks);
+  has_versions_ = !written_.empty() || (takes_spans && framework_.has_versions());
+  if (!takes_spans) return;
   std::ranges::sort(tensors_, {}, [](const Held& each) { return each.bytes.begin; });
   for (const Held& each : tensors_) {
     farthest_ends_.push_back(
@@ -48,26 +62,29 @@ LentArrays::LentArrays(const PythonCaller& caller)
   }
 }
 
-LentArrays::Held LentArrays::hold(const Operand& tensor) const {
-  Held held{std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
-            tensor.readonly};
-  if (tensor.is_new) return held;
-  const auto& argument = static_cast<const Reading&>(tensor);
-  held.framework = argument.framework();
-  if (argument.reader->tracks_writes && argument.reader->framework == &framework_ &&
-      !may_change(caller_.current_call().kernel, argument.rule->parameter)) {
-    held.unwritten = Ref::borrow(argument.object);
-  }
-  return held;
+void LentArrays::add(const Operand& tensor, bool takes_spans) {
+  if (tensor.size() == 0) return;
+  // A callable can reach a new output only as a span.
+  Ref versioned = tensor.is_new && !takes_spans ? Ref() : versioned_behind(tensor);
+  if (versioned && tensor.rule->written) written_.push_back(versioned);
+  if (tensor.device != cpu) return;
+  tensors_.push_back({std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
+                      tensor.readonly,
+                      tensor.is_new ? nullptr : static_cast<const Reading&>(tensor).framework(),
+                      std::move(versioned)});
 }
 
 void LentArrays::add_kept(const ObjectLocks& locks) {
   for (const ObjectLocks::Held& held : locks) {
-    for (const auto& kept : held.instance->kept.live()) {
-      Ref owner = static_cast<const KeptArgument&>(*kept).hold();
-      if (!owner || kept->tensor.device != cpu) continue;
-      tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept->byte_range,
-                          kept->tensor.readonly});
+    for (const auto& each : held.instance->kept.live()) {
+      const auto& kept = static_cast<const KeptArgument&>(*each);
+      Ref owner = kept.hold();
+      if (!owner) continue;
+      Ref versioned = if_versioned(kept.tracking().tensor);
+      if (versioned) written_.push_back(versioned);
+      if (kept.tensor.device != cpu) continue;
+      tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept.byte_range,
+                          kept.tensor.readonly, nullptr, std::move(versioned)});
     }
   }
 }
@@ -134,19 +151,21 @@ void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
   }
   Owned owned = manage(shown, loan.memory.owner);
   loan.array = caller_.wrap(owned, framework);
-  // A graph that saves the array then notices a later write to the argument.
-  if (loan.memory.unwritten)
-    loan.array = framework.share_version(std::move(loan.array), loan.memory.unwritten);
-  const Reader& reader = reader_for(Py_TYPE(loan.array.get()));
-  loan.tracker = reader.tracks_writes ? &reader : nullptr;
+  if (loan.memory.versioned)
+    loan.array = framework.share_version(std::move(loan.array), loan.memory.versioned);
+}
+
+void LentArrays::leave_callable(std::span<const Loan> loans) {
+  // A callable on another thread may be between its forward and its backward pass.
+  if (--running_ == 0) std::ranges::for_each(written_, bump_version);
+  for (const Loan& loan : loans) {
+    const bool has_own = loan.array && loan.framework->has_versions() && !loan.memory.versioned;
+    if (has_own && !loan.is_copy) bump_version(loan.array);
+  }
 }
 
 void LentArrays::take_back(const TensorRef& span, const Loan& loan) {
-  // The kernel may write next, under a graph that has saved the array.
-  if (loan.tracker != nullptr && !loan.is_copy && !loan.memory.unwritten)
-    loan.tracker->mark_written(loan.array, nullptr);
-  if (span.readonly) return;
-  if (loan.tracker != nullptr && loan.framework->has_history(loan.array)) {
+  if (loan.framework->has_history(loan.array)) {
     fail(DLS_VALUE_ERROR, "autograd has recorded a write to it, and would not see the kernel use ",
          "the values; write x.detach() if it needs no gradient through the kernel");
   }

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "core/copy/copy.hpp"
@@ -26,8 +27,7 @@ class LentArrays {
     ByteRange bytes{};
     bool readonly = false;
     const Framework* framework = nullptr;  ///< Of an argument.
-    /// An argument of the arrays' framework that has a version, if the kernel only reads it.
-    Ref unwritten{};
+    Ref versioned{};  ///< The torch tensor that has this memory, if there is one.
   };
 
   /// An array for one parameter. It serves again if the callback has not kept it.
@@ -35,7 +35,6 @@ class LentArrays {
     Ref array;
     Held memory;
     const Framework* framework = nullptr;
-    const Reader* tracker = nullptr;  ///< The array's reader, if that `tracks_writes`.
     bool is_copy = false;
     TensorRef shown{};               ///< What the array is over.
     TensorRef span{};                ///< What it was made for.
@@ -56,8 +55,16 @@ class LentArrays {
     if (!loan.array || !is_alike(span, loan.span) || !lend_again(span, loan)) lend_anew(span, loan);
   }
 
-  /// For when the callback has returned, if the span is writable or the loan has a `tracker`. It
-  /// brings back what the callback wrote, and throws a ValueError if that would lose a gradient.
+  /// Whether the next two have anything to do.
+  [[nodiscard]] bool has_versions() const { return has_versions_; }
+
+  /// They stand around a callable. The kernel may write once it has returned, under a graph that it
+  /// has built, so the second bumps the versions of all that can change.
+  void enter_callable() { ++running_; }
+  void leave_callable(std::span<const Loan> loans);
+
+  /// Brings back what the callback wrote, for a span that is not read-only. Throws a ValueError if
+  /// that would lose a gradient.
   static void take_back(const TensorRef& span, const Loan& loan);
 
  private:
@@ -66,7 +73,7 @@ class LentArrays {
     std::uintptr_t end;
   };
 
-  [[nodiscard]] Held hold(const Operand& tensor) const;
+  void add(const Operand& tensor, bool takes_spans);
   void add_kept(const ObjectLocks& locks);
 
   /// The first of `tensors_` that has all these bytes, or null.
@@ -122,6 +129,9 @@ class LentArrays {
   std::map<std::uintptr_t, Allocation> allocations_;  // by their start
   mutable std::mutex mutex_;                          // for those
   std::atomic<bool> has_allocations_ = false;
+  std::vector<Ref> written_;  // the `versioned` tensors that the kernel may write to
+  bool has_versions_ = false;
+  std::atomic<int> running_ = 0;  // callables
 };
 
 }  // namespace dlspan::python

@@ -154,13 +154,41 @@ def test_a_graph_from_a_callback_is_right_or_raises(lib):
     of_argument = graph_from(lambda f: lib.map_rows(x, f))
     assert gradient(of_argument) == x.sum(0).tolist()
     of_view = graph_from(lambda f: lib.map_rows(dlspan.view(x), f, like="torch"))
+    assert gradient(of_view) == x.sum(0).tolist()
     of_output = graph_from(lambda f: lib.update_output(x[0], f))
+    of_context = graph_from(lambda f: lib.visit(MEMORY["context"], f, like="torch"))
     z = x[0].clone()
     of_alias = graph_from(lambda f: lib.show_and_clear(z, f, y=z))
     x.mul_(5)
-    for stale in of_argument, of_view, of_output, of_alias:
+    for stale in of_argument, of_view, of_output, of_context, of_alias:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             gradient(stale)
+
+
+@pytest.mark.parametrize("how", ["closure", "raising", "stored"])
+def test_a_graph_notices_the_kernels_write(lib, how):
+    weight, x, y = (torch.ones(4, dtype=torch.float64) for _ in range(3))
+    weight.requires_grad_()
+    found = []
+    if how == "closure":
+        lib.map(x, lambda each: found.append(y @ weight) or each, y=y)
+    elif how == "raising":
+        with pytest.raises(ZeroDivisionError):
+            lib.update_output(x, lambda span: found.append(span @ weight) or 1 / 0, y=y)
+    else:
+        y = lib.update_output(x, found.append)
+        found.append(found[0] @ weight)
+        lib.negate(y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        found[-1].backward()
+
+
+def test_another_thread_may_write_to_an_inference_tensor(lib):
+    lib.update_on_own_thread.release_gil = True
+    with torch.inference_mode():
+        x = torch.ones(2, dtype=torch.float64)
+        lib.update_on_own_thread(x, lambda span: span.mul_(3))
+    assert x.tolist() == [3, 3]
 
 
 def test_a_kernel_cannot_swallow_an_exception(lib):

@@ -230,10 +230,14 @@ def test_pytorchs_own_import_is_refused_what_it_would_misuse():
     assert np.from_dlpack(view[::-1]).tolist() == [2, 1, 0]
 
 
-def test_tensor_from_a_view_of_an_inference_tensor_or_a_copy_counts_alone():
+def test_tensor_from_a_view_of_an_inference_tensor_is_one_too():
     with torch.inference_mode():
         x = torch.ones(2)
-    assert dlspan.view(x).to("torch").data_ptr() == x.data_ptr()
+    alias = dlspan.view(x).to("torch")
+    assert (alias.data_ptr(), alias.is_inference()) == (x.data_ptr(), True)
+
+
+def test_a_copy_counts_alone():
     x = torch.ones(2)
     dlspan.view(x).to("torch", copy=True).zero_()
     assert x._version == 0

@@ -273,6 +273,15 @@ def aligned(size):
     return array
 
 
+def test_a_getters_tensor_has_the_version_of_what_is_kept(lib):
+    x = torch.ones(3)
+    shelf = shelf_of(lib, x)
+    loss = shelf.lend(like="torch") @ torch.ones(3, requires_grad=True)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_jax_array_does_not_change_with_a_shared_owner(lib):
     x = aligned(16)
     shelf = shelf_of(lib, x)

@@ -23,6 +23,7 @@ constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
 constinit const Hook has_function_mode("torch_has_function_mode");
+constinit const Hook is_inference("torch_is_inference");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -99,6 +100,13 @@ class TorchFramework final : public Framework {
     return has_resizable_storage(tracking.tensor)
                ? share_version(std::move(array), tracking.tensor)
                : call(share_version_publicly, tracking.tensor, array);
+  }
+
+  [[nodiscard]] bool has_versions() const override { return true; }
+
+  [[nodiscard]] bool has_version(PyObject* array) const override {
+    const TorchLayout* layout = TorchLayout::found();
+    return layout != nullptr ? layout->has_counter(array) : !is_true(call(is_inference, array));
   }
 
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {

@@ -58,10 +58,12 @@ class TorchLayout {
 
   std::uint64_t dispatch_keys(PyObject* object) const { return keys_of(impl_of(object)); }
 
+  /// An inference tensor has no version counter.
+  bool has_counter(PyObject* object) const { return counter_of(object) != nullptr; }
+
   /// As `Reader::mark_written`. Slices of one tensor share a counter.
   const void* bump_version(PyObject* object, const void* told) const {
-    auto* counter = load<std::byte*>(impl_of(object), at_.counter);
-    // An inference tensor has none.
+    std::byte* const counter = counter_of(object);
     if (counter != nullptr && counter != told) {
       std::atomic_ref(*reinterpret_cast<std::uint32_t*>(counter + at_.version))
           .fetch_add(1, std::memory_order_relaxed);
@@ -72,12 +74,9 @@ class TorchLayout {
   /// Gives `to` the version counter of `source`, by trading with `donor`, which shares that and is
   /// about to go. So no reference is counted. False if it does not share it, or `to` has none.
   bool pass_counter(PyObject* source, PyObject* donor, PyObject* to) const {
-    const auto counter_of = [&](PyObject* each) -> void*& {
-      return *reinterpret_cast<void**>(load<std::byte*>(each, at_.impl) + at_.counter);
-    };
-    void* const shared = counter_of(source);
-    const bool can_trade = shared != nullptr && counter_of(donor) == shared &&
-                           counter_of(to) != nullptr && Py_REFCNT(donor) == 1;
+    std::byte* const shared = counter_of(source);
+    const bool can_trade = shared != nullptr && counter_of(donor) == shared && has_counter(to) &&
+                           Py_REFCNT(donor) == 1;
     if (can_trade) std::swap(counter_of(donor), counter_of(to));
     return can_trade;
   }
@@ -124,6 +123,10 @@ class TorchLayout {
         is_grad_enabled_(reinterpret_cast<bool (*)()>(is_grad_enabled)) {}
 
   const std::byte* impl_of(PyObject* object) const { return load<std::byte*>(object, at_.impl); }
+
+  std::byte*& counter_of(PyObject* object) const {
+    return *reinterpret_cast<std::byte**>(load<std::byte*>(object, at_.impl) + at_.counter);
+  }
 
   /// For host memory that is not from the CPU's allocator.
   bool may_pin(PyObject* object) const;
