@@ -4,6 +4,8 @@
 #include <iterator>
 #include <string_view>
 
+#include "core/signature/scanner.hpp"
+
 namespace dlspan {
 namespace {
 
@@ -12,7 +14,6 @@ constexpr std::string_view signs = "!\"#$%&'()*+,:;<=>?@[\\]^`{|}~\xE2";
 constexpr std::string_view separators = "_-./ ";
 
 bool is_capital(char letter) { return letter >= 'A' && letter <= 'Z'; }
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 /// In lower case, and with no separators. A leading "-" is a sign.
 std::string folded(std::string_view name) {

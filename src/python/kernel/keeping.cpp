@@ -182,11 +182,11 @@ void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Obje
 
 std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
                                                    const DlsManagedTensor& tensor) {
+  const ByteRange bytes = byte_range_of(dlspan::describe(tensor));
   for (const ObjectLocks::Held& held : locks) {
     for (const auto& each : held.instance->kept.live()) {
       auto kept = std::static_pointer_cast<const KeptArgument>(each);
-      if (kept->is_tracked_output() && byte_range_of(describe(tensor)).lies_in(kept->byte_range))
-        return kept;
+      if (kept->is_tracked_output() && bytes.lies_in(kept->byte_range)) return kept;
     }
   }
   return nullptr;

@@ -7,7 +7,6 @@ namespace dlspan::python {
 namespace {
 
 constinit const Hook mode_count("torch_mode_count");
-constinit const Hook has_function_mode("torch_has_function_mode");
 constinit const Hook is_tracing("torch_is_tracing");
 constinit const Hook is_autocasting("torch_is_autocasting");
 constinit const Hook dispatch_keys("torch_dispatch_keys");

@@ -43,6 +43,9 @@ class TorchThread {
                                                         "_is_profiler_enabled", false_};
 };
 
+/// A function mode changes no dispatch key, so only this tells of one.
+constinit inline const Hook has_function_mode("torch_has_function_mode");
+
 /// Finds all that the other functions need, which must not happen while a tensor is borrowed.
 void prepare_dispatch_modes();
 

@@ -3,6 +3,7 @@
 #include "core/tensor/record.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/torch/autograd.hpp"
+#include "python/frameworks/torch/dispatch_modes.hpp"
 #include "python/frameworks/torch/layout.hpp"
 #include "python/frameworks/torch/threads.hpp"
 #include "python/frameworks/torch/torch.hpp"
@@ -22,7 +23,6 @@ constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
-constinit const Hook has_function_mode("torch_has_function_mode");
 constinit const Hook is_inference("torch_is_inference");
 constinit const Hook detached("torch_detach");
 
