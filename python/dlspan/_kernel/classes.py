@@ -173,7 +173,7 @@ def _reduce_object(self: Any) -> _Reduced:
         state = factory.save(self, like="dlspan")  # Its library's `results=` cannot hold it.
     # Given the class itself, cloudpickle would make another one like it.
     maker = factory if _is_exported(cls) else cls
-    return rebuild_object, (maker, _values(factory, state)), _attributes(self)
+    return rebuild_object, (maker, _values(factory.save, state)), _attributes(self)
 
 
 @named_by_pickles
@@ -188,15 +188,15 @@ class _InheritedSetState:
         later: Any = super(owner, cls if instance is None else instance)
         if hasattr(later, "__setstate__") or inspect.getattr_static(cls, "__setstate__") is self:
             return later.__setstate__
-        factory = cls.__factory__
-        return lambda state: move_object(factory.restore(*_values(factory, state)), instance, False)
+        save, restore = cls.__factory__.save, cls.__factory__.restore
+        return lambda state: move_object(restore(*_values(save, state)), instance, False)
 
 
-def _values(factory: Factory, state: object) -> tuple[Any, ...]:
+def _values(save: Kernel, state: object) -> tuple[Any, ...]:
     """Of what the library's `__getstate__` returned."""
     if isinstance(state, tuple):
         return tuple(state)
-    return (state,) if factory.save is not None and results_of(factory.save) else ()
+    return (state,) if results_of(save) else ()
 
 
 @named_by_pickles

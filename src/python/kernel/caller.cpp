@@ -156,20 +156,14 @@ void PythonCaller::poll() {
   if (work) work->reenter();
 }
 
-Ref PythonCaller::wrap(Owned& tensor, const Framework& framework) const {
+Ref PythonCaller::wrap(Owned& tensor, const Framework& framework, const Tracking* tracking) const {
   const bool is_queued = work && is_cuda_memory(tensor->tensor.device);
   if (is_queued && environment != nullptr) DeferredFree::disallow_for(tensor);
   const StreamRef ready = is_queued ? work->ready_for(framework) : StreamRef{};
   const Framework& placed = framework.has_host_devices() ? beside_tensors(framework) : framework;
-  if (KeptArgument* kept = kept_behind(*tensor))
-    return placed.wrap_tracked(std::move(tensor), ready, kept->hand_over());
-  // A getter adopts what its object goes on keeping.
-  if (environment != nullptr && environment->locks != nullptr && environment->locks->keeps()) {
-    const auto kept = tracked_around(*environment->locks, *tensor);
-    if (const Ref owner = kept ? kept->hold() : Ref())
-      return placed.wrap_tracked(std::move(tensor), ready, kept->tracking());
-  }
-  return placed.wrap(std::move(tensor), ready);
+  if (KeptArgument* kept = kept_behind(*tensor)) tracking = &kept->hand_over();
+  return tracking != nullptr ? placed.wrap_tracked(std::move(tensor), ready, *tracking)
+                             : placed.wrap(std::move(tensor), ready);
 }
 
 const Framework& PythonCaller::find_framework(bool on_device) const {

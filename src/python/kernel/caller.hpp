@@ -68,8 +68,9 @@ class PythonCaller final : public Invocation {
   Owned allocate(const TensorRef& tensor, AllocationSize needed, bool may_return) override;
 
   /// Hands over a new tensor that has passed the framework's `check`, once the work is finished. If
-  /// that fails, `tensor` may still own it.
-  [[nodiscard]] Ref wrap(Owned& tensor, const Framework& framework) const;
+  /// that fails, `tensor` may still own it. `tracking` is for one that lies in a kept tensor.
+  [[nodiscard]] Ref wrap(Owned& tensor, const Framework& framework,
+                         const Tracking* tracking = nullptr) const;
 
   /// Views that hold the arguments' host memory, for when Python code may resize an argument.
   [[nodiscard]] Ref view_movable_tensors() const;

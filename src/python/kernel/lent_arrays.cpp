@@ -52,7 +52,7 @@ LentArrays::LentArrays(const PythonCaller& caller)
       rethrow_at(place_of(call.kernel, parameter, -1));
     }
   });
-  if (const ObjectLocks* locks = caller.environment->locks) add_kept(*locks);
+  if (const ObjectLocks* locks = caller.environment->locks) add_kept(*locks, takes_spans);
   has_versions_ = !written_.empty() || (takes_spans && framework_.has_versions());
   if (!takes_spans) return;
   std::ranges::sort(tensors_, {}, [](const Held& each) { return each.bytes.begin; });
@@ -74,7 +74,7 @@ void LentArrays::add(const Operand& tensor, bool takes_spans) {
                       std::move(versioned)});
 }
 
-void LentArrays::add_kept(const ObjectLocks& locks) {
+void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
   for (const ObjectLocks::Held& held : locks) {
     for (const auto& each : held.instance->kept.live()) {
       const auto& kept = static_cast<const KeptArgument&>(*each);
@@ -82,7 +82,7 @@ void LentArrays::add_kept(const ObjectLocks& locks) {
       if (!owner) continue;
       Ref versioned = if_versioned(kept.tracking().tensor);
       if (versioned) written_.push_back(versioned);
-      if (kept.tensor.device != cpu) continue;
+      if (!takes_spans || kept.tensor.device != cpu) continue;
       tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept.byte_range,
                           kept.tensor.readonly, nullptr, std::move(versioned)});
     }

@@ -74,7 +74,7 @@ class LentArrays {
   };
 
   void add(const Operand& tensor, bool takes_spans);
-  void add_kept(const ObjectLocks& locks);
+  void add_kept(const ObjectLocks& locks, bool takes_spans);
 
   /// The first of `tensors_` that has all these bytes, or null.
   [[nodiscard]] const Held* find_tensor(const ByteRange& bytes) const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "python/kernel/keeping.hpp"
 #include "python/kernel/object_call.hpp"
 #include "python/kernel/scalars.hpp"
 
@@ -47,6 +48,14 @@ Ref take_output(const DlsValue& value, const PythonCaller& caller) {
   return list_of(value.size, [&](auto i) { return take_output(value.items[i], caller); });
 }
 
+/// A getter adopts what its object goes on keeping.
+Ref wrap_returned(Owned& tensor, const Framework& framework, const PythonCaller& caller) {
+  const ObjectLocks* locks = caller.environment != nullptr ? caller.environment->locks : nullptr;
+  const auto kept = locks != nullptr && locks->keeps() ? tracked_around(*locks, *tensor) : nullptr;
+  const Ref owner = kept ? kept->hold() : Ref();
+  return caller.wrap(tensor, framework, owner ? &kept->tracking() : nullptr);
+}
+
 Ref returned_to_python(const KernelState& state, const Plan& plan, Objects objects,
                        DlsValue* returned, int index, const PythonCaller& caller) {
   DlsValue& value = returned[index];
@@ -64,7 +73,7 @@ Ref returned_to_python(const KernelState& state, const Plan& plan, Objects objec
   const auto take = [&](const DlsValue& item) {
     ReturnedTensor& tensor = returned_tensor(item);
     framework.receive(tensor.owner);
-    return caller.wrap(tensor.owner, framework);
+    return wrap_returned(tensor.owner, framework, caller);
   };
   if (type.kind == DLS_KIND_TENSOR) return take(value);
   return list_of(value.size, [&](auto i) { return take(value.items[i]); });
