@@ -118,6 +118,32 @@ void update_output(In x, const Update& f, Out y) {
   f(y);
 }
 
+/// Shows ones, then twos, and leaves threes.
+void count_in(Out x, const Update& f) {
+  for (double& each : x) each = 1;
+  for (int round = 0; round < 2; ++round) {
+    f(x);
+    for (double& each : x) ++each;
+  }
+}
+
+auto count_in_allocated(Context& ctx, const Update& f) {
+  auto tensor = ctx.empty<double>(4);
+  count_in(tensor, f);
+  return tensor;
+}
+
+/// Each task counts in a row of its own.
+void count_in_rows(Context& ctx, const Update& f, Span<double, 2> work) {
+  ctx.parallel_for(work.extent(0), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) count_in(work.row(i), f);
+  });
+}
+
+struct Counter {
+  dlspan::Tensor<double, 1> counts;
+};
+
 int byte_of_bool(const Callback<void(Span<bool, 0>)>& f) {
   bool flag = false;
   f(Span<bool, 0>(&flag, 0, nullptr, nullptr));
@@ -171,6 +197,20 @@ DLSPAN_EXPORT_AS("update_on_own_thread", "x[n], f", [](Out x, const Update& f) {
     } catch (...) {  // NOLINT(bugprone-empty-catch): the call raises it
     }
   }).join();
+});
+DLSPAN_EXPORT(count_in, "x[n], f");
+DLSPAN_EXPORT(count_in_allocated, "f");
+DLSPAN_EXPORT(count_in_rows, "f -> work[2, 4] scratch");
+DLSPAN_EXPORT_AS("count_in_scratch", "f -> work[4] scratch",
+                 [](const Update& f, Out work) { count_in(work, f); });
+DLSPAN_EXPORT_AS("update_rows", "x[m, n], f", [](Span<double, 2> x, const Update& f) {
+  for (int64_t i = 0; i < x.extent(0); ++i) f(x.row(i));
+});
+DLSPAN_CLASS(Counter);
+DLSPAN_EXPORT_AS("Counter", "f",
+                 [](Context& ctx, const Update& f) { return Counter{count_in_allocated(ctx, f)}; });
+DLSPAN_EXPORT_AS("Counter.clear", "self", [](Counter& self) {
+  for (double& each : self.counts) each = 0;
 });
 DLSPAN_EXPORT(byte_of_bool, "f");
 DLSPAN_EXPORT(sum_after, "x[n], f");

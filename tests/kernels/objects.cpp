@@ -205,6 +205,10 @@ DLSPAN_EXPORT_AS("Shelf.add", "self, xs[t][n]",
 DLSPAN_EXPORT_AS("Shelf.lend", "self", [](Context& ctx, const Shelf& self) {
   return ctx.adopt(self.item->data_handle(), self.item, self.item->size());
 });
+DLSPAN_EXPORT_AS("Shelf.show", "self", [](Context& ctx, const Shelf& self) {
+  const float* items = self.item->data_handle();
+  return ctx.adopt(items, self.item, self.item->size());
+});
 DLSPAN_EXPORT_AS("Shelf.last_seen", "", [] { return Shelf::last_seen; });
 
 DLSPAN_EXPORT_AS("same", "x[#...]", [](Context& ctx, Span<const float> x) { return ctx.keep(x); });

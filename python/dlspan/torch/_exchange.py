@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.autograd import forward_ad
@@ -12,6 +14,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from dlspan._interop.types import DType
 from dlspan.torch._private import (
     in_dual_level,
+    is_autocasting,
     is_copy_on_write,
     is_transformed,
     is_transforming,
@@ -76,9 +79,24 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
         return torch.Tensor.detach(tensor)
 
 
-def is_inference(tensor: torch.Tensor) -> bool:
-    with _unwatched(tensor):
-        return torch.Tensor.is_inference(tensor)
+def capture_modes() -> Callable[[], contextlib.AbstractContextManager[object]]:
+    """Makes contexts that give another thread this one's inference, grad and autocast modes."""
+    casts = is_autocasting() and {
+        each: torch.get_autocast_dtype(each)
+        for each in ("cpu", "cuda")
+        if torch.is_autocast_enabled(each)
+    }
+    modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled(), casts or {}
+    return functools.partial(_in_modes, *modes)
+
+
+@contextlib.contextmanager
+def _in_modes(inference: bool, grad: bool, casts: dict[str, torch.dtype]) -> Iterator[None]:
+    with torch.inference_mode(inference), torch.set_grad_enabled(grad):
+        with contextlib.ExitStack() as stack:
+            for device, dtype in casts.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            yield
 
 
 def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

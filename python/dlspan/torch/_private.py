@@ -73,6 +73,7 @@ from_capsule = find("_C._from_dlpack", from_dlpack)
 raw_stream = find(
     "_C._cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
+use_count = find("Tensor._use_count", lambda tensor: 2)
 lazy_clone = find("Tensor._lazy_clone", False)
 is_copy_on_write = (lazy_clone and find("_C._is_cow_tensor", False)) or (lambda tensor: False)
 is_transformed = find("_C._functorch.is_functorch_wrapped_tensor", lambda tensor: False)

@@ -57,9 +57,6 @@ class Framework {
   /// Whether its arrays count the writes to them, for autograd.
   [[nodiscard]] virtual bool has_versions() const { return false; }
 
-  /// Whether this one does.
-  [[nodiscard]] virtual bool has_version(PyObject* /*array*/) const { return false; }
-
   /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
   /// other's.
   [[nodiscard]] virtual Ref share_version(Ref array, PyObject* /*source*/) const { return array; }
@@ -90,6 +87,15 @@ class Framework {
 
   /// Whether autograd has recorded a write to a tensor from `wrap`.
   [[nodiscard]] virtual bool has_history(PyObject* /*tensor*/) const { return false; }
+
+  /// Whether anything but the caller's one reference holds the tensor, such as a slice of it.
+  [[nodiscard]] virtual bool is_held_elsewhere(PyObject* tensor) const {
+    return Py_REFCNT(tensor) > 1;
+  }
+
+  /// A function that makes a context manager, in which another thread has this one's modes. Null
+  /// if they are those of a new thread.
+  [[nodiscard]] virtual Ref thread_modes() const { return {}; }
 
   /// If its reader `tracks_writes`: a tensor whose writes count as this one's, but that holds
   /// neither its attributes nor its history.

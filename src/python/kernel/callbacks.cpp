@@ -9,6 +9,7 @@
 #include "core/call/kernel_callback.hpp"
 #include "core/signature/callback_plan.hpp"
 #include "core/tensor/limits.hpp"
+#include "python/cpython/entered.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/registry.hpp"
 #include "python/kernel/kernel_object.hpp"
@@ -78,6 +79,7 @@ class PythonCallback final : public CallbackTarget {
         caller_(caller),
         lent_(*caller.environment->lent_arrays),
         releases_gil_(releases_gil),
+        thread_modes_(releases_gil ? caller.framework_for(false).thread_modes() : Ref()),
         loans_(TakesSpans ? type_.parameters.size() : 0) {}
 
   void call(const DlsValue* arguments, DlsValue& result) override {
@@ -99,11 +101,50 @@ class PythonCallback final : public CallbackTarget {
       fail(DLS_RUNTIME_ERROR, name_, " was called on a thread of the kernel's own, which would ",
            "wait for ever for the GIL that the kernel keeps; set its release_gil to True");
     }
-    with_gil([&] { call_with_gil(arguments, result); });
+    with_gil([&] {
+      std::optional<Entered> modes;
+      if (thread_modes_) modes.emplace(python::call(thread_modes_));
+      call_with_gil(arguments, result);
+    });
   }
 
   [[gnu::always_inline]] void call_with_gil(const DlsValue* arguments, DlsValue& result) {
-    const Ref returned = TakesSpans ? pass_spans(arguments) : pass_numbers(arguments);
+    if (!TakesSpans) return call_with(arguments, result, nullptr);
+    // Another thread may be in the callable, or the callable may have come back here.
+    if (!has_gil || are_loans_out_) [[unlikely]] {
+      return call_with_own_loans(arguments, result);
+    }
+    // After an exception they stay out, and no callback runs again.
+    are_loans_out_ = true;
+    call_with(arguments, result, loans_.data());
+    are_loans_out_ = false;
+  }
+
+  [[gnu::noinline]] void call_with_own_loans(const DlsValue* arguments, DlsValue& result) const {
+    std::vector<Loan> own(loans_.size());
+    call_with(arguments, result, own.data());
+  }
+
+  [[gnu::always_inline]] void call_with(const DlsValue* arguments, DlsValue& result,
+                                        Loan* loans) const {
+    has_versions_ ? pass_and_bump(arguments, result, loans) : pass(arguments, result, loans);
+  }
+
+  [[gnu::noinline]] void pass_and_bump(const DlsValue* arguments, DlsValue& result,
+                                       Loan* loans) const {
+    lent_.enter_callable();
+    try {
+      pass(arguments, result, loans);
+    } catch (const std::exception&) {
+      const ExceptionScope pending;
+      lent_.leave_callable({loans, loans_.size()});
+      throw;
+    }
+    lent_.leave_callable({loans, loans_.size()});
+  }
+
+  [[gnu::always_inline]] void pass(const DlsValue* arguments, DlsValue& result, Loan* loans) const {
+    const Ref returned = TakesSpans ? pass_spans(arguments, loans) : pass_numbers(arguments);
     if (!type_.results.empty() && !read_plain_result(returned, result)) {
       read_result(returned, result);
     }
@@ -112,42 +153,12 @@ class PythonCallback final : public CallbackTarget {
   [[gnu::always_inline]] Ref pass_numbers(const DlsValue* arguments) const {
     CallableArguments objects;
     for (const DlsType& type : type_.parameters) objects.add(pass_number(*arguments++, type));
-    return pass(objects, {});
-  }
-
-  [[gnu::always_inline]] Ref pass(CallableArguments& objects, std::span<const Loan> loans) const {
-    return Ref::own(has_versions_ ? pass_and_bump(objects, loans) : objects.pass_to(callable_));
-  }
-
-  [[gnu::noinline]] PyObject* pass_and_bump(CallableArguments& objects,
-                                            std::span<const Loan> loans) const {
-    lent_.enter_callable();
-    Ref returned = Ref::steal(objects.pass_to(callable_));
-    const ExceptionScope pending;
-    lent_.leave_callable(loans);
-    return returned.release();
+    return Ref::own(objects.pass_to(callable_));
   }
 
   [[gnu::always_inline]] static Ref pass_number(const DlsValue& value, const DlsType& type) {
     if (type.kind == DLS_KIND_COMPLEX) return scalar_to_python(value, type);
     return Ref::own(number_to_python(value, type));
-  }
-
-  [[gnu::always_inline]] Ref pass_spans(const DlsValue* arguments) {
-    // Another thread may be in the callable, or the callable may have come back here.
-    if (!has_gil || are_loans_out_) [[unlikely]] {
-      return pass_spans_anew(arguments);
-    }
-    // After an exception they stay out, and no callback runs again.
-    are_loans_out_ = true;
-    Ref returned = pass_spans(arguments, loans_.data());
-    are_loans_out_ = false;
-    return returned;
-  }
-
-  [[gnu::noinline]] Ref pass_spans_anew(const DlsValue* arguments) const {
-    std::vector<Loan> own(loans_.size());
-    return pass_spans(arguments, own.data());
   }
 
   [[gnu::always_inline]] Ref pass_spans(const DlsValue* arguments, Loan* loans) const {
@@ -168,7 +179,7 @@ class PythonCallback final : public CallbackTarget {
       objects.add(loans[i].array);
       writes |= has(type, DLS_TYPE_WRITABLE);
     }
-    Ref returned = pass(objects, {loans, count});
+    Ref returned = Ref::own(objects.pass_to(callable_));
     if (writes) take_back(arguments, loans);
     return returned;
   }
@@ -217,6 +228,7 @@ class PythonCallback final : public CallbackTarget {
   const void* const calling_thread_ = this_thread();
   PyThreadState* const thread_state_ = PyThreadState_Get();
   const bool releases_gil_;
+  const Ref thread_modes_;
   bool are_loans_out_ = false;
   std::vector<Loan> loans_;  // by parameter
 };
@@ -265,7 +277,9 @@ DlsValue* run_with_callbacks(PythonCaller& caller, bool releases_gil) {
   }
   if (caller.work) caller.work->reenter();
   const auto close = [&] { callbacks.close(); };
-  return releases_gil ? caller.run<GilRelease>(close) : caller.run(close);
+  DlsValue* returned = releases_gil ? caller.run<GilRelease>(close) : caller.run(close);
+  if (const LentArrays* lent = caller.environment->lent_arrays) lent->check_no_recorded_write();
+  return returned;
 }
 
 }  // namespace dlspan::python

@@ -16,10 +16,10 @@
 namespace dlspan::python {
 namespace {
 
-/// Null for no tensor, and for one that has no version.
+/// Null for no tensor, and for one whose framework has no versions.
 Ref if_versioned(PyObject* tensor) {
   const Framework* framework = tensor != nullptr ? reader_for(Py_TYPE(tensor)).framework : nullptr;
-  return framework != nullptr && framework->has_version(tensor) ? Ref::borrow(tensor) : Ref();
+  return framework != nullptr && framework->has_versions() ? Ref::borrow(tensor) : Ref();
 }
 
 Ref versioned_behind(const Operand& tensor) {
@@ -35,12 +35,17 @@ Ref versioned_behind(const Operand& tensor) {
                                                            : object);
 }
 
-void bump_version(PyObject* tensor) { reader_for(Py_TYPE(tensor)).mark_written(tensor, nullptr); }
+[[noreturn]] void fail_recorded_write(const char* target) {
+  fail(DLS_VALUE_ERROR, "autograd has recorded a write to ", target, ", and would not see the ",
+       "kernel use the values; write x.detach() if it needs no gradient through the kernel");
+}
 
 }  // namespace
 
 LentArrays::LentArrays(const PythonCaller& caller)
-    : caller_(caller), framework_(caller.framework_for(false)) {
+    : caller_(caller),
+      framework_(caller.framework_for(false)),
+      has_objects_(caller.current_call().plan.has_objects) {
   const Call& call = caller.current_call();
   const bool takes_spans = std::ranges::any_of(call.plan.callbacks, [](const Plan::Callback& each) {
     return std::ranges::any_of(each.type.parameters, holds_tensors);
@@ -53,7 +58,7 @@ LentArrays::LentArrays(const PythonCaller& caller)
     }
   });
   if (const ObjectLocks* locks = caller.environment->locks) add_kept(*locks, takes_spans);
-  has_versions_ = !written_.empty() || (takes_spans && framework_.has_versions());
+  has_versions_ = versions_.has_written() || (takes_spans && framework_.has_versions());
   if (!takes_spans) return;
   std::ranges::sort(tensors_, {}, [](const Held& each) { return each.bytes.begin; });
   for (const Held& each : tensors_) {
@@ -66,12 +71,17 @@ void LentArrays::add(const Operand& tensor, bool takes_spans) {
   if (tensor.size() == 0) return;
   // A callable can reach a new output only as a span.
   Ref versioned = tensor.is_new && !takes_spans ? Ref() : versioned_behind(tensor);
-  if (versioned && tensor.rule->written) written_.push_back(versioned);
+  const auto* argument = tensor.is_new ? nullptr : static_cast<const Reading*>(&tensor);
+  if (versioned && tensor.rule->written) {
+    versions_.add_written(versioned);
+    // Only a tensor that is passed as itself is known to have no history yet.
+    if (argument != nullptr && argument->object == versioned) versions_.watch(versioned);
+  }
   if (tensor.device != cpu) return;
-  tensors_.push_back({std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor),
-                      tensor.readonly,
-                      tensor.is_new ? nullptr : static_cast<const Reading&>(tensor).framework(),
-                      std::move(versioned)});
+  Held& held = tensors_.emplace_back(Held{
+      std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor), tensor.readonly,
+      argument != nullptr ? argument->framework() : nullptr, std::move(versioned)});
+  if (tensor.is_new && !has_objects_) held.in_kernel = held.owner;
 }
 
 void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
@@ -81,7 +91,7 @@ void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
       Ref owner = kept.hold();
       if (!owner) continue;
       Ref versioned = if_versioned(kept.tracking().tensor);
-      if (versioned) written_.push_back(versioned);
+      if (versioned) versions_.add_written(versioned);
       if (!takes_spans || kept.tensor.device != cpu) continue;
       tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept.byte_range,
                           kept.tensor.readonly, nullptr, std::move(versioned)});
@@ -93,12 +103,12 @@ Owned LentArrays::share(Owned tensor) {
   const TensorRef described = dlspan::describe(*tensor);
   const ByteRange bytes = byte_range_of(described);
   if (described.device != cpu || bytes.empty()) return tensor;
-  const std::shared_ptr<const void> owner = std::shared_ptr<DlsManagedTensor>(std::move(tensor));
-  Owned shared = manage(described, owner);
+  const auto in_kernel = std::make_shared<const LentVersions::Owner>(std::move(tensor));
+  Owned shared = manage(described, in_kernel);
   const std::scoped_lock lock(mutex_);
   // Whatever started in these bytes has been freed.
   allocations_.erase(allocations_.lower_bound(bytes.begin), allocations_.lower_bound(bytes.end));
-  allocations_.emplace(bytes.begin, Allocation{owner, bytes.end});
+  allocations_.emplace(bytes.begin, Allocation{in_kernel, bytes.end});
   has_allocations_.store(true, std::memory_order_relaxed);
   return shared;
 }
@@ -114,10 +124,21 @@ LentArrays::Held LentArrays::find_allocation(const ByteRange& bytes) const {
   if (after == allocations_.begin()) return {};
   const auto& [begin, allocation] = *std::prev(after);
   const ByteRange whole{begin, allocation.end, true};
-  return lies_in(bytes, whole) ? Held{allocation.owner.lock(), whole} : Held{};
+  const auto in_kernel = lies_in(bytes, whole) ? allocation.in_kernel.lock() : nullptr;
+  if (!in_kernel) return {};
+  return {.owner = *in_kernel, .bytes = whole, .in_kernel = has_objects_ ? nullptr : in_kernel};
 }
 
-void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
+bool LentArrays::may_share(const Loan& loan) const {
+  const Held& memory = loan.memory;
+  if (!memory.owner || !loan.framework->takes(loan.shown)) return false;
+  if (framework_.writes() == Framework::Writes::never)
+    return loan.span.readonly && memory.framework == &framework_;
+  if (framework_.has_versions() && !memory.versioned && memory.in_kernel.expired()) return false;
+  return loan.shown.readonly || !memory.readonly;
+}
+
+void LentArrays::lend_anew(const TensorRef& span, Loan& loan) {
   using Writes = Framework::Writes;
   validate(span);
   const ByteRange bytes = byte_range_of(span);
@@ -137,9 +158,7 @@ void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
   loan.framework = &framework;
   TensorRef& shown = loan.shown = loan.span;
   shown.readonly = span.readonly && framework.writes() != Writes::always;
-  const bool may_share = is_immutable ? span.readonly && loan.memory.framework == &framework_
-                                      : shown.readonly || !loan.memory.readonly;
-  loan.is_copy = !loan.memory.owner || !may_share || !framework.takes(shown);
+  loan.is_copy = !may_share(loan);
   if (loan.is_copy) {
     shown.strides = copys_strides;
     const AllocationSize needed = lay_out(shown);
@@ -149,26 +168,62 @@ void LentArrays::lend_anew(const TensorRef& span, Loan& loan) const {
     loan.memory = {made, {shown.address(), shown.address() + needed.bytes, true}};
     copy_in(span, loan);
   }
+  if (framework.has_versions() && !loan.is_copy) return lend_versioned(loan);
   Owned owned = manage(shown, loan.memory.owner);
-  loan.array = caller_.wrap(owned, framework);
-  if (loan.memory.versioned)
-    loan.array = framework.share_version(std::move(loan.array), loan.memory.versioned);
+  // A view passes the version on to its `to("torch")`.
+  PyObject* source = loan.memory.versioned;
+  const Tracking tracking =
+      source != nullptr ? Tracking(source, reader_for(Py_TYPE(source)), Pin()) : Tracking();
+  loan.array = caller_.wrap(owned, framework, &tracking);
 }
 
-void LentArrays::leave_callable(std::span<const Loan> loans) {
-  // A callable on another thread may be between its forward and its backward pass.
-  if (--running_ == 0) std::ranges::for_each(written_, bump_version);
-  for (const Loan& loan : loans) {
-    const bool has_own = loan.array && loan.framework->has_versions() && !loan.memory.versioned;
-    if (has_own && !loan.is_copy) bump_version(loan.array);
+void LentArrays::lend_versioned(Loan& loan) {
+  const Held& memory = loan.memory;
+  const Ref source = memory.versioned
+                         ? memory.versioned
+                         : versions_.version_for(memory.owner, memory.in_kernel, framework_);
+  const auto in_tensors = std::make_shared<const LentVersions::Owner>(memory.owner);
+  loan.in_tensors = in_tensors;
+  Owned owned = manage(loan.shown, in_tensors);
+  loan.array = framework_.share_version(caller_.wrap(owned, framework_), source);
+}
+
+void LentArrays::leave_callable(std::span<Loan> loans) {
+  bool has_stored = false;
+  for (Loan& loan : loans) {
+    if (!loan.array) continue;
+    if (!framework_.has_versions()) {
+      has_stored = true;  // Nothing tells whether a torch tensor was made from such an array.
+      continue;
+    }
+    Ref array = std::move(loan.array);
+    if (loan.is_copy) continue;
+    if (!loan.span.readonly && framework_.is_held_elsewhere(array)) versions_.watch(array);
+    array = {};
+    has_stored |= !loan.in_tensors.expired();
   }
+  versions_.leave_callable(has_stored);
+}
+
+void LentArrays::check_no_recorded_write() const try {
+  if (has_versions_ && versions_.has_recorded_write())
+    fail_recorded_write("a tensor that a callback stored or closed over");
+} catch (const std::exception&) {
+  rethrow_at(caller_.current_call().kernel.name + "()");
+}
+
+Ref LentArrays::wrap_result(Owned& tensor, const Framework& framework,
+                            const Tracking* tracking) const {
+  const TensorRef described = dlspan::describe(*tensor);
+  const bool is_shared = framework.has_versions() && described.device == cpu && !described.readonly;
+  const Ref source =
+      is_shared ? versions_.find_version(find(byte_range_of(described)).in_kernel) : Ref();
+  Ref array = caller_.wrap(tensor, framework, tracking);
+  return source ? framework.share_version(std::move(array), source) : array;
 }
 
 void LentArrays::take_back(const TensorRef& span, const Loan& loan) {
-  if (loan.framework->has_history(loan.array)) {
-    fail(DLS_VALUE_ERROR, "autograd has recorded a write to it, and would not see the kernel use ",
-         "the values; write x.detach() if it needs no gradient through the kernel");
-  }
+  if (loan.framework->has_history(loan.array)) fail_recorded_write("it");
   if (loan.is_copy && loan.is_row_major) {
     std::memcpy(span.data, loan.shown.data, loan.memory.bytes.end - loan.memory.bytes.begin);
   } else if (loan.is_copy) {

@@ -13,27 +13,32 @@
 
 #include "core/copy/copy.hpp"
 #include "python/kernel/caller.hpp"
+#include "python/kernel/lent_versions.hpp"
 
 namespace dlspan::python {
 
 /// An array always holds its memory, so the callback may keep it. Where the memory has an owner
 /// that can be shared, which an argument, an output, a kept tensor and the context's tensors do,
-/// the array is over the span itself. For any other span it is over a copy.
+/// the array is over the span itself. For any other span it is over a copy. PyTorch shares only
+/// memory whose every later write can be counted.
 class LentArrays {
  public:
   /// Memory and what holds it.
   struct Held {
-    std::shared_ptr<const void> owner;
+    LentVersions::Owner owner;
     ByteRange bytes{};
     bool readonly = false;
     const Framework* framework = nullptr;  ///< Of an argument.
     Ref versioned{};  ///< The torch tensor that has this memory, if there is one.
+    /// Alive while the kernel has the memory, if the call allocated it and no object can keep it.
+    LentVersions::WeakOwner in_kernel{};
   };
 
   /// An array for one parameter. It serves again if the callback has not kept it.
   struct Loan {
     Ref array;
     Held memory;
+    LentVersions::WeakOwner in_tensors;  ///< Alive while a torch tensor from this loan shares it.
     const Framework* framework = nullptr;
     bool is_copy = false;
     TensorRef shown{};               ///< What the array is over.
@@ -51,17 +56,23 @@ class LentArrays {
   Owned share(Owned tensor);
 
   /// Makes `loan.array` show the span.
-  [[gnu::always_inline]] void lend(const TensorRef& span, Loan& loan) const {
+  [[gnu::always_inline]] void lend(const TensorRef& span, Loan& loan) {
     if (!loan.array || !is_alike(span, loan.span) || !lend_again(span, loan)) lend_anew(span, loan);
   }
 
   /// Whether the next two have anything to do.
   [[nodiscard]] bool has_versions() const { return has_versions_; }
 
-  /// They stand around a callable. The kernel may write once it has returned, under a graph that it
-  /// has built, so the second bumps the versions of all that can change.
-  void enter_callable() { ++running_; }
-  void leave_callable(std::span<const Loan> loans);
+  /// They stand around a callable, and around all else that refers to its arguments and its result.
+  void enter_callable() { versions_.enter_callable(); }
+  void leave_callable(std::span<Loan> loans);
+
+  /// Once the kernel has returned. Throws a ValueError if it has lost a gradient.
+  void check_no_recorded_write() const;
+
+  /// As `PythonCaller::wrap`. The result shares its version with what the callables have stored.
+  [[nodiscard]] Ref wrap_result(Owned& tensor, const Framework& framework,
+                                const Tracking* tracking) const;
 
   /// Brings back what the callback wrote, for a span that is not read-only. Throws a ValueError if
   /// that would lose a gradient.
@@ -69,7 +80,7 @@ class LentArrays {
 
  private:
   struct Allocation {
-    std::weak_ptr<const void> owner;
+    std::weak_ptr<const LentVersions::Owner> in_kernel;
     std::uintptr_t end;
   };
 
@@ -87,7 +98,9 @@ class LentArrays {
   /// With no owner if there is none, as for the next.
   [[nodiscard]] Held find(const ByteRange& bytes) const;
   [[nodiscard]] Held find_allocation(const ByteRange& bytes) const;
-  void lend_anew(const TensorRef& span, Loan& loan) const;
+  [[nodiscard]] bool may_share(const Loan& loan) const;
+  void lend_anew(const TensorRef& span, Loan& loan);
+  void lend_versioned(Loan& loan);
 
   static bool lies_in(const ByteRange& part, const ByteRange& whole) {
     return part.lies_in(whole) && !part.empty();
@@ -129,9 +142,9 @@ class LentArrays {
   std::map<std::uintptr_t, Allocation> allocations_;  // by their start
   mutable std::mutex mutex_;                          // for those
   std::atomic<bool> has_allocations_ = false;
-  std::vector<Ref> written_;  // the `versioned` tensors that the kernel may write to
+  LentVersions versions_;
   bool has_versions_ = false;
-  std::atomic<int> running_ = 0;  // callables
+  const bool has_objects_;
 };
 
 }  // namespace dlspan::python

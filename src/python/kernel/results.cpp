@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "python/kernel/keeping.hpp"
+#include "python/kernel/lent_arrays.hpp"
 #include "python/kernel/object_call.hpp"
 #include "python/kernel/scalars.hpp"
 
@@ -35,9 +36,17 @@ namespace {
                          : framework.allocate(output, output.needed, {});
 }
 
+Ref wrap_result(Owned& tensor, const Framework& framework, const PythonCaller& caller,
+                const Tracking* tracking = nullptr) {
+  const LentArrays* lent =
+      caller.environment != nullptr ? caller.environment->lent_arrays : nullptr;
+  return lent != nullptr ? lent->wrap_result(tensor, framework, tracking)
+                         : caller.wrap(tensor, framework, tracking);
+}
+
 Ref take_output(const DlsValue& value, const PythonCaller& caller) {
   NewArray& made = array_of(static_cast<const NewOutput&>(operand_of(value)));
-  return made.array ? std::move(made.array) : caller.wrap(made.memory, *made.framework);
+  return made.array ? std::move(made.array) : wrap_result(made.memory, *made.framework, caller);
 }
 
 [[gnu::always_inline]] inline Ref output_to_python(const DlsValue& value, const DlsType& type,
@@ -53,7 +62,7 @@ Ref wrap_returned(Owned& tensor, const Framework& framework, const PythonCaller&
   const ObjectLocks* locks = caller.environment != nullptr ? caller.environment->locks : nullptr;
   const auto kept = locks != nullptr && locks->keeps() ? tracked_around(*locks, *tensor) : nullptr;
   const Ref owner = kept ? kept->hold() : Ref();
-  return caller.wrap(tensor, framework, owner ? &kept->tracking() : nullptr);
+  return wrap_result(tensor, framework, caller, owner ? &kept->tracking() : nullptr);
 }
 
 Ref returned_to_python(const KernelState& state, const Plan& plan, Objects objects,

@@ -14,7 +14,6 @@ import jax
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import dlspan
 from dlspan._cli.stubs import stubs
@@ -28,7 +27,8 @@ MEMORY = {"stack": 0, "vector": 1, "context": 2}
 def lib(request):
     library = dlspan.load(kernels("callbacks"))
     for each in vars(library).values():
-        each.release_gil = request.param
+        if isinstance(each, dlspan.Kernel):
+            each.release_gil = request.param
     return library
 
 
@@ -106,89 +106,6 @@ def test_a_signal_ends_a_call_whose_callback_is_a_builtin(lib):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert next(counter) < 10**8
-
-
-def test_a_result_that_autograd_records_is_refused(lib):
-    weight = torch.tensor(2.0, requires_grad=True)
-    with pytest.raises(ValueError, match=r"f: the result: autograd is recording .* x\.item\(\)"):
-        lib.map(torch.from_numpy(X), lambda x: weight * x)
-    with torch.no_grad():
-        assert lib.map(X, lambda _: weight).tolist() == [2] * len(X)
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_a_write_that_autograd_records_is_refused(lib):
-    weight, x = torch.tensor(2.0, requires_grad=True), torch.from_numpy(X)
-    refusal = r"f: argument 1: autograd has recorded a write .* x\.detach\(\)"
-    with pytest.raises(ValueError, match=refusal):
-        lib.update_output(x, lambda y: y.mul_(weight))
-    with pytest.raises(ValueError, match=refusal):
-        lib.update_stack(lambda y: y[1:].copy_(weight), like="torch")
-    with forward_ad.dual_level(), pytest.raises(ValueError, match=refusal):
-        lib.update_output(x, lambda y: y.mul_(forward_ad.make_dual(x, x)))
-    with torch.no_grad():
-        assert torch.equal(lib.update_output(x, lambda y: y.mul_(weight)), 2 * x)
-
-
-def test_a_callback_may_take_a_gradient_step(lib):
-    def step(y):
-        (gradient,) = torch.autograd.grad((y.requires_grad_() ** 2).sum(), y)
-        y.detach().sub_(gradient / 4)
-
-    assert lib.update_output(torch.from_numpy(X), step).tolist() == (X / 2).tolist()
-
-
-def test_a_graph_from_a_callback_is_right_or_raises(lib):
-    weight, x = torch.ones(4, dtype=torch.float64, requires_grad=True), torch.tensor(X).view(3, 4)
-
-    def graph_from(run):
-        terms = []
-        run(lambda row: terms.append(row @ weight) or 0)
-        return sum(terms)
-
-    def gradient(loss):
-        return torch.autograd.grad(loss, weight, retain_graph=True)[0].tolist()
-
-    of_copies = graph_from(lambda f: lib.visit(MEMORY["stack"], f, like="torch"))
-    assert gradient(of_copies) == [3, 6, 9, 12]
-    of_argument = graph_from(lambda f: lib.map_rows(x, f))
-    assert gradient(of_argument) == x.sum(0).tolist()
-    of_view = graph_from(lambda f: lib.map_rows(dlspan.view(x), f, like="torch"))
-    assert gradient(of_view) == x.sum(0).tolist()
-    of_output = graph_from(lambda f: lib.update_output(x[0], f))
-    of_context = graph_from(lambda f: lib.visit(MEMORY["context"], f, like="torch"))
-    z = x[0].clone()
-    of_alias = graph_from(lambda f: lib.show_and_clear(z, f, y=z))
-    x.mul_(5)
-    for stale in of_argument, of_view, of_output, of_context, of_alias:
-        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-            gradient(stale)
-
-
-@pytest.mark.parametrize("how", ["closure", "raising", "stored"])
-def test_a_graph_notices_the_kernels_write(lib, how):
-    weight, x, y = (torch.ones(4, dtype=torch.float64) for _ in range(3))
-    weight.requires_grad_()
-    found = []
-    if how == "closure":
-        lib.map(x, lambda each: found.append(y @ weight) or each, y=y)
-    elif how == "raising":
-        with pytest.raises(ZeroDivisionError):
-            lib.update_output(x, lambda span: found.append(span @ weight) or 1 / 0, y=y)
-    else:
-        y = lib.update_output(x, found.append)
-        found.append(found[0] @ weight)
-        lib.negate(y)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        found[-1].backward()
-
-
-def test_another_thread_may_write_to_an_inference_tensor(lib):
-    lib.update_on_own_thread.release_gil = True
-    with torch.inference_mode():
-        x = torch.ones(2, dtype=torch.float64)
-        lib.update_on_own_thread(x, lambda span: span.mul_(3))
-    assert x.tolist() == [3, 3]
 
 
 def test_a_kernel_cannot_swallow_an_exception(lib):

@@ -282,6 +282,14 @@ def test_a_getters_tensor_has_the_version_of_what_is_kept(lib):
         loss.backward()
 
 
+def test_a_getters_copy_has_a_version_of_its_own(lib):
+    x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+    loss = shelf_of(lib, x).show(like="torch") @ weight
+    x.zero_()
+    loss.backward()
+    assert weight.grad.tolist() == [1, 1, 1]
+
+
 def test_jax_array_does_not_change_with_a_shared_owner(lib):
     x = aligned(16)
     shelf = shelf_of(lib, x)

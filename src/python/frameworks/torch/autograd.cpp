@@ -22,10 +22,12 @@ void check_no_tangent(PyObject* tensor) {
        "x.detach() to write the primal alone");
 }
 
+bool is_grad_mode_on() { return is_true(call(is_grad_enabled)); }
+
 bool is_recording_grad(PyObject* tensor) {
   PyObject* getter = requires_grad;
   return is_true(Ref::own(Py_TYPE(getter)->tp_descr_get(getter, tensor, nullptr))) &&
-         is_true(call(is_grad_enabled));
+         is_grad_mode_on();
 }
 
 void check_no_grad(PyObject* tensor) {

@@ -19,6 +19,8 @@ bool has_tangent(PyObject* tensor);
 /// Throws a ValueError if the tensor has a tangent, which forward mode would not update.
 void check_no_tangent(PyObject* tensor);
 
+bool is_grad_mode_on();
+
 /// Whether backward mode is recording the tensor.
 bool is_recording_grad(PyObject* tensor);
 

@@ -23,7 +23,8 @@ constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
-constinit const Hook is_inference("torch_is_inference");
+constinit const Hook use_count("torch_use_count");
+constinit const Hook capture_modes("torch_capture_modes");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -94,8 +95,9 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] Ref wrap_tracked(Owned tensor, const StreamRef& ready,
                                  const Tracking& tracking) const override {
+    const bool is_copied = (tensor->flags & DLS_FLAG_READ_ONLY) != 0;
     Ref array = wrap(std::move(tensor), ready);
-    if (tracking.tensor == nullptr) return array;
+    if (tracking.tensor == nullptr || is_copied) return array;
     // The public way also keeps the storages that dlspan makes from forming a chain.
     return has_resizable_storage(tracking.tensor)
                ? share_version(std::move(array), tracking.tensor)
@@ -104,13 +106,10 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] bool has_versions() const override { return true; }
 
-  [[nodiscard]] bool has_version(PyObject* array) const override {
-    const TorchLayout* layout = TorchLayout::found();
-    return layout != nullptr ? layout->has_counter(array) : !is_true(call(is_inference, array));
-  }
-
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {
     const TorchLayout* layout = TorchLayout::found();
+    if (layout != nullptr && !layout->has_counter(source) && !layout->has_counter(array))
+      return array;
     if (layout != nullptr && is_left_alone(source)) {
       const Ref donor = call(plain_detach, source);
       if (layout->pass_counter(source, donor, array)) return array;
@@ -127,6 +126,17 @@ class TorchFramework final : public Framework {
   [[nodiscard]] bool has_history(PyObject* tensor) const override {
     return (is_recording_grad(tensor) && !is_true(attribute(tensor, "is_leaf"))) ||
            has_tangent(tensor);
+  }
+
+  // Before 2.10, a slice holds its base without a reference to the Python object.
+  [[nodiscard]] bool is_held_elsewhere(PyObject* tensor) const override {
+    return Framework::is_held_elsewhere(tensor) || to_integer(call(use_count, tensor)) > 1;
+  }
+
+  [[nodiscard]] Ref thread_modes() const override {
+    const bool is_default =
+        is_grad_mode_on() && !TorchThread::active_modes(dispatch_mode::autocast);
+    return is_default ? Ref() : call(capture_modes);
   }
 
   [[nodiscard]] Ref detach(PyObject* tensor) const override { return call(detached, tensor); }

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "core/tensor/validate.hpp"
+#include "python/cpython/entered.hpp"
 #include "python/frameworks/torch/autograd.hpp"
 #include "python/frameworks/torch/dispatch_modes.hpp"
 #include "python/frameworks/torch/layout.hpp"
@@ -29,20 +30,8 @@ constinit const Hook explain("torch_explain");
 constinit const Hook torch_adapter("torch_adapter");
 
 /// Runs its scope with no subclass's `__torch_function__`.
-class WithoutHooks {
- public:
-  WithoutHooks() : guard_(call(no_hooks)) { call(attribute(guard_, "__enter__")); }
-  WithoutHooks(const WithoutHooks&) = delete;
-  WithoutHooks& operator=(const WithoutHooks&) = delete;
-  ~WithoutHooks() {
-    const ExceptionScope pending;
-    if (!Ref::steal(PyObject_CallMethod(guard_, "__exit__", "OOO", Py_None, Py_None, Py_None))) {
-      PyErr_WriteUnraisable(guard_);
-    }
-  }
-
- private:
-  Ref guard_;
+struct WithoutHooks : Entered {
+  WithoutHooks() : Entered(call(no_hooks)) {}
 };
 
 void check_not_negated(PyObject* object) {
