@@ -68,9 +68,9 @@ LentArrays::LentArrays(const PythonCaller& caller)
 }
 
 void LentArrays::add(const Operand& tensor, bool takes_spans) {
-  if (tensor.size() == 0) return;
   // A callable can reach a new output only as a span.
-  Ref versioned = tensor.is_new && !takes_spans ? Ref() : versioned_behind(tensor);
+  if (tensor.size() == 0 || (tensor.is_new && !takes_spans)) return;
+  Ref versioned = versioned_behind(tensor);
   const auto* argument = tensor.is_new ? nullptr : static_cast<const Reading*>(&tensor);
   if (versioned && tensor.rule->written) {
     versions_.add_written(versioned);
