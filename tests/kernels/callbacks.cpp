@@ -24,6 +24,7 @@ namespace {
 
 int64_t unwound = 0;
 Real kept;
+std::optional<dlspan::Tensor<double, 1>> global;
 
 struct Unwinding {
   ~Unwinding() { ++unwound; }
@@ -206,6 +207,16 @@ DLSPAN_EXPORT_AS("count_in_scratch", "f -> work[4] scratch",
 DLSPAN_EXPORT_AS("update_rows", "x[m, n], f", [](Span<double, 2> x, const Update& f) {
   for (int64_t i = 0; i < x.extent(0); ++i) f(x.row(i));
 });
+DLSPAN_EXPORT_AS("count_in_global", "f",
+                 [](Context& ctx, const Update& f) { global = count_in_allocated(ctx, f); });
+DLSPAN_EXPORT_AS("free_global", "", [] { global.reset(); });
+DLSPAN_EXPORT_AS("count_apart", "f", [](Context& ctx, const Update& f) {
+  ctx.parallel_for(2, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) count_in_allocated(ctx, f);
+  });
+});
+DLSPAN_EXPORT_AS("update_twice", "x[n], f",
+                 [](Out x, const Callback<void(Out, Out)>& f) { f(x, x); });
 DLSPAN_CLASS(Counter);
 DLSPAN_EXPORT_AS("Counter", "f",
                  [](Context& ctx, const Update& f) { return Counter{count_in_allocated(ctx, f)}; });

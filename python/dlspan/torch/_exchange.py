@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
 
 import torch
 from torch.autograd import forward_ad
@@ -14,7 +12,6 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from dlspan._interop.types import DType
 from dlspan.torch._private import (
     in_dual_level,
-    is_autocasting,
     is_copy_on_write,
     is_transformed,
     is_transforming,
@@ -77,26 +74,6 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor with the same version counter, whatever the tensor's class."""
     with _unwatched(tensor):
         return torch.Tensor.detach(tensor)
-
-
-def capture_modes() -> Callable[[], contextlib.AbstractContextManager[object]]:
-    """Makes contexts that give another thread this one's inference, grad and autocast modes."""
-    casts = is_autocasting() and {
-        each: torch.get_autocast_dtype(each)
-        for each in ("cpu", "cuda")
-        if torch.is_autocast_enabled(each)
-    }
-    modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled(), casts or {}
-    return functools.partial(_in_modes, *modes)
-
-
-@contextlib.contextmanager
-def _in_modes(inference: bool, grad: bool, casts: dict[str, torch.dtype]) -> Iterator[None]:
-    with torch.inference_mode(inference), torch.set_grad_enabled(grad):
-        with contextlib.ExitStack() as stack:
-            for device, dtype in casts.items():
-                stack.enter_context(torch.autocast(device, dtype))
-            yield
 
 
 def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

@@ -296,7 +296,8 @@ class Resolver {
     if (input.form == Form::tensor && dtype != input.becomes &&
         cast_change(input.becomes, dtype) == impossible) {
       fail(DLS_TYPE_ERROR, place(input), " has dtype ", to_string(input.becomes),
-           ", which does not cast safely to ", to_string(dtype),
+           ", which does not cast ", kernel_.promises.narrows ? "within its kind" : "safely",
+           " to ", to_string(dtype),
            how_records_differ(input.becomes, dtype,
                               kernel_.promises.narrows ? casts_in_kind : casts_safely),
            "; cast it yourself",

@@ -93,9 +93,16 @@ class Framework {
     return Py_REFCNT(tensor) > 1;
   }
 
-  /// A function that makes a context manager, in which another thread has this one's modes. Null
-  /// if they are those of a new thread.
+  /// Whether a tensor from `wrap` is no longer over the memory that it was made for.
+  [[nodiscard]] virtual bool has_moved(PyObject* /*tensor*/, const TensorRef& /*made_for*/) const {
+    return false;
+  }
+
+  /// The modes of this thread, such as autocast. Null if they are those of a new thread.
   [[nodiscard]] virtual Ref thread_modes() const { return {}; }
+
+  /// A context manager in which this thread has such modes. Null if it has them already.
+  [[nodiscard]] virtual Ref in_modes(PyObject* /*modes*/) const { return {}; }
 
   /// If its reader `tracks_writes`: a tensor whose writes count as this one's, but that holds
   /// neither its attributes nor its history.

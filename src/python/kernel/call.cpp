@@ -11,6 +11,7 @@
 #include "python/kernel/keeping.hpp"
 #include "python/kernel/kernel_object.hpp"
 #include "python/kernel/labels.hpp"
+#include "python/kernel/lent_arrays.hpp"
 #include "python/kernel/object_call.hpp"
 #include "python/kernel/results.hpp"
 #include "python/kernel/source.hpp"
@@ -174,7 +175,9 @@ PyObject* call_in_order(PyObject* self, Objects objects, const Like& like, Mode 
   PythonCaller caller(call, like.framework);
   caller.environment = &environment;
   if (!environment.object_streams.streams.empty()) join_objects(call, locks, caller);
-  return invoke_with(caller, frame, call, like);
+  Ref result = invoke_with(caller, frame, call, like);
+  if (environment.lent_arrays != nullptr) environment.lent_arrays->finish();
+  return result;
 }
 
 [[gnu::always_inline]] inline Ref invoke_checked(const CallFrame& frame, const Checker& call) {

@@ -64,7 +64,10 @@ Ref number_returned(PyObject* object) {
          "return x.item() if it needs no gradient through the kernel");
   }
   const Ref item = is_tensor ? find_attribute(object, "item") : Ref();
-  return item && to_integer(attribute(object, "ndim")) == 0 ? call(item) : Ref::borrow(object);
+  if (!item) return Ref::borrow(object);
+  if (const std::int64_t rank = to_integer(attribute(object, "ndim")); rank != 0)
+    fail(DLS_TYPE_ERROR, "expected a number, got ", type_name(object), " of rank ", rank);
+  return call(item);
 }
 
 /// The two kinds are apart, so that one of numbers saves no registers for the other.
@@ -79,7 +82,8 @@ class PythonCallback final : public CallbackTarget {
         caller_(caller),
         lent_(*caller.environment->lent_arrays),
         releases_gil_(releases_gil),
-        thread_modes_(releases_gil ? caller.framework_for(false).thread_modes() : Ref()),
+        framework_(caller.framework_for(false)),
+        thread_modes_(releases_gil ? framework_.thread_modes() : Ref()),
         loans_(TakesSpans ? type_.parameters.size() : 0) {}
 
   void call(const DlsValue* arguments, DlsValue& result) override {
@@ -103,7 +107,7 @@ class PythonCallback final : public CallbackTarget {
     }
     with_gil([&] {
       std::optional<Entered> modes;
-      if (thread_modes_) modes.emplace(python::call(thread_modes_));
+      if (Ref manager = framework_.in_modes(thread_modes_)) modes.emplace(std::move(manager));
       call_with_gil(arguments, result);
     });
   }
@@ -228,6 +232,7 @@ class PythonCallback final : public CallbackTarget {
   const void* const calling_thread_ = this_thread();
   PyThreadState* const thread_state_ = PyThreadState_Get();
   const bool releases_gil_;
+  const Framework& framework_;
   const Ref thread_modes_;
   bool are_loans_out_ = false;
   std::vector<Loan> loans_;  // by parameter
@@ -277,9 +282,7 @@ DlsValue* run_with_callbacks(PythonCaller& caller, bool releases_gil) {
   }
   if (caller.work) caller.work->reenter();
   const auto close = [&] { callbacks.close(); };
-  DlsValue* returned = releases_gil ? caller.run<GilRelease>(close) : caller.run(close);
-  if (const LentArrays* lent = caller.environment->lent_arrays) lent->check_no_recorded_write();
-  return returned;
+  return releases_gil ? caller.run<GilRelease>(close) : caller.run(close);
 }
 
 }  // namespace dlspan::python

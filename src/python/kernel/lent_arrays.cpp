@@ -81,7 +81,8 @@ void LentArrays::add(const Operand& tensor, bool takes_spans) {
   Held& held = tensors_.emplace_back(Held{
       std::make_shared<DetachedRef>(hold_memory(tensor)), byte_range_of(tensor), tensor.readonly,
       argument != nullptr ? argument->framework() : nullptr, std::move(versioned)});
-  if (tensor.is_new && !has_objects_) held.in_kernel = held.owner;
+  if (tensor.is_new && !held.versioned && framework_.has_versions() && !has_objects_)
+    held.in_kernel = outputs_in_kernel_.emplace_back(std::make_shared<char>());
 }
 
 void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
@@ -186,6 +187,9 @@ void LentArrays::lend_versioned(Loan& loan) {
   loan.in_tensors = in_tensors;
   Owned owned = manage(loan.shown, in_tensors);
   loan.array = framework_.share_version(caller_.wrap(owned, framework_), source);
+  if (std::cmp_not_equal(size_in_bytes(loan.shown), memory.bytes.end - memory.bytes.begin)) return;
+  versions_.lend_whole(source);
+  loan.whole_of = source;
 }
 
 void LentArrays::leave_callable(std::span<Loan> loans) {
@@ -198,6 +202,8 @@ void LentArrays::leave_callable(std::span<Loan> loans) {
     }
     Ref array = std::move(loan.array);
     if (loan.is_copy) continue;
+    loan.memory = {};
+    if (const Ref version = std::move(loan.whole_of)) versions_.take_whole_back(version);
     if (!loan.span.readonly && framework_.is_held_elsewhere(array)) versions_.watch(array);
     array = {};
     has_stored |= !loan.in_tensors.expired();
@@ -205,30 +211,56 @@ void LentArrays::leave_callable(std::span<Loan> loans) {
   versions_.leave_callable(has_stored);
 }
 
-void LentArrays::check_no_recorded_write() const try {
-  if (has_versions_ && versions_.has_recorded_write())
-    fail_recorded_write("a tensor that a callback stored or closed over");
-} catch (const std::exception&) {
-  rethrow_at(caller_.current_call().kernel.name + "()");
-}
-
-Ref LentArrays::wrap_result(Owned& tensor, const Framework& framework,
-                            const Tracking* tracking) const {
+Ref LentArrays::wrap_result(Owned& tensor, const Framework& framework, const Tracking* tracking) {
   const TensorRef described = dlspan::describe(*tensor);
   const bool is_shared = framework.has_versions() && described.device == cpu && !described.readonly;
   const Ref source =
-      is_shared ? versions_.find_version(find(byte_range_of(described)).in_kernel) : Ref();
+      is_shared ? versions_.hand_over(find(byte_range_of(described)).in_kernel) : Ref();
   Ref array = caller_.wrap(tensor, framework, tracking);
   return source ? framework.share_version(std::move(array), source) : array;
 }
 
+void LentArrays::finish() try {
+  if (!has_versions_) return;
+  if (versions_.has_recorded_write())
+    fail_recorded_write("a tensor that a callback stored or closed over");
+  outputs_in_kernel_.clear();
+  if (!versions_.has_memory_left_behind()) return;
+  fail(DLS_VALUE_ERROR, "a callback has stored a torch tensor over memory that the kernel keeps ",
+       "past the call, where autograd would not see its writes; store x.clone()");
+} catch (const std::exception&) {
+  rethrow_at(caller_.current_call().kernel.name + "()");
+}
+
+void LentArrays::copy_back(const TensorRef& span, const Loan& loan) {
+  const auto* written = static_cast<const std::byte*>(loan.shown.data);
+  const std::size_t size = loan.as_lent.size();
+  if (size == 0) return;
+  if (loan.is_row_major && std::memcmp(span.data, loan.as_lent.data(), size) == 0) {
+    std::memcpy(span.data, written, size);
+    return;
+  }
+  std::vector<std::byte> now(size);
+  TensorRef merged = loan.shown;
+  merged.data = now.data();
+  copy_into_new(merged, span);
+  if (now == loan.as_lent) return copy(span, loan.shown);
+  // The callable has also written through another span or a closure, which must not be undone.
+  const auto item = static_cast<std::size_t>(itemsize(span.dtype));
+  for (std::size_t at = 0; at < size; at += item) {
+    if (std::memcmp(written + at, &loan.as_lent[at], item) != 0)
+      std::memcpy(&now[at], written + at, item);
+  }
+  copy(span, merged);
+}
+
 void LentArrays::take_back(const TensorRef& span, const Loan& loan) {
   if (loan.framework->has_history(loan.array)) fail_recorded_write("it");
-  if (loan.is_copy && loan.is_row_major) {
-    std::memcpy(span.data, loan.shown.data, loan.memory.bytes.end - loan.memory.bytes.begin);
-  } else if (loan.is_copy) {
-    copy(span, loan.shown);
+  if (loan.framework->has_moved(loan.array, loan.shown)) {
+    fail(DLS_VALUE_ERROR, "it was given other memory, as by `x.data = y`, which the kernel cannot ",
+         "see; write to it in place, as by `x.copy_(y)`");
   }
+  if (loan.is_copy) copy_back(span, loan);
   // An array may store any byte in a bool.
   if (holds_bools(span.dtype) && !has_only_zeros_and_ones(span)) {
     normalise_bools(span, span.data);

@@ -39,6 +39,8 @@ class LentArrays {
     Ref array;
     Held memory;
     LentVersions::WeakOwner in_tensors;  ///< Alive while a torch tensor from this loan shares it.
+    Ref whole_of;                        ///< The version of the memory, if that tensor has it all.
+    std::vector<std::byte> as_lent;      ///< The bytes of a copy, if the span is writable.
     const Framework* framework = nullptr;
     bool is_copy = false;
     TensorRef shown{};               ///< What the array is over.
@@ -67,15 +69,15 @@ class LentArrays {
   void enter_callable() { versions_.enter_callable(); }
   void leave_callable(std::span<Loan> loans);
 
-  /// Once the kernel has returned. Throws a ValueError if it has lost a gradient.
-  void check_no_recorded_write() const;
-
   /// As `PythonCaller::wrap`. The result shares its version with what the callables have stored.
   [[nodiscard]] Ref wrap_result(Owned& tensor, const Framework& framework,
-                                const Tracking* tracking) const;
+                                const Tracking* tracking);
+
+  /// Once the call has its results. Throws a ValueError if a gradient could be lost or wrong.
+  void finish();
 
   /// Brings back what the callback wrote, for a span that is not read-only. Throws a ValueError if
-  /// that would lose a gradient.
+  /// that would lose a gradient or the values.
   static void take_back(const TensorRef& span, const Loan& loan);
 
  private:
@@ -130,10 +132,18 @@ class LentArrays {
     return true;
   }
 
-  [[gnu::always_inline]] static void copy_in(const TensorRef& span, const Loan& loan) {
-    if (!loan.is_row_major) return copy_into_new({loan.shown, false}, span);
-    std::memcpy(loan.shown.data, span.data, loan.memory.bytes.end - loan.memory.bytes.begin);
+  [[gnu::always_inline]] static void copy_in(const TensorRef& span, Loan& loan) {
+    auto* copied = static_cast<std::byte*>(loan.shown.data);
+    const std::size_t size = loan.memory.bytes.end - loan.memory.bytes.begin;
+    if (loan.is_row_major) {
+      std::memcpy(copied, span.data, size);
+    } else {
+      copy_into_new({loan.shown, false}, span);
+    }
+    if (!span.readonly) loan.as_lent.assign(copied, copied + size);
   }
+
+  static void copy_back(const TensorRef& span, const Loan& loan);
 
   const PythonCaller& caller_;
   const Framework& framework_;
@@ -143,6 +153,7 @@ class LentArrays {
   mutable std::mutex mutex_;                          // for those
   std::atomic<bool> has_allocations_ = false;
   LentVersions versions_;
+  std::vector<LentVersions::Owner> outputs_in_kernel_;  // for new outputs that are no tensor yet
   bool has_versions_ = false;
   const bool has_objects_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 
 #include "python/interop/registry.hpp"
 
@@ -10,26 +11,51 @@ namespace {
 
 const Reader& reader_of(PyObject* tensor) { return reader_for(Py_TYPE(tensor)); }
 
-void bump_version(PyObject* tensor) { reader_of(tensor).mark_written(tensor, nullptr); }
-
 bool has_history(PyObject* tensor) { return reader_of(tensor).framework->has_history(tensor); }
 
 }  // namespace
 
-Ref LentVersions::version_for(const Owner& owner, const WeakOwner& in_kernel,
-                              const Framework& framework) {
-  if (Ref known = find_version(in_kernel)) return known;
-  std::int64_t zero = 0;
-  const TensorRef empty{{nullptr, cpu, 1, dtype_of<float>, &zero, &zero, 0}, false};
-  const Ref made = framework.wrap(manage(empty, nullptr), {});
-  const std::scoped_lock lock(mutex_);
-  return allocated_.try_emplace(in_kernel, Allocated{owner, made}).first->second.version;
+LentVersions::Allocated* LentVersions::find(const WeakOwner& in_kernel) {
+  for (Allocated& each : allocated_ | std::views::reverse) {
+    if (!each.in_kernel.owner_before(in_kernel) && !in_kernel.owner_before(each.in_kernel))
+      return &each;
+  }
+  return nullptr;
 }
 
-Ref LentVersions::find_version(const WeakOwner& in_kernel) const {
+Ref LentVersions::version_for(const Owner& owner, const WeakOwner& in_kernel,
+                              const Framework& framework) {
+  Ref made;
+  std::unique_lock lock(mutex_);
+  if (find(in_kernel) == nullptr) {
+    lock.unlock();
+    std::int64_t zero = 0;
+    const TensorRef empty{{nullptr, cpu, 1, dtype_of<float>, &zero, &zero, 0}, false};
+    made = framework.wrap(manage(empty, nullptr), {});
+    lock.lock();
+  }
+  Allocated* known = find(in_kernel);  // Another thread may have added it meanwhile.
+  if (known == nullptr) known = &allocated_.emplace_back(Allocated{in_kernel, owner, made});
+  known->is_just_lent = true;
+  return known->version;
+}
+
+Ref LentVersions::hand_over(const WeakOwner& in_kernel) {
   const std::scoped_lock lock(mutex_);
-  const auto found = allocated_.find(in_kernel);
-  return found != allocated_.end() ? found->second.version : Ref();
+  Allocated* known = find(in_kernel);
+  if (known == nullptr) return {};
+  known->is_result = true;
+  return known->version;
+}
+
+void LentVersions::lend_whole(PyObject* version) {
+  const std::scoped_lock lock(mutex_);
+  lent_whole_.push_back(version);
+}
+
+void LentVersions::take_whole_back(PyObject* version) {
+  const std::scoped_lock lock(mutex_);
+  lent_whole_.erase(std::ranges::find(lent_whole_, version));
 }
 
 void LentVersions::leave_callable(bool has_stored) {
@@ -37,19 +63,32 @@ void LentVersions::leave_callable(bool has_stored) {
   // A callable on another thread may be between its forward and its backward pass. So the bump is
   // left to the last of them, unless a graph can reach a tensor of a callable that has ended.
   if (--running_ != 0 && !has_stored_) return;
-  std::ranges::for_each(written_, bump_version);
-  std::ranges::for_each(allocated_versions(), bump_version);
+  const std::vector<Ref> allocated = allocated_versions();
+  std::unique_lock lock(mutex_);
+  const std::vector<PyObject*> spared = lent_whole_;
+  lock.unlock();
+  const auto bump = [&](PyObject* tensor) {
+    if (std::ranges::count(spared, tensor) == 0) reader_of(tensor).mark_written(tensor, nullptr);
+  };
+  std::ranges::for_each(written_, bump);
+  std::ranges::for_each(allocated, bump);
 }
 
 std::vector<Ref> LentVersions::allocated_versions() {
   std::vector<Ref> live;
   std::vector<Ref> ended;
   const std::scoped_lock lock(mutex_);
-  std::erase_if(allocated_, [&](const auto& each) {
-    const bool has_ended = each.first.expired() || each.second.owner.use_count() == 1;
-    (has_ended ? ended : live).push_back(each.second.version);
-    return has_ended;
-  });
+  live.reserve(allocated_.size());
+  for (Allocated& each : allocated_) {
+    const bool is_in_use = std::exchange(each.is_just_lent, false) || each.is_stored();
+    if (is_in_use && !each.in_kernel.expired()) {
+      live.push_back(each.version);
+    } else {
+      ended.push_back(std::move(each.version));
+    }
+  }
+  if (!ended.empty())
+    std::erase_if(allocated_, [](const Allocated& each) { return !each.version; });
   return live;
 }
 
@@ -73,6 +112,12 @@ void LentVersions::watch(Ref tensor) {
 
 bool LentVersions::has_recorded_write() const {
   return has_dropped_history_ || std::ranges::any_of(watched_, has_history);
+}
+
+bool LentVersions::has_memory_left_behind() const {
+  return std::ranges::any_of(allocated_, [](const Allocated& each) {
+    return !each.is_result && !each.in_kernel.expired() && each.is_stored();
+  });
 }
 
 }  // namespace dlspan::python

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -26,36 +25,52 @@ class LentVersions {
   [[nodiscard]] bool has_written() const { return !written_.empty(); }
 
   /// An empty tensor whose counter stands for memory that the call has allocated. `in_kernel` lives
-  /// while the kernel has that memory, and is the only user of `owner` besides the loans.
+  /// while the kernel has that memory. `owner` has one user besides the tensors that are lent.
   Ref version_for(const Owner& owner, const WeakOwner& in_kernel, const Framework& framework);
 
-  /// What that gave, if a tensor may still share it. Or null.
-  [[nodiscard]] Ref find_version(const WeakOwner& in_kernel) const;
+  /// For such memory that leaves as a result: that tensor, if another may still share it, or null.
+  Ref hand_over(const WeakOwner& in_kernel);
 
-  /// They stand around a callable. `has_stored` is false if no tensor that it got outlives it.
+  /// They stand around a callable that has all the memory of `version`, which the kernel therefore
+  /// leaves alone.
+  void lend_whole(PyObject* version);
+  void take_whole_back(PyObject* version);
+
+  /// They stand around any callable. `has_stored` is false if no tensor that it got outlives it.
   void enter_callable() { ++running_; }
   void leave_callable(bool has_stored);
 
   /// For a tensor that a callable can write to outside of its arguments.
   void watch(Ref tensor);
 
-  /// Whether autograd has recorded a write to one of those. Ask once the kernel has returned.
+  /// Once the call has its results: whether autograd has recorded a write to a tensor that is
+  /// watched, and whether the kernel still has memory under a tensor that is stored.
   [[nodiscard]] bool has_recorded_write() const;
+  [[nodiscard]] bool has_memory_left_behind() const;
 
  private:
   struct Allocated {
+    WeakOwner in_kernel;
     WeakOwner owner;
     Ref version;
+    bool is_just_lent = true;  // and so likely to be lent again
+    bool is_result = false;
+
+    [[nodiscard]] bool is_stored() const { return owner.use_count() > 1; }
   };
+
+  /// Null if there is none. It needs the mutex.
+  Allocated* find(const WeakOwner& in_kernel);
 
   /// Of the memory that can still change under a tensor. It forgets the others.
   std::vector<Ref> allocated_versions();
 
   std::vector<Ref> written_;
-  mutable std::mutex mutex_;  // for the next three; no Python code runs under it
-  std::map<WeakOwner, Allocated, std::owner_less<>> allocated_;  // by `in_kernel`
+  std::mutex mutex_;  // for the next four; no Python code runs under it
+  std::vector<Allocated> allocated_;
+  std::vector<PyObject*> lent_whole_;
   std::vector<Ref> watched_;
-  std::size_t watch_limit_ = 1;  // at which those that nobody else has are dropped
+  std::size_t watch_limit_ = 1;  // beyond which those that nobody else has are dropped
   std::atomic<bool> has_dropped_history_ = false;
   std::atomic<bool> has_stored_ = false;
   std::atomic<int> running_ = 0;  // callables

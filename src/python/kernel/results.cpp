@@ -38,8 +38,7 @@ namespace {
 
 Ref wrap_result(Owned& tensor, const Framework& framework, const PythonCaller& caller,
                 const Tracking* tracking = nullptr) {
-  const LentArrays* lent =
-      caller.environment != nullptr ? caller.environment->lent_arrays : nullptr;
+  LentArrays* lent = caller.environment != nullptr ? caller.environment->lent_arrays : nullptr;
   return lent != nullptr ? lent->wrap_result(tensor, framework, tracking)
                          : caller.wrap(tensor, framework, tracking);
 }

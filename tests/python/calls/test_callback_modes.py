@@ -1,6 +1,7 @@
 """Python callbacks under PyTorch's autograd and its other modes."""
 
 import contextlib
+import functools
 import threading
 import weakref
 
@@ -31,7 +32,8 @@ def lib():
 def on_threads():
     """A library whose loops call back on two threads."""
     library, before = dlspan.load(kernels("callbacks")), dlspan.get_num_threads()
-    library.count_in_rows.release_gil = library.update_on_own_thread.release_gil = True
+    for name in "count_in_rows", "count_apart", "update_on_own_thread":
+        getattr(library, name).release_gil = True
     dlspan.set_num_threads(2)
     yield library
     dlspan.set_num_threads(before)
@@ -167,6 +169,32 @@ def test_memory_whose_later_writes_cannot_be_counted_is_copied(lib, weight):
     assert weight.grad.tolist() == [2 + 6 + 1 + 2] * 4
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_copy_brings_back_only_what_was_written_to_it(lib, step):
+    def write(a, b):
+        a[0], b[1], x[2] = 1, 2, 3
+
+    x = np.zeros(8)[::step][:4]
+    lib.update_twice(x, write, like="torch")
+    assert x.tolist() == [1, 2, 3, 0]
+
+
+def test_a_tensor_cannot_be_stored_over_memory_in_a_global(lib):
+    stored = []
+    try:
+        lib.count_in_global(lambda x: stored.append(x.clone()), like="torch")
+        with pytest.raises(ValueError, match=r"keeps past the call, .* store x\.clone\(\)"):
+            lib.count_in_global(stored.append, like="torch")
+    finally:
+        lib.free_global()
+
+
+@pytest.mark.parametrize("x", [np.ones(4), torch.ones(4, dtype=torch.float64)])
+def test_giving_a_span_other_memory_is_refused(lib, x):
+    with pytest.raises(ValueError, match="f: argument 1: it was given other memory"):
+        lib.count_in(x, lambda span: setattr(span, "data", span - 1), like="torch")
+
+
 def test_a_graph_on_memory_that_the_kernel_has_freed_stays_good(lib, weight):
     stored, losses = [], []
 
@@ -219,10 +247,12 @@ def test_the_call_lets_go_of_what_a_callable_no_longer_stores(lib):
     assert len(references) == 50
 
 
-def test_a_backward_pass_outlasts_a_callable_on_another_thread(on_threads):
-    has_left, slow, gradients = threading.Event(), threading.Lock(), []
+@pytest.mark.parametrize(("name", "stores"), [("count_in_rows", False), ("count_apart", True)])
+def test_a_backward_pass_outlasts_a_callable_on_another_thread(on_threads, name, stores):
+    has_left, slow, gradients, stored = threading.Event(), threading.Lock(), [], []
 
     def work(x):
+        stored.append(stores and x)
         loss = (x.requires_grad_() ** 2).sum()
         if slow.acquire(blocking=False):
             assert has_left.wait(30)
@@ -230,7 +260,7 @@ def test_a_backward_pass_outlasts_a_callable_on_another_thread(on_threads):
             has_left.set()
         gradients.append(torch.autograd.grad(loss, x)[0][0].item())
 
-    on_threads.count_in_rows(work, like="torch")
+    getattr(on_threads, name)(work, like="torch")
     assert sorted(gradients) == [2, 2, 4, 4]
 
 
@@ -272,3 +302,22 @@ def test_another_thread_has_the_callers_modes(on_threads, mode):
         on_threads.update_on_own_thread(x, lambda span: (span.mul_(3), seen.append(modes())))
         assert seen == [modes()]
     assert x.tolist() == [3, 3]
+
+
+def test_a_mode_that_a_callable_sets_does_not_reach_a_later_call(on_threads):
+    both, caller, seen = threading.Barrier(2), threading.current_thread(), set()
+
+    def set_modes(spoils, _):
+        both.wait(30)
+        if threading.current_thread() is not caller:
+            torch.set_grad_enabled(not spoils)
+            torch.set_autocast_enabled("cpu", spoils)
+
+    def look(_):
+        both.wait(30)
+        seen.add((torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
+
+    on_threads.count_in_rows(functools.partial(set_modes, True), like="torch")
+    on_threads.count_in_rows(look, like="torch")
+    on_threads.count_in_rows(functools.partial(set_modes, False), like="numpy")
+    assert seen == {(True, False)}

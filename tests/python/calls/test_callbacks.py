@@ -64,7 +64,7 @@ def test_a_callback_may_be_optional(lib):
         (lambda k: k.map(X, 1), TypeError, r"map\(\): f: .* \(float64\) -> float64, got int"),
         (lambda k: k.map(X, None), TypeError, "f: expected a callable .* got NoneType"),
         (lambda k: k.map(X, str), TypeError, r"map\(\): f: the result: expected a float, got str"),
-        (lambda k: k.map(X, lambda _: torch.ones(2)), TypeError, "expected a float, got Tensor"),
+        (lambda k: k.map(X, lambda _: torch.ones(2)), TypeError, "got Tensor of rank 1"),
         (lambda k: k.count_if(1, abs), TypeError, "keep: the result: expected a bool, got int"),
         (lambda k: k.narrow(lambda: 128), OverflowError, "128 does not fit in int8"),
         (lambda k: k.map(X, k.is_odd), TypeError, r"got the kernel is_odd\(int8\) -> bool"),

@@ -20,11 +20,13 @@ constinit const Constant tensor_type("torch", "Tensor");
 constinit const Constant plain_detach("torch", "Tensor.detach");
 constinit const Constant as_strided("torch", "Tensor.as_strided");
 constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
+constinit const Constant data_ptr("torch", "Tensor.data_ptr");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
 constinit const Hook use_count("torch_use_count");
-constinit const Hook capture_modes("torch_capture_modes");
+constinit const Hook current_modes("torch_current_modes");
+constinit const Hook enter_modes("torch_in_modes");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -46,6 +48,10 @@ bool has_resizable_storage(PyObject* tensor) {
   const Ref storage =
       layout != nullptr && layout->peek(tensor, seen) ? layout->storage_object(tensor) : Ref();
   return storage && is_true(call(resizable, storage));
+}
+
+bool has_default_modes() {
+  return is_grad_mode_on() && TorchThread::active_modes(dispatch_mode::autocast) == 0;
 }
 
 class TorchFramework final : public Framework {
@@ -133,10 +139,17 @@ class TorchFramework final : public Framework {
     return Framework::is_held_elsewhere(tensor) || to_integer(call(use_count, tensor)) > 1;
   }
 
+  [[nodiscard]] bool has_moved(PyObject* tensor, const TensorRef& made_for) const override {
+    return made_for.size() != 0 && to_address(call(data_ptr, tensor)) != made_for.data;
+  }
+
   [[nodiscard]] Ref thread_modes() const override {
-    const bool is_default =
-        is_grad_mode_on() && !TorchThread::active_modes(dispatch_mode::autocast);
-    return is_default ? Ref() : call(capture_modes);
+    return has_default_modes() ? Ref() : call(current_modes);
+  }
+
+  [[nodiscard]] Ref in_modes(PyObject* modes) const override {
+    if (modes != nullptr) return call(enter_modes, modes);
+    return has_default_modes() ? Ref() : call(enter_modes);
   }
 
   [[nodiscard]] Ref detach(PyObject* tensor) const override { return call(detached, tensor); }
