@@ -95,7 +95,7 @@ def test_gradient_has_the_dtype_of_the_input(lib):
 
 def test_kind_never_narrows(lib):
     for kernel, x in (lib.as_int8, np.ones(2)), (lib.as_float32, np.ones(2, complex)):
-        with pytest.raises(TypeError, match=r"cast it yourself$"):
+        with pytest.raises(TypeError, match=r"not cast within its kind .* cast it yourself$"):
             kernel(x)
     with pytest.raises(TypeError, match=r'convert\("same_kind"\)'):
         lib.twice32(np.ones(2))
