@@ -202,6 +202,7 @@ DLSPAN_EXPORT_AS("update_on_own_thread", "x[n], f", [](Out x, const Update& f) {
 DLSPAN_EXPORT(count_in, "x[n], f");
 DLSPAN_EXPORT(count_in_allocated, "f");
 DLSPAN_EXPORT(count_in_rows, "f -> work[2, 4] scratch");
+DLSPAN_EXPORT_AS("count_in_given_rows", "f, work[2, 4]", count_in_rows);
 DLSPAN_EXPORT_AS("count_in_scratch", "f -> work[4] scratch",
                  [](const Update& f, Out work) { count_in(work, f); });
 DLSPAN_EXPORT_AS("update_rows", "x[m, n], f", [](Span<double, 2> x, const Update& f) {

@@ -76,12 +76,15 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
         return torch.Tensor.detach(tensor)
 
 
-def share_version(source: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor like `tensor` that has the version counter of `source`."""
+def share_version(
+    source: torch.Tensor, tensor: torch.Tensor, borrows: bool = False
+) -> torch.Tensor:
+    """A tensor like `tensor` that has the version counter of `source`, and perhaps its storage."""
     if is_wrapper(source):
         return tensor
     with _unwatched(source):
-        _borrow_storage(source, tensor)
+        if borrows:
+            _borrow_storage(source, tensor)
         if torch.Tensor.is_inference(source):  # It has no counter, so no graph may save it.
             return _remade(tensor, inference=True)
         alias = torch.Tensor.detach(source)

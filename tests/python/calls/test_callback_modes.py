@@ -32,7 +32,7 @@ def lib():
 def on_threads():
     """A library whose loops call back on two threads."""
     library, before = dlspan.load(kernels("callbacks")), dlspan.get_num_threads()
-    for name in "count_in_rows", "count_apart", "update_on_own_thread":
+    for name in "count_in_rows", "count_in_given_rows", "count_apart", "update_on_own_thread":
         getattr(library, name).release_gil = True
     dlspan.set_num_threads(2)
     yield library
@@ -264,7 +264,8 @@ def test_a_backward_pass_outlasts_a_callable_on_another_thread(on_threads, name,
     assert sorted(gradients) == [2, 2, 4, 4]
 
 
-def test_a_graph_notices_a_write_while_another_callable_runs(on_threads, weight):
+@pytest.mark.parametrize("memory", ["scratch", "from_numpy"])
+def test_a_graph_notices_a_write_while_another_callable_runs(on_threads, weight, memory):
     is_done, slow, losses = threading.Event(), threading.Lock(), []
 
     def work(x):
@@ -278,8 +279,12 @@ def test_a_graph_notices_a_write_while_another_callable_runs(on_threads, weight)
             finally:
                 is_done.set()
 
+    given = functools.partial(
+        on_threads.count_in_given_rows, work=torch.from_numpy(np.ones((2, 4)))
+    )
+    count = on_threads.count_in_rows if memory == "scratch" else given
     with pytest.raises(RuntimeError, match=STALE):
-        on_threads.count_in_rows(work, like="torch")
+        count(work, like="torch")
 
 
 @pytest.mark.parametrize(

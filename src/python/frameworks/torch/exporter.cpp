@@ -107,7 +107,7 @@ class TorchFramework final : public Framework {
     // The public way also keeps the storages that dlspan makes from forming a chain.
     return has_resizable_storage(tracking.tensor)
                ? share_version(std::move(array), tracking.tensor)
-               : call(share_version_publicly, tracking.tensor, array);
+               : call(share_version_publicly, tracking.tensor, array, Py_True);
   }
 
   [[nodiscard]] bool has_versions() const override { return true; }
