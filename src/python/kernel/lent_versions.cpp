@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <ranges>
 
 #include "python/interop/registry.hpp"
 
@@ -16,11 +15,10 @@ bool has_history(PyObject* tensor) { return reader_of(tensor).framework->has_his
 }  // namespace
 
 LentVersions::Allocated* LentVersions::find(const WeakOwner& in_kernel) {
-  for (Allocated& each : allocated_ | std::views::reverse) {
-    if (!each.in_kernel.owner_before(in_kernel) && !in_kernel.owner_before(each.in_kernel))
-      return &each;
-  }
-  return nullptr;
+  const auto found = std::find_if(allocated_.rbegin(), allocated_.rend(), [&](const auto& each) {
+    return !each.in_kernel.owner_before(in_kernel) && !in_kernel.owner_before(each.in_kernel);
+  });
+  return found != allocated_.rend() ? &*found : nullptr;
 }
 
 Ref LentVersions::version_for(const Owner& owner, const WeakOwner& in_kernel,
