@@ -132,9 +132,15 @@ template <class Read>
 auto read_list(PyObject* object, const char* of_what, Arena& arena, Read read) {
   const Ref items = freeze_list(object, of_what);
   const Py_ssize_t size = PyTuple_GET_SIZE(items.get());
-  auto* numbers = arena.take<decltype(read(object))>(size);
-  for (Py_ssize_t i = 0; i < size; ++i) numbers[i] = read(item_of(items, i));
-  return std::pair(numbers, size);
+  auto* values = arena.take<decltype(read(object))>(size);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    try {
+      values[i] = read(item_of(items, i));
+    } catch (const std::exception&) {
+      rethrow_at(concat("item ", i));
+    }
+  }
+  return std::pair(values, size);
 }
 
 /// The argument, with its contents in place of any NumPy array that stands for a number or a list.

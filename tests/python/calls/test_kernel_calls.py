@@ -190,7 +190,7 @@ def test_integers_are_range_checked(lib, name):
     ],
 )
 def test_scalar_is_not_converted_from_another_kind(lib, kernel, value):
-    with pytest.raises(TypeError, match=rf"{kernel}\(\): value: expected"):
+    with pytest.raises(TypeError, match=rf"{kernel}\(\): value: (item 0: )?expected"):
         lib[kernel](value)
 
 

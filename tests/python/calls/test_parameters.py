@@ -112,7 +112,7 @@ def test_list_has_the_item_type_of_its_overload(lib):
     assert lib.polynomial(X, [0.5, 0, 1]).tolist() == np.polyval([0.5, 0, 1], X).tolist()
     assert lib.polynomial(X).tolist() == [4, 6, 9]
     assert lib.polynomial(np.int32([1, 2])).tolist() == [3, 5]
-    with pytest.raises(TypeError, match="coefficients: expected an int, got float"):
+    with pytest.raises(TypeError, match="coefficients: item 0: expected an int, got float"):
         lib.polynomial(np.int32([1, 2]), [0.5])
 
 
@@ -193,11 +193,6 @@ def test_numpy_array_stands_for_a_number_in_a_list(lib):
             np.ones((1, 1), int),
             "a list or a tuple of ints, got numpy.ndarray of rank 2",
         ),
-        ("integers", np.array([1], "timedelta64[ns]"), "an int, got numpy.timedelta64"),
-        ("integers", np.ma.array([1, 2], mask=[0, 1]), "an int, got MaskedConstant"),
-        ("reals", [1, True], "a float, got bool"),
-        ("reals", [np.ones(1)], "a float, got numpy.ndarray of rank 1"),
-        ("reals", [1j], "a float, got complex"),
         ("reals", 1.0, "a list or a tuple of floats, got float"),
         ("reals", torch.ones(2), "a list or a tuple of floats, got Tensor"),
     ],
@@ -207,8 +202,23 @@ def test_value_of_another_kind_or_rank_is_refused(lib, name, given, message):
         lib.echo(**{name: given})
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "index", "message"),
+    [
+        ("integers", np.array([1], "timedelta64[ns]"), 0, "an int, got numpy.timedelta64"),
+        ("integers", np.ma.array([1, 2], mask=[0, 1]), 1, "an int, got MaskedConstant"),
+        ("reals", [1, True], 1, "a float, got bool"),
+        ("reals", [np.ones(1)], 0, "a float, got numpy.ndarray of rank 1"),
+        ("reals", [1, 2, 1j], 2, "a float, got complex"),
+    ],
+)
+def test_item_of_another_kind_is_refused_by_its_index(lib, name, given, index, message):
+    with pytest.raises(TypeError, match=re.escape(f"{name}: item {index}: expected {message}")):
+        lib.echo(**{name: given})
+
+
 def test_array_is_held_to_the_range_and_the_length_of_a_list(lib):
-    with pytest.raises(OverflowError, match="integers: 40000 does not fit in int16"):
+    with pytest.raises(OverflowError, match="integers: item 1: 40000 does not fit in int16"):
         lib.echo(integers=np.array([1, 40000]))
     with pytest.raises(ValueError, match="reals: a list has at most"):
         lib.echo(reals=np.broadcast_to(1.0, 2**40))

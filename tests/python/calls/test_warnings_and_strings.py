@@ -115,7 +115,7 @@ def test_a_compiled_call_takes_a_path_that_is_made_in_it(lib):
     ("names", "error", "message"),
     [
         ("abcd", TypeError, "names: expected a list or a tuple of str, got str"),
-        (["a", "b", "c", b"d"], TypeError, "names: expected a str, got bytes"),
+        (["a", "b", "c", b"d"], TypeError, "names: item 3: expected a str, got bytes"),
         (["a"], ValueError, "names"),
     ],
 )

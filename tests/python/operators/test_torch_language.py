@@ -192,7 +192,7 @@ def test_backward_gets_the_numbers_that_arrays_held_at_the_call(parameters):
 
 def test_tensor_among_real_numbers_does_not_lose_its_gradient(parameters):
     weight = torch.tensor(1.0, requires_grad=True)
-    with pytest.raises(TypeError, match="weights: expected a float, got Tensor"):
+    with pytest.raises(TypeError, match="weights: item 0: expected a float, got Tensor"):
         torch.vmap(lambda x: parameters.weigh(X, [weight, 2, 3]) * x)(X)
-    with pytest.raises(TypeError, match="weights: expected a float, got Tensor"):
+    with pytest.raises(TypeError, match="weights: item 0: expected a float, got Tensor"):
         torch.vmap(lambda x: parameters.weigh(x, [weight, 2, 3]))(X[None])
