@@ -2,7 +2,8 @@
 
 Nanoseconds a call, on three float32 vectors of four elements, with the GIL kept. A method is looked
 up on its object in each call. "function" is the same kernel with no object, in a local variable.
-The property is a data member, and the constructor's time includes destroying the object.
+A property is a data member, or a getter that shares the object's memory. The constructor's
+time includes destroying the object.
 """
 
 from functools import partial
@@ -39,6 +40,18 @@ def use_property(*value: int) -> Trial:
     return Trial({name: Call(cls(3), value, attribute="level") for name, cls in classes}, check)
 
 
+def get_state(framework: str) -> Trial:
+    def check(call: Call) -> None:
+        call()[0] = 2
+        assert call().tolist() == [2, 1, 1, 1]
+
+    solvers = {
+        OURS: dlspan.load(build("dlspan_objects"), results=framework).Solver(),
+        "nanobind": getattr(extension("nanobind_calls"), f"{framework}_solver")(),
+    }
+    return Trial({name: Call(each, attribute="state") for name, each in solvers.items()}, check)
+
+
 def construct() -> Trial:
     def check(call: Call) -> None:
         assert call().level == 3
@@ -54,5 +67,7 @@ CASES = [
     Case("a const method, torch", partial(call_method, as_torch, "add"), TARGETS),
     Case("getting a property", use_property, [faster(1, *BINDERS)]),
     Case("setting a property", partial(use_property, 5), [faster(1, *BINDERS)]),
+    Case("getting its memory, NumPy", partial(get_state, "numpy"), [faster(1, "nanobind")]),
+    Case("getting its memory, torch", partial(get_state, "torch"), [faster(1, "nanobind")]),
     Case("a constructor", construct, [faster(1, *BINDERS)]),
 ]

@@ -170,6 +170,18 @@ typedef struct DlsEnum {
 /// DlsValue::size of an optional that holds nothing.
 enum { DLS_ABSENT = -1 };
 
+/// A bit of a result's flags, which the caller clears. With it, a result whose `manager` is its own
+/// address is the start of a DlsSharedTensor.
+#define DLS_FLAG_SHARED_OWNER (UINT64_C(1) << 63)
+
+/// A result whose memory has an owner that others may hold too, and so write through later.
+typedef struct DlsSharedTensor {
+  DlsManagedTensor managed;
+  const void* identity;  ///< Of the owner.
+  /// How many hold the owner now, the results included.
+  int64_t (*count_holders)(const struct DlsSharedTensor* self);
+} DlsSharedTensor;
+
 /// An argument or a result. Its DlsType says which member is in use. The caller copies a result's
 /// text or items once `call` returns, so they may lie in an argument, or come from `reserve`.
 typedef struct DlsValue {

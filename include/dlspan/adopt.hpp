@@ -90,10 +90,10 @@ bool owns_alone(const Owner& owner, const volatile void* data) {
 
 /// The owner moves in first, so that the description may point into it.
 template <class Owner, int Rank>
-struct DLSPAN_HIDDEN Adopted {
+struct DLSPAN_HIDDEN Adopted : DlsSharedTensor {
   static constexpr int room = Rank == any_rank ? DLS_MAX_RANK : Rank;
 
-  explicit Adopted(Owner&& given) : owner(std::move(given)) {}
+  explicit Adopted(Owner&& given) : DlsSharedTensor{}, owner(std::move(given)) {}
 
   /// From here on the tensor owns this. Null `strides` stand for row-major.
   template <class T>
@@ -106,18 +106,25 @@ struct DLSPAN_HIDDEN Adopted {
       stride *= static_cast<std::uint64_t>(extents[axis] > 0 ? extents[axis] : 1);
     }
     if (owns_alone(owner, data)) managed.flags |= DLS_FLAG_IS_COPIED;
+    if constexpr (requires { identity = owner.get(), owner.use_count(); }) {
+      managed.flags |= DLS_FLAG_SHARED_OWNER;
+      identity = owner.get();
+      count_holders = [](const DlsSharedTensor* self) -> std::int64_t {
+        return static_cast<const Adopted*>(self)->owner.use_count();
+      };
+    }
     if (std::is_const_v<T>) managed.flags |= DLS_FLAG_READ_ONLY;
     if ((dtype.code & DLS_PADDED) != 0) managed.flags |= DLS_FLAG_PADDED;
     dtype.code &= ~DLS_PADDED;
     managed.tensor = {
         const_cast<std::remove_const_t<T>*>(data), device, rank, dtype, axes, axes + rank, 0};
+    managed.version = {DLS_DLPACK_MAJOR, DLS_DLPACK_MINOR};
     managed.manager = this;
     managed.deleter = [](DlsManagedTensor* self) { delete static_cast<Adopted*>(self->manager); };
     return &managed;
   }
 
   Owner owner;
-  DlsManagedTensor managed{{DLS_DLPACK_MAJOR, DLS_DLPACK_MINOR}, nullptr, nullptr, 0, {}};
   std::int64_t axes[2 * room + 1];
 };
 

@@ -1,4 +1,6 @@
 #include <dlspan/dlspan.hpp>
+#include <memory>
+#include <vector>
 
 #include "../arithmetic.h"
 
@@ -26,6 +28,11 @@ struct Gauge {
 };
 DLSPAN_CLASS(Gauge);
 
+struct Solver {
+  std::shared_ptr<std::vector<float>> state = std::make_shared<std::vector<float>>(4, 1.0F);
+};
+DLSPAN_CLASS(Solver);
+
 }  // namespace
 
 DLSPAN_EXPORT_AS("Adder", "", [] { return Adder{}; });
@@ -36,3 +43,11 @@ DLSPAN_EXPORT_AS("Adder.add_and_count", "self, a[n], b[n], out[n]", &Adder::add_
 DLSPAN_EXPORT_AS(
     "Gauge", "level", [](std::int64_t level) { return Gauge{level}; }, dlspan::keep_gil);
 DLSPAN_PROPERTY("Gauge.level", &Gauge::level);
+
+DLSPAN_EXPORT_AS("Solver", "", [] { return Solver{}; });
+DLSPAN_PROPERTY(
+    "Solver.state",
+    [](dlspan::Context& ctx, const Solver& self) {
+      return ctx.adopt(self.state->data(), self.state, self.state->size());
+    },
+    dlspan::keep_gil);

@@ -1,6 +1,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <vector>
+
 #include "../arithmetic.h"
 
 namespace nb = nanobind;
@@ -33,6 +35,19 @@ struct Gauge {
   int64_t level;
 };
 
+template <class Framework>
+struct Solver {
+  std::vector<float> state = std::vector<float>(4, 1.0F);
+};
+
+template <class Framework>
+void bind_solver(nb::module_& module, const char* name) {
+  using Self = Solver<Framework>;
+  nb::class_<Self>(module, name).def(nb::init<>()).def_prop_ro("state", [](Self& self) {
+    return nb::ndarray<Framework, float, nb::ndim<1>>(self.state.data(), {self.state.size()});
+  });
+}
+
 }  // namespace
 
 // Without argument annotations nanobind takes its fastest dispatcher.
@@ -42,6 +57,8 @@ NB_MODULE(nanobind_calls, module) {
   module.def("negate_numpy", negate<nb::numpy>);
   module.def("negate_torch", negate<nb::pytorch>);
   nb::class_<Gauge>(module, "Gauge").def(nb::init<int64_t>()).def_rw("level", &Gauge::level);
+  bind_solver<nb::numpy>(module, "numpy_solver");
+  bind_solver<nb::pytorch>(module, "torch_solver");
   nb::class_<Adder>(module, "Adder")
       .def(nb::init<>())
       .def("add", [](const Adder&, const In& a, const In& b, const Out& out) { add(a, b, out); })

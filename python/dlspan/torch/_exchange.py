@@ -19,6 +19,7 @@ from dlspan.torch._private import (
     mode_count,
     no_hooks,
     no_modes,
+    view_base,
 )
 
 _AS_IT_IS = contextlib.nullcontext()
@@ -74,6 +75,13 @@ def detach(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor with the same version counter, whatever the tensor's class."""
     with _unwatched(tensor):
         return torch.Tensor.detach(tensor)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """What the tensor is a slice of, or else itself. None if it requires grad."""
+    with _unwatched(tensor):
+        base = view_base(tensor)
+        return None if tensor.requires_grad else tensor if base is None else base
 
 
 def share_version(

@@ -73,6 +73,8 @@ from_capsule = find("_C._from_dlpack", from_dlpack)
 raw_stream = find(
     "_C._cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
+set_grad_enabled = find("_C._set_grad_enabled", torch.set_grad_enabled)
+view_base = find("Tensor._base.__get__", lambda tensor: None)
 use_count = find("Tensor._use_count", lambda tensor: 2)
 lazy_clone = find("Tensor._lazy_clone", False)
 is_copy_on_write = (lazy_clone and find("_C._is_cow_tensor", False)) or (lambda tensor: False)

@@ -98,7 +98,8 @@ void KeptSet::add(Instance& holder, const std::shared_ptr<Kept>& kept) {
       items_.reserve(2 * items_.size());
     }
     items_.push_back(kept);
-    state_ = std::max(state_.load(), kept->needs_care() ? State::needs_care : State::read_only);
+    const State if_read_only = kept->needs_care() ? State::needs_care : State::read_only;
+    state_ = std::max(state_.load(), kept->tensor.readonly ? if_read_only : State::writable);
   } catch (const std::bad_alloc&) {
     kept->remove_holder();
     throw;
@@ -114,11 +115,15 @@ KeptList KeptSet::live() const {
 
 void check_kept(const Call& call, const ObjectLocks& locks) {
   std::vector<KeptList> lists;
-  for (const ObjectLocks::Held& held : locks) lists.push_back(held.instance->kept.live());
-  check_overlap(call, locks, lists);
+  bool writes = call.kernel.first_written != call.kernel.parameter_count;
+  for (const ObjectLocks::Held& held : locks) {
+    lists.push_back(held.instance->kept.live());
+    writes |= held.instance->kept.has_writable();
+  }
+  if (writes) check_overlap(call, locks, lists);
   for (const ObjectLocks::Held& held : locks) {
     try {
-      for (const auto& kept : lists[&held - locks.begin()]) kept->prepare();
+      for (const auto& kept : lists[&held - locks.begin()]) kept->prepare(held.use(call.kernel));
     } catch (const Error&) {
       rethrow_error_at(place_of(call.kernel, held.parameter, -1));
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,6 +15,13 @@ namespace dlspan {
 
 class Instance;
 class ObjectLocks;
+
+/// What a call does with an object, from the least to the most.
+enum class ObjectUse : std::uint8_t {
+  shows,  ///< It is a property's getter, and takes the object as const.
+  reads,
+  changes
+};
 
 /// What one `Context::keep` gave. Nobody can see where the kernel puts it, so each object that
 /// could have got it counts as a holder until the kernel lets it go.
@@ -30,11 +38,11 @@ class Kept {
   void end() { is_live_ = false; }
   [[nodiscard]] bool is_live() const { return is_live_; }
 
-  /// Whether a call that writes to no argument has anything to check.
-  [[nodiscard]] virtual bool needs_care() const { return !tensor.readonly; }
+  /// For a read-only tensor: whether a call that writes to no argument has anything to check.
+  [[nodiscard]] virtual bool needs_care() const { return false; }
 
   /// Before each call that takes a holder. It may refuse the call.
-  virtual void prepare() const {}
+  virtual void prepare(ObjectUse /*use*/) const {}
 
   virtual void add_holder(Instance& /*holder*/) {}
   virtual void remove_holder() noexcept {}
@@ -68,9 +76,12 @@ class KeptSet {
     return state_.load(std::memory_order_relaxed) == State::empty;
   }
 
+  /// False if it has never held a tensor that can be written to.
+  [[nodiscard]] bool has_writable() const { return state_ == State::writable; }
+
   /// Whether a call of `kernel` needs `check_kept`.
   [[nodiscard]] bool matters(const Kernel& kernel) const {
-    return !is_empty() && (state_ == State::needs_care || kernel.objects.size() > 1 ||
+    return !is_empty() && (state_ >= State::needs_care || kernel.objects.size() > 1 ||
                            kernel.first_written != kernel.parameter_count);
   }
 
@@ -78,7 +89,7 @@ class KeptSet {
   [[nodiscard]] const KeptList& items() const { return items_; }
 
  private:
-  enum class State : std::uint8_t { empty, read_only, needs_care };
+  enum class State : std::uint8_t { empty, read_only, needs_care, writable };
 
   std::atomic<State> state_ = State::empty;
   KeptList items_;

@@ -149,6 +149,11 @@ class ObjectLocks {
     int parameter;
 
     [[nodiscard]] bool changes() const { return share != users::reader; }
+
+    [[nodiscard]] ObjectUse use(const Kernel& kernel) const {
+      if (changes()) return ObjectUse::changes;
+      return kernel.accessor == DLS_EXPORT_GETTER ? ObjectUse::shows : ObjectUse::reads;
+    }
   };
 
   /// Replaces each Instance that gathering left among the values with its object. `Caller` is a

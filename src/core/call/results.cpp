@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "core/call/gather.hpp"
 #include "core/tensor/validate.hpp"
@@ -56,6 +57,39 @@ void take_value(const DlsType& type, DlsValue& value, Arena& arena) {
   }
 }
 
+/// Finds the results whose owner has other holders than the results.
+class SharedResults {
+ public:
+  /// Null unless the tensor is a DlsSharedTensor. It clears the flag that says so.
+  static const DlsSharedTensor* take_flag(DlsManagedTensor* tensor) {
+    if (tensor == nullptr || (tensor->flags & DLS_FLAG_SHARED_OWNER) == 0) return nullptr;
+    tensor->flags &= ~DLS_FLAG_SHARED_OWNER;
+    return tensor->manager == tensor ? static_cast<DlsSharedTensor*>(tensor->manager) : nullptr;
+  }
+
+  void add(const DlsSharedTensor& tensor, ReturnedTensor& result) {
+    items_.push_back({&tensor, &result});
+  }
+
+  void mark() {
+    const auto identity = [](const Item& item) { return item.tensor->identity; };
+    std::ranges::sort(items_, {}, identity);
+    for (const Item& item : items_) {
+      const auto results = std::ranges::upper_bound(items_, identity(item), {}, identity) -
+                           std::ranges::lower_bound(items_, identity(item), {}, identity);
+      item.result->is_shared = item.tensor->count_holders(item.tensor) > results;
+    }
+  }
+
+ private:
+  struct Item {
+    const DlsSharedTensor* tensor;
+    ReturnedTensor* result;
+  };
+
+  std::vector<Item> items_;
+};
+
 /// The parameter whose object a result refers to.
 int lender_of(const Call& call, int result, const DlsValue& value) {
   const DlsFunction& function = *call.plan.function;
@@ -87,6 +121,7 @@ void take_results(const Call& call, DlsValue* results) {
       if (has(plan.results[i], DLS_TYPE_BORROWED))
         results[i].integer = lender_of(call, int(i), results[i]);
     }
+    SharedResults shared_results;
     for_each_tensor(plan.results, results, [&](int index, DlsValue& value) {
       Owned tensor(value.owned);
       ++taken;
@@ -98,8 +133,12 @@ void take_results(const Call& call, DlsValue* results) {
           tensor->tensor.dtype.lanes == declared.lanes) {
         tensor->tensor.dtype = declared;
       }
-      value = {.tensor = &call.arena.make<ReturnedTensor>(normalise(std::move(tensor))), .size = 0};
+      const DlsSharedTensor* shared = SharedResults::take_flag(tensor.get());
+      auto& result = call.arena.make<ReturnedTensor>(normalise(std::move(tensor)));
+      value = {.tensor = &result, .size = 0};
+      if (shared != nullptr && plan.has_objects) shared_results.add(*shared, result);
     });
+    if (plan.has_objects) shared_results.mark();
   } catch (const std::exception&) {
     for_each_tensor(plan.results, results, [&](int, const DlsValue& value) {
       if (--taken < 0) Owned{value.owned};

@@ -13,6 +13,7 @@ struct ReturnedTensor : TensorRef {
   explicit ReturnedTensor(Owned tensor) : TensorRef(describe(*tensor)), owner(std::move(tensor)) {}
 
   Owned owner;
+  bool is_shared = false;  ///< The library is known to hold its memory still.
 };
 
 inline ReturnedTensor& returned_tensor(const DlsValue& value) {

@@ -13,7 +13,11 @@ struct StandIn {
   Owned original;  ///< The description, which whoever holds the stand-in may change.
 };
 
+std::int64_t zero = 0;
+
 }  // namespace
+
+constinit const TensorRef empty_tensor{{nullptr, cpu, 1, dtype_of<float>, &zero, &zero, 0}, false};
 
 Owned Framework::allocate(const TensorRef& tensor, AllocationSize needed,
                           const StreamRef& work) const {

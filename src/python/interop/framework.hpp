@@ -16,6 +16,9 @@
 
 namespace dlspan::python {
 
+/// It has no elements, so an array over it can stand for a version counter alone.
+extern const TensorRef empty_tensor;
+
 /// Those of the registry are never destroyed.
 class Framework {
  public:
@@ -57,6 +60,9 @@ class Framework {
   /// Whether its arrays count the writes to them, for autograd.
   [[nodiscard]] virtual bool has_versions() const { return false; }
 
+  /// Whether one from `wrap` does, in the modes that this thread has now.
+  [[nodiscard]] virtual bool gives_versions_now() const { return false; }
+
   /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
   /// other's.
   [[nodiscard]] virtual Ref share_version(Ref array, PyObject* /*source*/) const { return array; }
@@ -85,8 +91,15 @@ class Framework {
   /// Whether autograd is recording this tensor of the framework's, backward or forward.
   [[nodiscard]] virtual bool is_recorded(PyObject* /*tensor*/) const { return false; }
 
-  /// Whether autograd has recorded a write to a tensor from `wrap`.
+  /// Whether it is recording how the tensor came by its values, as after a write that it recorded.
   [[nodiscard]] virtual bool has_history(PyObject* /*tensor*/) const { return false; }
+
+  /// The tensor that gets a history when this one does: itself, or what it is a slice of. Null if
+  /// it requires grad already.
+  [[nodiscard]] virtual Ref gets_history_with(PyObject* /*tensor*/) const { return {}; }
+
+  /// An array like this one from `wrap`, to which the framework refuses a recorded write.
+  [[nodiscard]] virtual Ref without_recorded_writes(Ref array) const { return array; }
 
   /// Whether anything but the caller's one reference holds the tensor, such as a slice of it.
   [[nodiscard]] virtual bool is_held_elsewhere(PyObject* tensor) const {

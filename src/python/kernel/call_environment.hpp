@@ -21,6 +21,13 @@ struct CallEnvironment {
   // As an aggregate, GCC clears it all by `rep stos`, which takes a tenth of a method's time.
   explicit CallEnvironment(PyObject* named) noexcept : like(named) {}
 
+  /// Gives it to the objects that the call returns.
+  void keep_for_results(const Call& call, std::shared_ptr<Kept> item) {
+    if (!call.plan.returns_objects) return;
+    if (kept == nullptr) kept = &call.arena.make<KeptList>();
+    kept->push_back(std::move(item));
+  }
+
   PyObject* like;  ///< The call's own, or null.
   Frameworks frameworks{};
   ObjectStreams

@@ -109,13 +109,13 @@ Holding hold_output(const NewOutput& output, bool writes, const StreamRef* strea
   return {std::move(owner)};
 }
 
+}  // namespace
+
 Owned tensor_of(const std::shared_ptr<KeptArgument>& kept) {
   std::shared_ptr<void> ending(nullptr, [kept](void*) { kept->release(); });
   Ref releaser = owner_object(manage(kept->tensor, std::move(ending)));
   return manage(kept->tensor, Keeper{DetachedRef(std::move(releaser)), kept.get()});
 }
-
-}  // namespace
 
 Holding KeptArgument::share(bool writes) const {
   Holding shared = holding_;
@@ -126,6 +126,17 @@ Holding KeptArgument::share(bool writes) const {
 Ref KeptArgument::hold() const {
   const std::scoped_lock lock(mutex);
   return is_live() ? holding_.owner : Ref();
+}
+
+void KeptArgument::watch(PyObject* argument) {
+  const Framework* framework = framework_of(argument);
+  if (const Ref whole = framework != nullptr ? framework->gets_history_with(argument) : Ref())
+    watched_ = Ref::own(PyWeakref_NewRef(whole, nullptr));
+}
+
+Ref KeptArgument::watched() const {
+  Ref found = watched_ ? call(watched_) : Ref();
+  return is_given(found) ? std::move(found) : Ref();
 }
 
 const Tracking& KeptArgument::hand_over() noexcept {
@@ -140,15 +151,21 @@ void KeptArgument::release() noexcept {
 }
 
 bool KeptArgument::needs_care() const {
-  return !tensor.readonly || has_strict_bools_ || holding_.tracking.address_field != nullptr;
+  return has_strict_bools_ || holding_.tracking.address_field != nullptr || watched_;
 }
 
-void KeptArgument::prepare() const {
-  if (holding_.tracking.reader == nullptr && !has_strict_bools_) return;
+void KeptArgument::prepare(ObjectUse use) const {
+  if (holding_.tracking.reader == nullptr && !has_strict_bools_ && !watched_) return;
   const Ref held = hold();  // Another holder may drop the tensor meanwhile.
   if (!held) return;
   holding_.tracking.check_not_freed();
-  holding_.tracking.mark_written();
+  if (const Ref seen = use != ObjectUse::shows ? watched() : Ref();
+      seen && framework_of(seen)->has_history(seen)) {
+    fail(DLS_VALUE_ERROR, "autograd has recorded a write to the ", name, " that it keeps, and ",
+         "would not see the kernel use the values; call x.detach_(), and write under ",
+         "torch.no_grad()");
+  }
+  if (is_written_by(use)) holding_.tracking.mark_written();
   if (!has_strict_bools_ || has_only_zeros_and_ones(tensor)) return;
   if (!tensor.readonly) return normalise_bools(tensor, tensor.data);
   // The kernel has the address, so no copy can take its place.
@@ -170,8 +187,10 @@ void KeptArgument::remove_holder() noexcept {
 
 void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Objects objects) {
   for (const ObjectLocks::Held& held : locks) {
+    if (!held.instance->kept.has_writable()) continue;
     for (const auto& kept : held.instance->kept.live()) {
-      if (!static_cast<const KeptArgument&>(*kept).is_tracked_output()) continue;
+      const bool is_written = static_cast<const KeptArgument&>(*kept).is_tracked_output();
+      if (!is_written || kept->byte_range.empty()) continue;
       if (find_active_modes(kernel, objects, dispatch_mode::gradient).active_modes == 0) return;
       fail(DLS_VALUE_ERROR, kernel.name, "(): an argument requires grad, and autograd would not ",
            "see a write to the ", kept->name, " that the object keeps; pass x.detach(), or keep a ",
@@ -222,11 +241,11 @@ Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
       Owned tensor = tensor_of(kept);
       if (work) work->reenter();
       if (!has_objects() || environment == nullptr) return tensor;
+      PyObject* given = made != nullptr ? array_of(*made).array.get()
+                                        : static_cast<const Reading&>(argument).object;
+      if (given != nullptr) kept->watch(given);
       add_kept(*call_, *environment->locks, kept);
-      if (call_->plan.returns_objects) {
-        if (environment->kept == nullptr) environment->kept = &arena_.make<KeptList>();
-        environment->kept->push_back(kept);
-      }
+      environment->keep_for_results(*call_, kept);
       if (queued == nullptr) return tensor;
       return reside_on(made != nullptr ? queued->ready_for(*array_of(*made).framework) : *stream,
                        std::move(tensor));

@@ -7,7 +7,7 @@
 namespace dlspan::python {
 
 /// Its functions need the GIL.
-class KeptArgument final : public Kept {
+class KeptArgument : public Kept {
  public:
   /// What holds the memory.
   struct Holding {
@@ -16,10 +16,13 @@ class KeptArgument final : public Kept {
     bool may_cycle = false;  ///< Whether `owner` could lead to an object.
   };
 
-  KeptArgument(const TensorRef& part, std::string argument, bool has_strict_bools, Holding holding)
+  /// `writes_from` is the least use of a holder that counts as a write, if the tensor is writable.
+  KeptArgument(const TensorRef& part, std::string argument, bool has_strict_bools, Holding holding,
+               ObjectUse writes_from = ObjectUse::reads)
       : Kept(part, std::move(argument)),
         holding_(std::move(holding)),
-        has_strict_bools_(has_strict_bools) {}
+        has_strict_bools_(has_strict_bools),
+        writes_from_(writes_from) {}
 
   /// While the tensor is live, this has a reference for each holder, or one if there is none. So
   /// each holder may show it to the collector.
@@ -30,6 +33,18 @@ class KeptArgument final : public Kept {
 
   /// Whether a method may write to it, and its owner would want to know.
   [[nodiscard]] bool is_tracked_output() const { return holding_.tracking.tensor != nullptr; }
+
+  /// The same for a call that has this use of a holder.
+  [[nodiscard]] bool is_written_by(ObjectUse use) const {
+    return is_tracked_output() && use >= writes_from_;
+  }
+
+  /// Makes later calls refuse a recorded write to the argument. It needs to be called before any
+  /// object holds this.
+  void watch(PyObject* argument);
+
+  /// The tensor that would show such a write, or null.
+  [[nodiscard]] Ref watched() const;
 
   /// It borrows from what `hold` gives.
   [[nodiscard]] const Tracking& tracking() const { return holding_.tracking; }
@@ -45,12 +60,14 @@ class KeptArgument final : public Kept {
 
  private:
   [[nodiscard]] bool needs_care() const override;
-  void prepare() const override;
+  void prepare(ObjectUse use) const override;
   void add_holder(Instance& holder) override;
   void remove_holder() noexcept override;
 
   Holding holding_;
   bool has_strict_bools_;  // The owner may store any byte in them between calls.
+  ObjectUse writes_from_;
+  Ref watched_;  // a weak reference, so that the object holds no graph
   int holders_ = 0;
 };
 
@@ -64,6 +81,9 @@ std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
 
 /// What holds the host memory of a tensor of a call, even against a resize.
 Ref hold_memory(const Operand& tensor);
+
+/// What the kernel gets for it. `kept` is live for as long as this.
+Owned tensor_of(const std::shared_ptr<KeptArgument>& kept);
 
 /// Null unless the tensor is from `Context::keep`.
 KeptArgument* kept_behind(const DlsManagedTensor& tensor);

@@ -72,10 +72,11 @@ void LentArrays::add(const Operand& tensor, bool takes_spans) {
   if (tensor.size() == 0 || (tensor.is_new && !takes_spans)) return;
   Ref versioned = versioned_behind(tensor);
   const auto* argument = tensor.is_new ? nullptr : static_cast<const Reading*>(&tensor);
-  if (versioned && tensor.rule->written) {
-    versions_.add_written(versioned);
-    // Only a tensor that is passed as itself is known to have no history yet.
-    if (argument != nullptr && argument->object == versioned) versions_.watch(versioned);
+  if (versioned && tensor.rule->written) versions_.add_written(versioned);
+  // A view is as if detached, and the call has seen to a history that an argument came with.
+  if (argument != nullptr && versioned && argument->object == versioned &&
+      !argument->framework()->has_history(versioned)) {
+    versions_.watch(versioned);
   }
   if (tensor.device != cpu) return;
   Held& held = tensors_.emplace_back(Held{
@@ -92,10 +93,15 @@ void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
       Ref owner = kept.hold();
       if (!owner) continue;
       Ref versioned = if_versioned(kept.tracking().tensor);
-      if (versioned) versions_.add_written(versioned);
-      if (!takes_spans || kept.tensor.device != cpu) continue;
-      tensors_.push_back({std::make_shared<DetachedRef>(std::move(owner)), kept.byte_range,
-                          kept.tensor.readonly, nullptr, std::move(versioned)});
+      if (versioned && kept.is_written_by(held.use(caller_.current_call().kernel)))
+        versions_.add_written(versioned);
+      if (Ref watched = kept.watched()) versions_.watch(std::move(watched));
+      if (!takes_spans || kept.tensor.device != cpu || kept.byte_range.empty()) continue;
+      tensors_.push_back({.owner = std::make_shared<DetachedRef>(std::move(owner)),
+                          .bytes = kept.byte_range,
+                          .readonly = kept.tensor.readonly,
+                          .versioned = std::move(versioned),
+                          .is_kept = true});
     }
   }
 }
@@ -187,6 +193,8 @@ void LentArrays::lend_versioned(Loan& loan) {
   loan.in_tensors = in_tensors;
   Owned owned = manage(loan.shown, in_tensors);
   loan.array = framework_.share_version(caller_.wrap(owned, framework_), source);
+  // A later call could not tell that one which is stored has a history.
+  if (memory.is_kept) loan.array = framework_.without_recorded_writes(std::move(loan.array));
   if (std::cmp_not_equal(size_in_bytes(loan.shown), memory.bytes.end - memory.bytes.begin)) return;
   versions_.lend_whole(source);
   loan.whole_of = source;
@@ -221,7 +229,6 @@ Ref LentArrays::wrap_result(Owned& tensor, const Framework& framework, const Tra
 }
 
 void LentArrays::finish() try {
-  if (!has_versions_) return;
   if (versions_.has_recorded_write())
     fail_recorded_write("a tensor that a callback stored or closed over");
   outputs_in_kernel_.clear();
@@ -248,8 +255,12 @@ void LentArrays::copy_back(const TensorRef& span, const Loan& loan) {
   // The callable has also written through another span or a closure, which must not be undone.
   const auto item = static_cast<std::size_t>(itemsize(span.dtype));
   for (std::size_t at = 0; at < size; at += item) {
-    if (std::memcmp(written + at, &loan.as_lent[at], item) != 0)
-      std::memcpy(&now[at], written + at, item);
+    if (std::memcmp(written + at, &loan.as_lent[at], item) == 0) continue;
+    if (std::memcmp(&now[at], &loan.as_lent[at], item) != 0) {
+      fail(DLS_VALUE_ERROR, "it is a copy, and an element was written both there and through ",
+           "another array over the same memory; write through one of them");
+    }
+    std::memcpy(&now[at], written + at, item);
   }
   copy(span, merged);
 }

@@ -32,6 +32,7 @@ class LentArrays {
     Ref versioned{};  ///< The torch tensor that has this memory, if there is one.
     /// Alive while the kernel has the memory, if the call allocated it and no object can keep it.
     LentVersions::WeakOwner in_kernel{};
+    bool is_kept = false;  ///< By an object.
   };
 
   /// An array for one parameter. It serves again if the callback has not kept it.

@@ -1,7 +1,6 @@
 #include "python/kernel/lent_versions.hpp"
 
 #include <algorithm>
-#include <cstdint>
 
 #include "python/interop/registry.hpp"
 
@@ -27,9 +26,7 @@ Ref LentVersions::version_for(const Owner& owner, const WeakOwner& in_kernel,
   std::unique_lock lock(mutex_);
   if (find(in_kernel) == nullptr) {
     lock.unlock();
-    std::int64_t zero = 0;
-    const TensorRef empty{{nullptr, cpu, 1, dtype_of<float>, &zero, &zero, 0}, false};
-    made = framework.wrap(manage(empty, nullptr), {});
+    made = framework.wrap(manage(empty_tensor, nullptr), {});
     lock.lock();
   }
   Allocated* known = find(in_kernel);  // Another thread may have added it meanwhile.

@@ -7,6 +7,7 @@
 #include "python/kernel/keeping.hpp"
 #include "python/kernel/lent_arrays.hpp"
 #include "python/kernel/object_call.hpp"
+#include "python/kernel/object_memory.hpp"
 #include "python/kernel/scalars.hpp"
 
 namespace dlspan::python {
@@ -56,12 +57,20 @@ Ref take_output(const DlsValue& value, const PythonCaller& caller) {
   return list_of(value.size, [&](auto i) { return take_output(value.items[i], caller); });
 }
 
-/// A getter adopts what its object goes on keeping.
+/// A getter adopts what its object goes on keeping. Later calls could not tell that its result has
+/// a history, which their writes would make wrong, so it may get none.
 Ref wrap_returned(Owned& tensor, const Framework& framework, const PythonCaller& caller) {
+  if (const Ref version = version_of_object_memory(*tensor)) {
+    return framework.without_recorded_writes(
+        framework.share_version(caller.wrap(tensor, framework), version));
+  }
   const ObjectLocks* locks = caller.environment != nullptr ? caller.environment->locks : nullptr;
   const auto kept = locks != nullptr && locks->keeps() ? tracked_around(*locks, *tensor) : nullptr;
   const Ref owner = kept ? kept->hold() : Ref();
-  return wrap_result(tensor, framework, caller, owner ? &kept->tracking() : nullptr);
+  if (!owner) return wrap_result(tensor, framework, caller);
+  const bool is_shared = kept_behind(*tensor) == nullptr && !describe(*tensor).readonly;
+  Ref array = wrap_result(tensor, framework, caller, &kept->tracking());
+  return is_shared ? framework.without_recorded_writes(std::move(array)) : array;
 }
 
 Ref returned_to_python(const KernelState& state, const Plan& plan, Objects objects,
@@ -147,6 +156,7 @@ Ref collect_results(const KernelState& state, const Call& call, Objects objects,
   const Plan& plan = call.plan;
   const int outputs = kernel.output_count();
   const int count = outputs + plan.function->result_count;
+  if (plan.has_objects && count > outputs) count_object_memory(call, returned, caller);
   const auto item = [&](Py_ssize_t i) __attribute__((always_inline)) {
     if (i >= outputs)
       return returned_to_python(state, plan, objects, returned, int(i) - outputs, caller);

@@ -179,6 +179,11 @@ def test_a_copy_brings_back_only_what_was_written_to_it(lib, step):
     assert x.tolist() == [1, 2, 3, 0]
 
 
+def test_writing_one_element_through_two_copies_is_refused(lib):
+    with pytest.raises(ValueError, match="argument 2: it is a copy, and an element was written"):
+        lib.update_twice(np.ones(4), lambda a, b: (a.add_(1), b.mul_(3)), like="torch")
+
+
 def test_a_tensor_cannot_be_stored_over_memory_in_a_global(lib):
     stored = []
     try:
@@ -233,6 +238,14 @@ def test_a_recorded_write_to_an_output_that_is_closed_over_is_refused(lib, weigh
     y = torch.ones(4, dtype=torch.float64)
     with pytest.raises(ValueError, match="a tensor that a callback stored or closed over"):
         lib.map(X[:4], lambda _: y.mul_(weight).sum().item(), y=y)
+
+
+def test_a_recorded_write_to_an_input_that_is_closed_over_is_refused(lib, weight):
+    x = torch.ones(4, dtype=torch.float64)
+    with pytest.raises(ValueError, match="a tensor that a callback stored or closed over"):
+        lib.map(x, lambda _: x.mul_(weight).sum().item())
+    assert x.grad_fn is not None
+    assert lib.map(x, abs, like="numpy").tolist() == [1] * 4
 
 
 def test_the_call_lets_go_of_what_a_callable_no_longer_stores(lib):

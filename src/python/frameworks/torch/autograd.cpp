@@ -7,6 +7,7 @@ namespace {
 
 constinit const Constant requires_grad("torch", "Tensor.requires_grad");
 constinit const Constant is_grad_enabled("torch", "is_grad_enabled");
+constinit const Hook set_grad_enabled("torch_set_grad_enabled");
 constinit const Hook ask_for_tangent("torch_has_tangent");
 
 }  // namespace
@@ -23,6 +24,17 @@ void check_no_tangent(PyObject* tensor) {
 }
 
 bool is_grad_mode_on() { return is_true(call(is_grad_enabled)); }
+
+Ref view_without_grad(PyObject* tensor) {
+  const Ref before = call(is_grad_enabled);
+  call(set_grad_enabled, Py_False);
+  Ref view = Ref::steal(PyObject_GetItem(tensor, Py_Ellipsis));
+  {
+    const ExceptionScope pending;
+    call(set_grad_enabled, before);
+  }
+  return Ref::own(view.release());
+}
 
 bool is_recording_grad(PyObject* tensor) {
   PyObject* getter = requires_grad;

@@ -21,6 +21,9 @@ void check_no_tangent(PyObject* tensor);
 
 bool is_grad_mode_on();
 
+/// A view of it all that is made with grad mode off. PyTorch refuses to record a write to one.
+Ref view_without_grad(PyObject* tensor);
+
 /// Whether backward mode is recording the tensor.
 bool is_recording_grad(PyObject* tensor);
 

@@ -1,6 +1,7 @@
 #include "core/platform/symbols.hpp"
 #include "core/tensor/overlap.hpp"
 #include "core/tensor/record.hpp"
+#include "python/cpython/entered.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/frameworks/torch/autograd.hpp"
 #include "python/frameworks/torch/dispatch_modes.hpp"
@@ -21,12 +22,15 @@ constinit const Constant plain_detach("torch", "Tensor.detach");
 constinit const Constant as_strided("torch", "Tensor.as_strided");
 constinit const Constant offset_in_storage("torch", "Tensor.storage_offset");
 constinit const Constant data_ptr("torch", "Tensor.data_ptr");
+constinit const Constant is_in_inference("torch", "is_inference_mode_enabled");
 constinit const Hook from_capsule("torch_from_capsule");
 constinit const Hook raw_stream("torch_raw_stream");
 constinit const Hook share_version_publicly("torch_share_version");
 constinit const Hook use_count("torch_use_count");
 constinit const Hook current_modes("torch_current_modes");
 constinit const Hook enter_modes("torch_in_modes");
+constinit const Hook base_of("torch_base_of");
+constinit const Hook no_modes("torch_no_modes");
 constinit const Hook detached("torch_detach");
 
 /// The type of a function in PyTorch's stable C interface.
@@ -48,6 +52,12 @@ bool has_resizable_storage(PyObject* tensor) {
   const Ref storage =
       layout != nullptr && layout->peek(tensor, seen) ? layout->storage_object(tensor) : Ref();
   return storage && is_true(call(resizable, storage));
+}
+
+/// False proves that it is no slice, and that autograd knows nothing of it.
+bool may_have_autograd_data(PyObject* tensor) {
+  const TorchLayout* layout = TorchLayout::found();
+  return layout == nullptr || layout->has_autograd_data(tensor);
 }
 
 bool has_default_modes() {
@@ -112,6 +122,8 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] bool has_versions() const override { return true; }
 
+  [[nodiscard]] bool gives_versions_now() const override { return !is_true(call(is_in_inference)); }
+
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {
     const TorchLayout* layout = TorchLayout::found();
     if (layout != nullptr && !layout->has_counter(source) && !layout->has_counter(array))
@@ -130,8 +142,20 @@ class TorchFramework final : public Framework {
   }
 
   [[nodiscard]] bool has_history(PyObject* tensor) const override {
+    if (!may_have_autograd_data(tensor)) return false;
     return (is_recording_grad(tensor) && !is_true(attribute(tensor, "is_leaf"))) ||
            has_tangent(tensor);
+  }
+
+  [[nodiscard]] Ref gets_history_with(PyObject* tensor) const override {
+    Ref base = may_have_autograd_data(tensor) ? call(base_of, tensor) : Ref::borrow(tensor);
+    return is_given(base) ? std::move(base) : Ref();
+  }
+
+  [[nodiscard]] Ref without_recorded_writes(Ref array) const override {
+    std::optional<Entered> plain;
+    if (!is_left_alone(array)) plain.emplace(call(no_modes));
+    return view_without_grad(array);
   }
 
   // Before 2.10, a slice holds its base without a reference to the Python object.
