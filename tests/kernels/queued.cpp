@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <dlspan/dlspan.hpp>
 #include <functional>
+#include <memory>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -104,6 +105,11 @@ struct Store {
 };
 DLSPAN_CLASS(Store);
 
+struct SharedStore {
+  std::shared_ptr<Store> store;
+};
+DLSPAN_CLASS(SharedStore);
+
 using Writable = DeviceSpan<float, dlspan::any_rank, dlspan::Contiguous>;
 
 Store copied(Context& ctx, Writable x) {
@@ -123,6 +129,16 @@ Store filled(Context& ctx, dlspan::Span<const float, 0> value) {
 }  // namespace
 
 DLSPAN_EXPORT_AS("Store", "x[...]", copied);
+DLSPAN_EXPORT_AS("SharedStore", "x[...]", [](Context& ctx, Writable x) {
+  return SharedStore{std::make_shared<Store>(copied(ctx, x))};
+});
+DLSPAN_PROPERTY("SharedStore.state", [](Context& ctx, const SharedStore& self) {
+  return ctx.adopt(self.store->memory, self.store);
+});
+DLSPAN_EXPORT_AS("SharedStore.assign", "self, x[...]",
+                 [](Context& ctx, SharedStore& self, Writable x) {
+                   Store{ctx.keep(x)}.read(ctx, 0, 0, self.store->memory);
+                 });
 DLSPAN_EXPORT_AS("Store.filled", "value[]", filled);
 DLSPAN_EXPORT_AS("keeping", "x[...]", [](Context& ctx, Writable x) { return Store{ctx.keep(x)}; });
 DLSPAN_EXPORT_AS("Store.read", "self, m, n -> y[m, n]", &Store::read);

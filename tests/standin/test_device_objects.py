@@ -188,6 +188,16 @@ def test_memory_that_an_object_returns_is_pytorchs_own(lib):
         assert y.untyped_storage().resizable()
 
 
+def test_state_on_a_device_counts_the_objects_writes(lib):
+    with Torch() as producer:
+        store = lib.SharedStore(producer.array(3))
+        state = store.state
+        before = state._version
+        store.assign(producer.array(4))
+        driver.synchronize(producer.stream)
+        assert (state._version, holds(state, 4)) == (before + 1, True)
+
+
 def test_adopted_device_memory_is_on_the_calls_device(lib):
     x = unordered(4, device=1)
     adopted = lib.adopt_kept(x)

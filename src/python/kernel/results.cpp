@@ -68,7 +68,7 @@ Ref wrap_returned(Owned& tensor, const Framework& framework, const PythonCaller&
   const auto kept = locks != nullptr && locks->keeps() ? tracked_around(*locks, *tensor) : nullptr;
   const Ref owner = kept ? kept->hold() : Ref();
   if (!owner) return wrap_result(tensor, framework, caller);
-  const bool is_shared = kept_behind(*tensor) == nullptr && !describe(*tensor).readonly;
+  const bool is_shared = kept_behind(*tensor) == nullptr && !dlspan::describe(*tensor).readonly;
   Ref array = wrap_result(tensor, framework, caller, &kept->tracking());
   return is_shared ? framework.without_recorded_writes(std::move(array)) : array;
 }
