@@ -79,6 +79,7 @@ HOOKS = {
     "torch_from_capsule": "torch._private:from_capsule",
     "torch_has_function_mode": "torch._private:has_function_mode",
     "torch_increment_version": "torch._private:increment_version",
+    "torch_inference_mode": "torch._private:inference_mode",
     "torch_is_autocasting": "torch._private:is_autocasting",
     "torch_is_tracing": "torch._private:is_tracing",
     "torch_mode_count": "torch._private:mode_count",

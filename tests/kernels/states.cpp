@@ -70,6 +70,16 @@ DLSPAN_EXPORT_AS("Owning.part", "self, start", [](Context& ctx, const Owning& se
 DLSPAN_EXPORT_AS("Owning.halve", "self", &Owning::halve);
 DLSPAN_EXPORT_AS("Owning.halve_after", "self, f", halve_after<Owning>);
 DLSPAN_EXPORT_AS("Owning.twin", "self", [](const Owning& self) { return self; });
+DLSPAN_EXPORT_AS("Owning.twins", "", [] {
+  const Owning made;
+  return std::pair(made, made);
+});
+DLSPAN_EXPORT_AS("Owning.follow", "self, other",
+                 [](Owning& self, const Owning& other) { self.state = other.state; });
+DLSPAN_EXPORT_AS("Owning.equals", "self, other", [](const Owning& self, const Owning& other) {
+  return *self.state == *other.state;
+});
+DLSPAN_EXPORT_AS("Owning.halve_safely_after", "self, f", halve_after<Owning>, dlspan::thread_safe);
 DLSPAN_EXPORT_AS("Owning.assign", "self, x[4]", [](Owning& self, In x) {
   for (int i = 0; i < 4; ++i) (*self.state)[i] = x(i);
 });
@@ -86,12 +96,19 @@ DLSPAN_PROPERTY("Keeping.state", [](Context& ctx, const Keeping& self) {
   return ctx.adopt(*self.state, self.state);
 });
 DLSPAN_EXPORT_AS("Keeping.halve", "self", &Keeping::halve);
+DLSPAN_EXPORT_AS("Keeping.halve_as_const", "self",
+                 [](const Keeping& self) { Keeping(self).halve(); });
 DLSPAN_EXPORT_AS("Keeping.halve_after", "self, f", halve_after<Keeping>);
 DLSPAN_EXPORT_AS("Keeping.lend", "self, f",
                  [](Keeping& self, const Callback<void(Out)>& f) { f(*self.state); });
 
 DLSPAN_EXPORT_AS("Reading", "state[4]",
                  [](Context& ctx, In state) { return Reading{ctx.keep(state)}; });
+DLSPAN_PROPERTY("Reading.doubled", [](Context& ctx, const Reading& self) {
+  auto doubled = ctx.empty<double>(4);
+  for (int i = 0; i < 4; ++i) doubled(i) = 2 * self.state(i);
+  return doubled;
+});
 DLSPAN_EXPORT_AS("Reading.sum", "self", [](const Reading& self) {
   return std::accumulate(self.state.begin(), self.state.end(), 0.0);
 });

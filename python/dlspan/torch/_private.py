@@ -74,6 +74,7 @@ raw_stream = find(
     "_C._cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
 set_grad_enabled = find("_C._set_grad_enabled", torch.set_grad_enabled)
+inference_mode = find("_C._InferenceMode", torch.inference_mode)
 view_base = find("Tensor._base.__get__", lambda tensor: None)
 use_count = find("Tensor._use_count", lambda tensor: 2)
 lazy_clone = find("Tensor._lazy_clone", False)

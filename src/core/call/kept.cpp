@@ -123,7 +123,9 @@ void check_kept(const Call& call, const ObjectLocks& locks) {
   if (writes) check_overlap(call, locks, lists);
   for (const ObjectLocks::Held& held : locks) {
     try {
-      for (const auto& kept : lists[&held - locks.begin()]) kept->prepare(held.use(call.kernel));
+      const ObjectUse use = held.use(call.kernel);
+      for (const auto& kept : lists[&held - locks.begin()]) kept->prepare(use);
+      for (const auto& record : held.instance->family.live()) record->prepare(use);
     } catch (const Error&) {
       rethrow_error_at(place_of(call.kernel, held.parameter, -1));
     }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/call/family.hpp"
 #include "core/call/kept.hpp"
 #include "core/call/operand.hpp"
 #include "core/platform/forks.hpp"
@@ -103,6 +104,7 @@ class Instance {
 
   const DlsClass& type;
   KeptSet kept;
+  Family family;
 
  private:
   friend class ObjectQueue;
@@ -194,7 +196,7 @@ class ObjectLocks {
 
   [[gnu::always_inline]] ~ObjectLocks() { release(); }
 
-  /// False if what the objects keep is of no concern to the call.
+  /// False if what the objects and their families keep is of no concern to the call.
   [[nodiscard]] bool keeps() const { return keeps_; }
 
   [[nodiscard]] const Held* begin() const { return begin_; }
@@ -228,7 +230,7 @@ class ObjectLocks {
 
   [[gnu::always_inline]] void lend(const Instance& taken, DlsValue& value, const Kernel& kernel) {
     value.object = taken.get();
-    if (taken.kept.matters(kernel)) [[unlikely]] {
+    if (taken.kept.matters(kernel) || taken.family.has_records()) [[unlikely]] {
       keeps_ = true;
     }
   }

@@ -60,8 +60,8 @@ class Framework {
   /// Whether its arrays count the writes to them, for autograd.
   [[nodiscard]] virtual bool has_versions() const { return false; }
 
-  /// Whether one from `wrap` does, in the modes that this thread has now.
-  [[nodiscard]] virtual bool gives_versions_now() const { return false; }
+  /// A context manager in which those from `wrap` do. Null if this thread needs none.
+  [[nodiscard]] virtual Ref outside_inference() const { return {}; }
 
   /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
   /// other's.

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/call/kept.hpp"
+#include "core/call/objects.hpp"
 #include "python/interop/framework.hpp"
 #include "python/streams/deferred_free.hpp"
 #include "python/streams/object_streams.hpp"
@@ -21,11 +21,12 @@ struct CallEnvironment {
   // As an aggregate, GCC clears it all by `rep stos`, which takes a tenth of a method's time.
   explicit CallEnvironment(PyObject* named) noexcept : like(named) {}
 
-  /// Gives it to the objects that the call returns.
-  void keep_for_results(const Call& call, std::shared_ptr<Kept> item) {
-    if (!call.plan.returns_objects) return;
-    if (kept == nullptr) kept = &call.arena.make<KeptList>();
-    kept->push_back(std::move(item));
+  /// Makes one family of the call's objects, for those that it returns to join.
+  Family& family_of(const Call& call) {
+    if (family != nullptr) return *family;
+    family = &call.arena.make<Family>();
+    for (const ObjectLocks::Held& held : *locks) family->join(held.instance->family);
+    return *family;
   }
 
   PyObject* like;  ///< The call's own, or null.
@@ -35,6 +36,7 @@ struct CallEnvironment {
   std::optional<DeferredFree> deferred_free;  ///< While its work is on another stream than theirs.
   const ObjectLocks* locks = nullptr;
   KeptList* kept = nullptr;           ///< What a call that returns objects has kept, in its arena.
+  Family* family = nullptr;           ///< Null until `family_of`.
   LentArrays* lent_arrays = nullptr;  ///< Null unless a callback is Python code.
   bool stays_on_thread = false;       ///< Its loops' threads would wait for the GIL that it keeps.
 };

@@ -159,8 +159,7 @@ void KeptArgument::prepare(ObjectUse use) const {
   const Ref held = hold();  // Another holder may drop the tensor meanwhile.
   if (!held) return;
   holding_.tracking.check_not_freed();
-  if (const Ref seen = use != ObjectUse::shows ? watched() : Ref();
-      seen && framework_of(seen)->has_history(seen)) {
+  if (const Ref seen = watched(); seen && framework_of(seen)->has_history(seen)) {
     fail(DLS_VALUE_ERROR, "autograd has recorded a write to the ", name, " that it keeps, and ",
          "would not see the kernel use the values; call x.detach_(), and write under ",
          "torch.no_grad()");
@@ -189,8 +188,7 @@ void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Obje
   for (const ObjectLocks::Held& held : locks) {
     if (!held.instance->kept.has_writable()) continue;
     for (const auto& kept : held.instance->kept.live()) {
-      const bool is_written = static_cast<const KeptArgument&>(*kept).is_tracked_output();
-      if (!is_written || kept->byte_range.empty()) continue;
+      if (!static_cast<const KeptArgument&>(*kept).is_tracked_output()) continue;
       if (find_active_modes(kernel, objects, dispatch_mode::gradient).active_modes == 0) return;
       fail(DLS_VALUE_ERROR, kernel.name, "(): an argument requires grad, and autograd would not ",
            "see a write to the ", kept->name, " that the object keeps; pass x.detach(), or keep a ",
@@ -199,16 +197,19 @@ void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Obje
   }
 }
 
-std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
-                                                   const DlsManagedTensor& tensor) {
-  const ByteRange bytes = byte_range_of(dlspan::describe(tensor));
+std::shared_ptr<const KeptArgument> writable_around(const ObjectLocks& locks,
+                                                    const DlsManagedTensor& tensor) {
+  std::shared_ptr<const KeptArgument> found;
   for (const ObjectLocks::Held& held : locks) {
+    if (!held.instance->kept.has_writable()) continue;
+    const ByteRange bytes = byte_range_of(dlspan::describe(tensor));
     for (const auto& each : held.instance->kept.live()) {
-      auto kept = std::static_pointer_cast<const KeptArgument>(each);
-      if (kept->is_tracked_output() && bytes.lies_in(kept->byte_range)) return kept;
+      if (each->tensor.readonly || !bytes.lies_in(each->byte_range)) continue;
+      found = std::static_pointer_cast<const KeptArgument>(each);
+      if (found->is_tracked_output()) return found;
     }
   }
-  return nullptr;
+  return found;
 }
 
 Ref hold_memory(const Operand& tensor) {
@@ -245,7 +246,10 @@ Owned PythonCaller::hold(const Operand& argument, const TensorRef& part) {
                                         : static_cast<const Reading&>(argument).object;
       if (given != nullptr) kept->watch(given);
       add_kept(*call_, *environment->locks, kept);
-      environment->keep_for_results(*call_, kept);
+      if (call_->plan.returns_objects) {
+        if (environment->kept == nullptr) environment->kept = &call_->arena.make<KeptList>();
+        environment->kept->push_back(kept);
+      }
       if (queued == nullptr) return tensor;
       return reside_on(made != nullptr ? queued->ready_for(*array_of(*made).framework) : *stream,
                        std::move(tensor));

@@ -75,9 +75,9 @@ class KeptArgument : public Kept {
 /// a tensor that it keeps. That tensor would not show it, so the gradient would be lost.
 void check_nothing_recorded(const ObjectLocks& locks, const Kernel& kernel, Objects objects);
 
-/// The kept tensor of these objects that `tensor` lies in, if it `is_tracked_output`. Or null.
-std::shared_ptr<const KeptArgument> tracked_around(const ObjectLocks& locks,
-                                                   const DlsManagedTensor& tensor);
+/// A writable kept tensor of these objects that `tensor` lies in, tracked if possible. Or null.
+std::shared_ptr<const KeptArgument> writable_around(const ObjectLocks& locks,
+                                                    const DlsManagedTensor& tensor);
 
 /// What holds the host memory of a tensor of a call, even against a resize.
 Ref hold_memory(const Operand& tensor);

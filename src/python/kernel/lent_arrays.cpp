@@ -35,6 +35,14 @@ Ref versioned_behind(const Operand& tensor) {
                                                            : object);
 }
 
+/// Whether a callable could have or get a tensor over state that the call writes to. It cannot ask
+/// an object that the call has for itself.
+bool may_show_writes(const ObjectLocks::Held& held) {
+  const Instance& object = *held.instance;
+  if (held.share == users::sole_writer) return !object.family.is_unused();
+  return held.changes() || object.kept.has_writable();
+}
+
 [[noreturn]] void fail_recorded_write(const char* target) {
   fail(DLS_VALUE_ERROR, "autograd has recorded a write to ", target, ", and would not see the ",
        "kernel use the values; write x.detach() if it needs no gradient through the kernel");
@@ -88,15 +96,16 @@ void LentArrays::add(const Operand& tensor, bool takes_spans) {
 
 void LentArrays::add_kept(const ObjectLocks& locks, bool takes_spans) {
   for (const ObjectLocks::Held& held : locks) {
+    const ObjectUse use = held.use(caller_.current_call().kernel);
+    if (may_show_writes(held)) versions_.add_family(held.instance->family, use);
     for (const auto& each : held.instance->kept.live()) {
       const auto& kept = static_cast<const KeptArgument&>(*each);
       Ref owner = kept.hold();
       if (!owner) continue;
       Ref versioned = if_versioned(kept.tracking().tensor);
-      if (versioned && kept.is_written_by(held.use(caller_.current_call().kernel)))
-        versions_.add_written(versioned);
+      if (versioned && kept.is_written_by(use)) versions_.add_written(versioned);
       if (Ref watched = kept.watched()) versions_.watch(std::move(watched));
-      if (!takes_spans || kept.tensor.device != cpu || kept.byte_range.empty()) continue;
+      if (!takes_spans || kept.tensor.device != cpu) continue;
       tensors_.push_back({.owner = std::make_shared<DetachedRef>(std::move(owner)),
                           .bytes = kept.byte_range,
                           .readonly = kept.tensor.readonly,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "python/interop/registry.hpp"
+#include "python/kernel/object_memory.hpp"
 
 namespace dlspan::python {
 namespace {
@@ -67,6 +68,8 @@ void LentVersions::leave_callable(bool has_stored) {
   };
   std::ranges::for_each(written_, bump);
   std::ranges::for_each(allocated, bump);
+  for (const auto& [family, use] : families_)
+    std::ranges::for_each(versions_written(*family, use), bump);
 }
 
 std::vector<Ref> LentVersions::allocated_versions() {

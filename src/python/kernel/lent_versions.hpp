@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
+#include "core/call/family.hpp"
 #include "python/interop/framework.hpp"
 
 namespace dlspan::python {
@@ -22,7 +24,10 @@ class LentVersions {
   /// For a torch tensor that the kernel may write to.
   void add_written(Ref tensor) { written_.push_back(std::move(tensor)); }
 
-  [[nodiscard]] bool has_written() const { return !written_.empty(); }
+  /// For an object whose state the kernel may write to. A callable may be the first to ask for it.
+  void add_family(const Family& family, ObjectUse use) { families_.emplace_back(&family, use); }
+
+  [[nodiscard]] bool has_written() const { return !written_.empty() || !families_.empty(); }
 
   /// An empty tensor whose counter stands for memory that the call has allocated. `in_kernel` lives
   /// while the kernel has that memory. `owner` has one user besides the tensors that are lent.
@@ -66,6 +71,7 @@ class LentVersions {
   std::vector<Ref> allocated_versions();
 
   std::vector<Ref> written_;
+  std::vector<std::pair<const Family*, ObjectUse>> families_;
   std::mutex mutex_;  // for the next four; no Python code runs under it
   std::vector<Allocated> allocated_;
   std::vector<PyObject*> lent_whole_;

@@ -1,5 +1,7 @@
 #include "python/kernel/object_call.hpp"
 
+#include <algorithm>
+
 #include "core/call/gather.hpp"
 #include "python/cpython/gil.hpp"
 #include "python/interop/target.hpp"
@@ -46,6 +48,8 @@ void PythonWaiting::pause(void (*sleep)(void*), void* data) {
 
 void bring_objects(const Call& call, const ObjectLocks& locks, CallEnvironment& environment) {
   environment.locks = &locks;
+  if (locks.end() - locks.begin() > 1 && std::ranges::any_of(locks, &ObjectLocks::Held::changes))
+    environment.family_of(call);
   ObjectStreams& object_streams = environment.object_streams;
   for (const ObjectLocks::Held& held : locks) {
     const ObjectState& object = object_of(held);
@@ -95,9 +99,12 @@ Ref take_object(PyObject* classes, const DlsClass& type, DlsValue& result,
   const Ref found =
       Ref::own(PyObject_GetItem(classes, to_python(reinterpret_cast<std::uintptr_t>(&type))));
   Ref object = new_object(as_type(found), std::move(state));
-  const CallEnvironment& environment = *caller.environment;
-  inherit_kept(made, *environment.locks,
-               environment.kept != nullptr ? *environment.kept : KeptSpan());
+  CallEnvironment& environment = *caller.environment;
+  const ObjectLocks& locks = *environment.locks;
+  inherit_kept(made, locks, environment.kept != nullptr ? *environment.kept : KeptSpan());
+  const Call& call = caller.current_call();
+  if (locks.begin() != locks.end() || call.plan.function->result_count > 1)
+    made.family.join(environment.family_of(call));
   return object;
 }
 

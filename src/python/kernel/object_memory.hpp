@@ -1,16 +1,22 @@
-// The version counter of memory that an object owns, and shares with its results.
+// The version counters of memory that objects share with their results.
 #pragma once
 
+#include <vector>
+
+#include "core/call/family.hpp"
 #include "python/kernel/caller.hpp"
 
 namespace dlspan::python {
 
 /// For a call with objects, before it makes any result. The returned tensors that they still share
-/// get one counter, which each later call bumps if it changes one of them. The counter lasts as
-/// long as those tensors.
+/// get their family's counter, which each later call bumps if it may write to them. A counter lasts
+/// as long as its tensors.
 void count_object_memory(const Call& call, DlsValue* returned, const PythonCaller& caller);
 
-/// The tensor that has the counter of such a result. Null for any other.
-Ref version_of_object_memory(const DlsManagedTensor& tensor);
+/// The array for such a result. Null for any other.
+Ref wrap_object_memory(Owned& tensor, const Framework& framework, const PythonCaller& caller);
+
+/// The tensors that have those counters, for the memory that a call with this use may write to.
+std::vector<Ref> versions_written(const Family& family, ObjectUse use);
 
 }  // namespace dlspan::python

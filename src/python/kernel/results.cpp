@@ -60,13 +60,10 @@ Ref take_output(const DlsValue& value, const PythonCaller& caller) {
 /// A getter adopts what its object goes on keeping. Later calls could not tell that its result has
 /// a history, which their writes would make wrong, so it may get none.
 Ref wrap_returned(Owned& tensor, const Framework& framework, const PythonCaller& caller) {
-  if (const Ref version = version_of_object_memory(*tensor)) {
-    return framework.without_recorded_writes(
-        framework.share_version(caller.wrap(tensor, framework), version));
-  }
+  if (Ref array = wrap_object_memory(tensor, framework, caller)) return array;
   const ObjectLocks* locks = caller.environment != nullptr ? caller.environment->locks : nullptr;
-  const auto kept = locks != nullptr && locks->keeps() ? tracked_around(*locks, *tensor) : nullptr;
-  const Ref owner = kept ? kept->hold() : Ref();
+  const auto kept = locks != nullptr ? writable_around(*locks, *tensor) : nullptr;
+  const Ref owner = kept && kept->is_tracked_output() ? kept->hold() : Ref();
   if (!owner) return wrap_result(tensor, framework, caller);
   const bool is_shared = kept_behind(*tensor) == nullptr && !dlspan::describe(*tensor).readonly;
   Ref array = wrap_result(tensor, framework, caller, &kept->tracking());

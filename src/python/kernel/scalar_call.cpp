@@ -135,7 +135,7 @@ PyObject* call_on_object(PyObject* self, PyObject* const* objects, std::size_t c
       arguments.positional > 0 ? find_instance(objects[0], *plan.function->classes[0]) : nullptr;
   const std::uint64_t share = users::share_of(kernel, plan, 0);
   Values values;
-  if (instance == nullptr || !instance->kept.is_empty() ||
+  if (instance == nullptr || !instance->kept.is_empty() || instance->family.has_records() ||
       !read_scalars<Count>(kernel, arguments, 1, values) || !instance->take(share, has_gil))
       [[unlikely]] {
     return call_kernel(self, objects, count, keywords);
@@ -183,8 +183,8 @@ ObjectHead* spare = nullptr;
 
 /// Whether its destructor would do nothing but free the C++ object.
 bool is_bare(const ObjectState& state) {
-  return destroys_quickly(state.type) && state.kept.is_empty() && !state.replaced &&
-         state.gc_proxy == nullptr && state.object_streams.streams.empty();
+  return destroys_quickly(state.type) && state.kept.is_empty() && state.family.is_unused() &&
+         !state.replaced && state.gc_proxy == nullptr && state.object_streams.streams.empty();
 }
 
 /// Whether only its parameters' own types can refuse a call, and it has one result at most. Those

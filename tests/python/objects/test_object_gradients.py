@@ -75,11 +75,17 @@ def test_reading_properties_spoils_no_graph(holder, weight):
     assert weight.grad.tolist() == [1.5] * 4
 
 
-def test_a_result_from_inference_mode_does_not_stop_later_graphs(holder, weight):
+def test_a_result_from_inference_mode_counts_as_any_other(holder, weight):
     with torch.inference_mode():
         earlier = holder.state
+        assert torch.is_inference_mode_enabled()
     (holder.state @ weight).backward()
     assert weight.grad.tolist() == earlier.tolist()
+    loss = holder.state @ weight
+    with torch.inference_mode():
+        earlier.zero_()
+    with pytest.raises(RuntimeError, match=STALE):
+        loss.backward()
 
 
 @pytest.mark.parametrize(
@@ -129,6 +135,83 @@ def test_an_object_that_may_share_the_memory_counts_too(states, weight, how):
         loss.backward()
 
 
+def twin(states):
+    first = states.Owning()
+    return first, first.twin()
+
+
+def siblings(states):
+    parent = states.Owning()
+    return parent.twin(), parent.twin().twin()
+
+
+def follower(states):
+    first, second = states.Owning(), states.Owning()
+    second.follow(first)
+    return first, second
+
+
+def merged(states):
+    (first, one), (second, other) = siblings(states), follower(states)
+    other.follow(one)
+    second.follow(other)
+    return first, second
+
+
+@pytest.mark.parametrize(
+    "relate", [twin, siblings, follower, merged, lambda states: states.Owning.twins()]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_objects_that_met_before_the_state_was_read_count_too(states, weight, relate, order):
+    shown, changed = relate(states)[::order]
+    for expected in (0.5, 0.25):
+        loss = shown.state @ weight
+        changed.halve()
+        assert shown.state[0] == expected
+        with pytest.raises(RuntimeError, match=STALE):
+            loss.backward()
+        del loss
+
+
+def test_families_that_merge_keep_both_counters(states, weight):
+    first, second = states.Owning(), states.Owning()
+    old = second.twin()
+    losses = [first.state @ weight, old.state @ weight]
+    second.follow(first)
+    losses = [first.state @ weight, old.state @ weight, *losses]
+    second.halve()
+    for loss in losses:
+        with pytest.raises(RuntimeError, match=STALE):
+            loss.backward()
+
+
+def test_objects_that_were_only_read_together_stay_apart(states, weight):
+    first, second = states.Owning(), states.Owning()
+    assert first.equals(second)
+    loss = first.state @ weight
+    second.halve()
+    loss.backward()
+    assert weight.grad.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("through", ["twin", "thread_safe"])
+def test_a_callback_may_be_the_first_to_read_the_state(states, weight, through):
+    owning, losses = states.Owning(), []
+    halve_after = owning.twin().halve_after if through == "twin" else owning.halve_safely_after
+    halve_after(lambda: losses.append(owning.state @ weight))
+    with pytest.raises(RuntimeError, match=STALE):
+        losses[0].backward()
+
+
+@pytest.mark.parametrize("make", [ones, lambda: np.ones(4)])
+def test_a_const_method_counts_as_writing_what_the_object_keeps(states, weight, make):
+    keeping = states.Keeping(make())
+    loss = keeping.state @ weight
+    keeping.halve_as_const()
+    with pytest.raises(RuntimeError, match=STALE):
+        loss.backward()
+
+
 def test_results_that_only_share_with_each_other_are_ordinary(states, weight):
     owning = states.Owning()
     first, second = owning.new_halves()
@@ -171,6 +254,15 @@ def test_a_recorded_write_to_a_kept_tensor_is_refused(states, weight, name, is_s
     x.detach_()
     use()
     assert x[0] == (0.25 if name == "Keeping" else 1)
+
+
+def test_a_getter_refuses_a_recorded_write_too(states, weight):
+    x = ones()
+    reading = states.Reading(x)
+    assert reading.doubled.tolist() == [2] * 4
+    x.mul_(weight)
+    with pytest.raises(ValueError, match=RECORDED):
+        _ = reading.doubled
 
 
 def test_a_recorded_write_from_a_callback_is_refused(states, weight):

@@ -30,6 +30,7 @@ constinit const Hook use_count("torch_use_count");
 constinit const Hook current_modes("torch_current_modes");
 constinit const Hook enter_modes("torch_in_modes");
 constinit const Hook base_of("torch_base_of");
+constinit const Hook inference_mode("torch_inference_mode");
 constinit const Hook no_modes("torch_no_modes");
 constinit const Hook detached("torch_detach");
 
@@ -122,7 +123,9 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] bool has_versions() const override { return true; }
 
-  [[nodiscard]] bool gives_versions_now() const override { return !is_true(call(is_in_inference)); }
+  [[nodiscard]] Ref outside_inference() const override {
+    return is_true(call(is_in_inference)) ? call(inference_mode, Py_False) : Ref();
+  }
 
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {
     const TorchLayout* layout = TorchLayout::found();
