@@ -1,4 +1,5 @@
 // Objects whose state Python can reach as a tensor.
+#include <algorithm>
 #include <dlspan/dlspan.hpp>
 #include <memory>
 #include <numeric>
@@ -19,6 +20,10 @@ Values ones() { return std::make_shared<std::vector<double>>(4, 1.0); }
 
 auto part_of(Context& ctx, const Values& values, int start = 0, int size = 4) {
   return ctx.adopt(values->data() + start, values, size);
+}
+
+void halve(Out x) {
+  for (double& each : x) each /= 2;
 }
 
 /// It owns its state.
@@ -55,6 +60,11 @@ void halve_after(Self& self, const Callback<void()>& f) {
 }
 
 }  // namespace
+
+DLSPAN_EXPORT_AS("halve", "x[n]", halve);
+DLSPAN_EXPORT_AS("pure_halve", "x[n]", halve, dlspan::pure);
+DLSPAN_EXPORT_AS(
+    "copy", "x[n] -> y[n]", [](In x, Out y) { std::ranges::copy(x, y.begin()); }, dlspan::pure);
 
 DLSPAN_EXPORT_AS("Owning", "", [] { return Owning{}; });
 DLSPAN_EXPORT_AS("Owning.with_state", "", [](Context& ctx) {

@@ -12,6 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from dlspan._interop.types import DType
 from dlspan.torch._private import (
     in_dual_level,
+    in_grad_transform,
     is_copy_on_write,
     is_transformed,
     is_transforming,
@@ -57,6 +58,21 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     with no_hooks() if is_transformed(tensor) else no_modes():
         dual = forward_ad.unpack_dual(tensor, level=0)  # type: ignore[no-untyped-call]
     return dual.tangent is not None
+
+
+def objection_to_write(tensor: torch.Tensor) -> str | None:
+    """`torch.func` saves a tensor from outside with a version counter of its own."""
+    if not in_grad_transform():
+        return None
+    with contextlib.suppress(RuntimeError):
+        # Only PyTorch knows whether one of its wrappers is a slice of such a tensor.
+        if is_transformed(tensor):
+            tensor.detach()[None][:0].zero_()
+            return None
+    return (
+        "torch.func would not notice a write to memory from outside the transform, and its "
+        "gradient could be wrong; write before or after the transform, or to a clone"
+    )
 
 
 def _unwatched(tensor: torch.Tensor) -> contextlib.AbstractContextManager[None]:

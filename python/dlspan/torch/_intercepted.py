@@ -27,9 +27,9 @@ from dlspan._kernel.options import (
     options_of,
     remedy,
 )
-from dlspan.torch._exchange import has_tangent, is_wrapper
+from dlspan.torch._exchange import has_tangent, is_wrapper, objection_to_write
 from dlspan.torch._operands import TorchOperands, tensors_in
-from dlspan.torch._private import is_tracing, is_transformed, no_hooks, profile
+from dlspan.torch._private import is_tracing, is_transformed, is_transforming, no_hooks, profile
 from dlspan.torch._recording import Recording
 from dlspan.torch._schema import decides_framework
 
@@ -68,6 +68,8 @@ class Adapter(TorchOperands):
         if mode & PROFILER:
             with profile(f"dlspan::{kernel.__qualname__}", args):
                 return kernel._call(mode & ~PROFILER, *args, **kwargs)
+        if mode & TRACER and is_transforming():
+            _check_none_captured(kernel, args, kwargs)
         if kernel._traceable is None:
             return _call_unseen(kernel, mode, args, kwargs, None)
         bridge = bridge_of(kernel)
@@ -104,6 +106,15 @@ def _recording(kernel: Kernel) -> Recording:
         if kernel._traceable is None and not recording.opaque.may_carry_gradient:
             kernel._mode &= ~(GRADIENT | TANGENT)
     return recording
+
+
+def _check_none_captured(kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> None:
+    opaque = _recording(kernel).opaque
+    given = dict(zip(opaque.names, args, strict=False)) | kwargs
+    for name in opaque.written:
+        for each in tensors_in([given.get(name)]):
+            if reason := objection_to_write(each):
+                raise ValueError(f"{kernel.__qualname__}(): {name}: {reason}")
 
 
 def _as_torch(bridge: Bridge, given: dict[str, Any], mode: int) -> dict[str, Any]:

@@ -79,6 +79,7 @@ view_base = find("Tensor._base.__get__", lambda tensor: None)
 use_count = find("Tensor._use_count", lambda tensor: 2)
 lazy_clone = find("Tensor._lazy_clone", False)
 is_copy_on_write = (lazy_clone and find("_C._is_cow_tensor", False)) or (lambda tensor: False)
+is_transforming = find("_C._are_functorch_transforms_active", bool)
 is_transformed = find("_C._functorch.is_functorch_wrapped_tensor", lambda tensor: False)
 profile = find(
     "_C._profiler._RecordFunctionFast", lambda name, args: torch.profiler.record_function(name)
@@ -87,6 +88,7 @@ _no_functions = find("_C.DisableTorchFunction", contextlib.nullcontext)
 no_hooks = find("_C.DisableTorchFunctionSubclass", _no_functions)
 _no_dispatch = find("_C._DisableTorchDispatch", contextlib.nullcontext)
 _no_transforms = find("_C._DisableFuncTorch", contextlib.nullcontext)
+_transforms = find("_C._functorch.get_interpreter_stack", tuple)
 NO_DUAL_LEVEL = -1
 
 
@@ -94,6 +96,11 @@ NO_DUAL_LEVEL = -1
 def no_modes() -> Iterator[None]:
     with _no_functions(), _no_dispatch(), _no_transforms():
         yield
+
+
+def in_grad_transform() -> bool:
+    """Whether `torch.func` is saving tensors for a backward pass."""
+    return is_transforming() and any(each.key().name == "Grad" for each in _transforms() or ())
 
 
 def in_dual_level() -> bool:
@@ -106,7 +113,6 @@ single_level = find("_functorch.utils:enable_single_level_autograd_function")
 save = find("_C._FunctionBase.to_save.__set__", lambda ctx, each: ctx.save_for_backward(*each))
 materialize = find("_C._FunctionBase.materialize_grads.__set__", FunctionCtx.set_materialize_grads)
 any_requires_grad = find("_C._any_requires_grad", _perhaps)
-is_transforming = find("_C._are_functorch_transforms_active", bool)
 below_autograd = find("_C._AutoDispatchBelowAutograd")
 _is_zeros = find("Tensor._is_zerotensor", lambda tensor: False)
 _creation = find("_C._autograd._get_creation_meta", False)

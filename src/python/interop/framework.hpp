@@ -63,6 +63,9 @@ class Framework {
   /// A context manager in which those from `wrap` do. Null if this thread needs none.
   [[nodiscard]] virtual Ref outside_inference() const { return {}; }
 
+  /// Whether a graph that this thread builds now would miss those counts.
+  [[nodiscard]] virtual bool ignores_versions_now() const { return false; }
+
   /// An array from `wrap`, or one like it, whose writes and those to `source` count as each
   /// other's.
   [[nodiscard]] virtual Ref share_version(Ref array, PyObject* /*source*/) const { return array; }

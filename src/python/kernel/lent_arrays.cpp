@@ -68,6 +68,7 @@ LentArrays::LentArrays(const PythonCaller& caller)
   if (const ObjectLocks* locks = caller.environment->locks) add_kept(*locks, takes_spans);
   has_versions_ = versions_.has_written() || (takes_spans && framework_.has_versions());
   if (!takes_spans) return;
+  shares_nothing_ = framework_.ignores_versions_now();
   std::ranges::sort(tensors_, {}, [](const Held& each) { return each.bytes.begin; });
   for (const Held& each : tensors_) {
     farthest_ends_.push_back(
@@ -147,7 +148,7 @@ LentArrays::Held LentArrays::find_allocation(const ByteRange& bytes) const {
 
 bool LentArrays::may_share(const Loan& loan) const {
   const Held& memory = loan.memory;
-  if (!memory.owner || !loan.framework->takes(loan.shown)) return false;
+  if (!memory.owner || shares_nothing_ || !loan.framework->takes(loan.shown)) return false;
   if (framework_.writes() == Framework::Writes::never)
     return loan.span.readonly && memory.framework == &framework_;
   if (framework_.has_versions() && !memory.versioned && memory.in_kernel.expired()) return false;

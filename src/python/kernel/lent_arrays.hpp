@@ -156,6 +156,7 @@ class LentArrays {
   LentVersions versions_;
   std::vector<LentVersions::Owner> outputs_in_kernel_;  // for new outputs that are no tensor yet
   bool has_versions_ = false;
+  bool shares_nothing_ = false;
   const bool has_objects_;
 };
 

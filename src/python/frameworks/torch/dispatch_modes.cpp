@@ -8,6 +8,7 @@ namespace {
 
 constinit const Hook mode_count("torch_mode_count");
 constinit const Hook is_tracing("torch_is_tracing");
+constinit const Hook is_transforming("torch_is_transforming");
 constinit const Hook is_autocasting("torch_is_autocasting");
 constinit const Hook dispatch_keys("torch_dispatch_keys");
 constinit const Hook raw_keys("torch_raw_keys");
@@ -19,8 +20,8 @@ std::uint64_t to_keys(PyObject* number) { return PyLong_AsUnsignedLongLongMask(n
 ModeMask ask_pytorch(ModeMask mode_mask) {
   const auto holds = [](PyObject* function) { return is_true(call(function)); };
   ModeMask found = 0;
-  if ((mode_mask & dispatch_mode::tracer) != 0 &&
-      (holds(mode_count) || holds(has_function_mode) || holds(is_tracing))) {
+  if ((mode_mask & dispatch_mode::tracer) != 0 && (holds(mode_count) || holds(has_function_mode) ||
+                                                   holds(is_tracing) || holds(is_transforming))) {
     found |= dispatch_mode::tracer;
   }
   if ((mode_mask & dispatch_mode::autocast) != 0 && holds(is_autocasting))
@@ -48,8 +49,8 @@ ModeMask TorchThread::look_closer(ModeMask mode_mask) {
 
 void prepare_dispatch_modes() {
   for (const Constant* each : std::initializer_list<const Constant*>{
-           &mode_count, &has_function_mode, &is_tracing, &is_autocasting, &dispatch_keys, &raw_keys,
-           &ordinary_keys}) {
+           &mode_count, &has_function_mode, &is_tracing, &is_transforming, &is_autocasting,
+           &dispatch_keys, &raw_keys, &ordinary_keys}) {
     static_cast<void>(static_cast<PyObject*>(*each));
   }
   static_cast<void>(TorchThread::profiling_.is_on());

@@ -31,6 +31,7 @@ constinit const Hook current_modes("torch_current_modes");
 constinit const Hook enter_modes("torch_in_modes");
 constinit const Hook base_of("torch_base_of");
 constinit const Hook inference_mode("torch_inference_mode");
+constinit const Hook in_grad_transform("torch_in_grad_transform");
 constinit const Hook no_modes("torch_no_modes");
 constinit const Hook detached("torch_detach");
 
@@ -125,6 +126,11 @@ class TorchFramework final : public Framework {
 
   [[nodiscard]] Ref outside_inference() const override {
     return is_true(call(is_in_inference)) ? call(inference_mode, Py_False) : Ref();
+  }
+
+  [[nodiscard]] bool ignores_versions_now() const override {
+    return TorchThread::active_modes(dispatch_mode::tracer) != 0 &&
+           is_true(call(in_grad_transform));
   }
 
   [[nodiscard]] Ref share_version(Ref array, PyObject* source) const override {

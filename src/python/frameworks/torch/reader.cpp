@@ -26,6 +26,7 @@ constinit const Hook no_hooks("torch_no_hooks");
 constinit const Hook increment_version("torch_increment_version");
 constinit const Hook to_capsule("torch_to_capsule");
 constinit const Hook storage_to_hold("torch_storage_to_hold");
+constinit const Hook objection_to_write("torch_objection_to_write");
 constinit const Hook explain("torch_explain");
 constinit const Hook torch_adapter("torch_adapter");
 
@@ -33,6 +34,14 @@ constinit const Hook torch_adapter("torch_adapter");
 struct WithoutHooks : Entered {
   WithoutHooks() : Entered(call(no_hooks)) {}
 };
+
+bool may_be_in_transform() { return TorchThread::active_modes(dispatch_mode::tracer) != 0; }
+
+void check_not_captured(PyObject* object) {
+  if (!may_be_in_transform()) return;
+  const Ref reason = call(objection_to_write, object);
+  if (is_given(reason)) fail(DLS_VALUE_ERROR, to_text(reason));
+}
 
 void check_not_negated(PyObject* object) {
   if (!is_true(call(is_neg, object))) return;
@@ -152,6 +161,7 @@ class TorchReader final : public NativeReader<TorchReader> {
   [[nodiscard]] PyObject* adapter() const override { return torch_adapter; }
 
   bool borrow(PyObject* object, TensorRef& tensor, Arena& arena, bool writes) const override {
+    if (writes && may_be_in_transform()) return false;
     if (NativeReader::borrow(object, tensor, arena, false)) [[likely]] {
       if (!writes || !direct_->has_autograd_data(object)) return true;
     } else if (!borrow_public(object, tensor, arena, writes)) {
@@ -164,6 +174,7 @@ class TorchReader final : public NativeReader<TorchReader> {
 
   void read(PyObject* object, TensorRef& tensor, ImportState& imported,
             const Request& request) const override {
+    if (request.writes) check_not_captured(object);
     if (route_ == Route::overridden) return read_override(object, tensor, imported, request);
     if (request.writes && (direct_ == nullptr || direct_->has_autograd_data(object))) {
       check_no_grad(object);
@@ -181,6 +192,7 @@ class TorchReader final : public NativeReader<TorchReader> {
 
   // A view is as if detached. A backward pass notices its writes by the version; a tangent cannot.
   void check_view_writable(PyObject* object) const override {
+    check_not_captured(object);
     if (layout_ == nullptr || layout_->has_autograd_data(object)) check_no_tangent(object);
     if (layout_ != nullptr && layout_->is_copy_on_write(object)) {
       fail(DLS_VALUE_ERROR, "the tensor has been lazily cloned since, and the clone would change ",
