@@ -88,6 +88,13 @@ bool owns_alone(const Owner& owner, const volatile void* data) {
   }
 }
 
+/// A pointer such as std::shared_ptr.
+template <class Owner>
+concept counts_holders = requires(const Owner owner, DlsSharedTensor tensor) {
+  tensor.identity = owner.get();
+  owner.use_count();
+};
+
 /// The owner moves in first, so that the description may point into it.
 template <class Owner, int Rank>
 struct DLSPAN_HIDDEN Adopted : DlsSharedTensor {
@@ -106,7 +113,7 @@ struct DLSPAN_HIDDEN Adopted : DlsSharedTensor {
       stride *= static_cast<std::uint64_t>(extents[axis] > 0 ? extents[axis] : 1);
     }
     if (owns_alone(owner, data)) managed.flags |= DLS_FLAG_IS_COPIED;
-    if constexpr (requires { identity = owner.get(), owner.use_count(); }) {
+    if constexpr (counts_holders<Owner>) {
       managed.flags |= DLS_FLAG_SHARED_OWNER;
       identity = owner.get();
       count_holders = [](const DlsSharedTensor* self) -> std::int64_t {

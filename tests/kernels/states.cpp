@@ -68,7 +68,7 @@ DLSPAN_EXPORT_AS(
 
 DLSPAN_EXPORT_AS("Owning", "", [] { return Owning{}; });
 DLSPAN_EXPORT_AS("Owning.with_state", "", [](Context& ctx) {
-  const Owning made;
+  const Owning made{};
   return std::pair(made, part_of(ctx, made.state));
 });
 DLSPAN_PROPERTY("Owning.rate", &Owning::rate);
@@ -81,7 +81,7 @@ DLSPAN_EXPORT_AS("Owning.halve", "self", &Owning::halve);
 DLSPAN_EXPORT_AS("Owning.halve_after", "self, f", halve_after<Owning>);
 DLSPAN_EXPORT_AS("Owning.twin", "self", [](const Owning& self) { return self; });
 DLSPAN_EXPORT_AS("Owning.twins", "", [] {
-  const Owning made;
+  const Owning made{};
   return std::pair(made, made);
 });
 DLSPAN_EXPORT_AS("Owning.follow", "self, other",
