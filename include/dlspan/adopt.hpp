@@ -90,7 +90,7 @@ bool owns_alone(const Owner& owner, const volatile void* data) {
 
 /// A pointer such as std::shared_ptr.
 template <class Owner>
-concept counts_holders = requires(const Owner owner, DlsSharedTensor tensor) {
+concept counts_holders = requires(Owner owner, DlsSharedTensor tensor) {
   tensor.identity = owner.get();
   owner.use_count();
 };
